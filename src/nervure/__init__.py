@@ -1,0 +1,48 @@
+"""Fast neural-network operators for graphs, with the dense layers and the training engine around them."""
+
+from typing import TYPE_CHECKING
+
+from nervure import _lazy, errors
+from nervure._runtime.random import manual_seed
+from nervure._runtime.threads import get_num_threads, set_num_threads  # also installs the fork hook
+
+if TYPE_CHECKING:
+    from nervure import compat as compat
+    from nervure import dense, graph, io, models, nn, optim
+    from nervure import torch as torch
+    from nervure._autograd import Tensor, grad, no_grad, tensor
+    from nervure._runtime.memory import empty_cache
+    from nervure._training import History, fit
+
+__version__ = "0.1.0"
+
+# `compat` and `torch` are public too, but a star import must not load PyTorch.
+__all__ = [
+    "History",
+    "Tensor",
+    "dense",
+    "empty_cache",
+    "errors",
+    "fit",
+    "get_num_threads",
+    "grad",
+    "graph",
+    "io",
+    "manual_seed",
+    "models",
+    "nn",
+    "no_grad",
+    "optim",
+    "set_num_threads",
+    "tensor",
+]
+
+__getattr__, __dir__ = _lazy.exports(
+    __name__,
+    {
+        **{name: f".{name}" for name in ("compat", "dense", "graph", "io", "models", "nn", "optim", "torch")},
+        **{name: f"._autograd:{name}" for name in ("Tensor", "grad", "no_grad", "tensor")},
+        **{name: f"._training:{name}" for name in ("History", "fit")},
+        "empty_cache": "._runtime.memory:empty_cache",
+    },
+)

@@ -1,0 +1,1 @@
+"""What every kernel stands on: vectors, compilation, threads, memory, random bits and BLAS."""

@@ -1,0 +1,29 @@
+"""The errors that nervure raises. Each is also the built-in exception that Python code expects."""
+
+__all__ = ["ArgumentError", "DTypeError", "FileError", "MissingExtraError", "MissingFieldError", "NervureError"]
+
+
+class NervureError(Exception):
+    """The base of every error that nervure raises on purpose."""
+
+
+class ArgumentError(NervureError, ValueError):
+    """An argument has a wrong value or shape."""
+
+
+class DTypeError(NervureError, TypeError):
+    """An argument has a wrong type, dtype, framework or device."""
+
+
+class FileError(NervureError, ValueError):
+    """A file is missing, damaged, ambiguous or cannot be written."""
+
+
+class MissingFieldError(NervureError, KeyError):
+    """A graph has no feature of the given name."""
+
+    __str__ = Exception.__str__  # KeyError would print the message in quotes
+
+
+class MissingExtraError(NervureError, ImportError):
+    """A feature needs an optional package that is not installed."""
