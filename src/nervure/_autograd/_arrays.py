@@ -1,0 +1,90 @@
+"""The work on bare arrays that goes beyond the array API: memory, products and scatters."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+POOLED_BYTES = 256 * 1024  # below this, NumPy's own allocator is the quicker one
+_SCATTER_CHUNK = 1 << 16  # flat positions built at a time, so that they stay in cache
+
+quiet = np.errstate(all="ignore")  # only as a decorator, which is re-entrant and safe among threads
+
+
+def owner(a: Array) -> Array:
+    """The array whose buffer `a` views."""
+    while isinstance(a.base, np.ndarray):
+        a = a.base
+    return a
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An uninitialised C-contiguous array."""
+    if math.prod(shape) * dtype.itemsize < POOLED_BYTES:
+        return np.empty(shape, dtype)
+    from nervure._runtime import memory
+
+    return memory.empty(shape, dtype)
+
+
+@quiet
+def copy(a: Array, dtype: np.dtype[Any]) -> Array:
+    """A writable C-contiguous copy in `dtype`."""
+    if a.nbytes < POOLED_BYTES:
+        return a.astype(dtype, order="C")
+    out = empty(a.shape, dtype)
+    out[...] = a
+    return out
+
+
+@quiet
+def matmul(a: Array, b: Array) -> Array:
+    """The product of two matrices, or stacks of them, of one dtype."""
+    if a.ndim == b.ndim == 2 and a.dtype.char in "fd":
+        from nervure._runtime import gemm  # loads Numba
+
+        return gemm.matmul(a, b)
+    return np.matmul(a, b)
+
+
+def is_integer_array(part: object) -> bool:
+    """Whether this part of an index can name an element twice."""
+    return isinstance(part, np.ndarray) and part.dtype.kind in "iu"
+
+
+def gather(a: Array, key: tuple[Any, ...]) -> Array:
+    """`a[key]`, always as an array."""
+    if len(key) == 1 and is_integer_array(key[0]) and a.ndim and a.flags.c_contiguous:
+        return np.asarray(a.take(key[0], axis=0))
+    # With an ellipsis, NumPy gives a view of a single element and not a scalar.
+    return a[key if any(part is Ellipsis for part in key) else (*key, ...)]
+
+
+@quiet
+def scatter_add(values: Array, key: tuple[Any, ...], shape: tuple[int, ...]) -> Array:
+    """Zeros of `shape`, with `values` added at `key`: the transpose of `gather`."""
+    out = empty(shape, values.dtype)
+    out.fill(0)
+    if not any(map(is_integer_array, key)):
+        out[key] = values
+    elif len(key) == 1 and len(shape) > 1 and values.size > 512:
+        rows = key[0].ravel().astype(np.intp) % shape[0]
+        _add_rows(out.reshape(shape[0], -1), rows, values.reshape(len(rows), -1))
+    else:
+        np.add.at(out, key, values)
+    return out
+
+
+def _add_rows(out: Array, rows: Array, values: Array) -> None:
+    if len(rows) <= len(out) and np.bincount(rows).max() == 1:
+        out[rows] = values
+        return
+    # `add.at` is several times quicker on flat arrays than on rows.
+    width = out.shape[1]
+    columns, step = np.arange(width), max(1, _SCATTER_CHUNK // width)
+    for start in range(0, len(rows), step):
+        positions = rows[start : start + step, None] * width + columns
+        np.add.at(out.reshape(-1), positions.ravel(), values[start : start + step].ravel())

@@ -1,0 +1,66 @@
+"""In-place operators and item assignment.
+
+A write that involves no gradient goes to the tensor's memory, and is dated so that the tape notices it.
+Any other is computed out of place and recorded, and the tensor then takes over the result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nervure._autograd import _arrays, _elementwise, _indexing
+from nervure._autograd._operands import astype, operand, promote, to_array, wrap
+from nervure._autograd._tape import mark_written, mode
+from nervure._autograd._tensor import Tensor
+from nervure.errors import ArgumentError, DTypeError
+
+
+def _is_recorded(x: Tensor, other: Any) -> bool:
+    """Whether writing `other` to `x` goes on the tape. Raises if it can be done in neither way."""
+    if not (mode.enabled and (x.requires_grad or (isinstance(other, Tensor) and other.requires_grad))):
+        if not x._data.flags.writeable:
+            raise ArgumentError("This tensor is read-only, as a broadcast view is. Modify a clone().")
+        return False
+    if x.requires_grad and x.is_leaf:
+        raise ArgumentError("A leaf that requires grad can be modified in place only under no_grad().")
+    if x._is_view:
+        raise ArgumentError(
+            "An in-place op on a view cannot be recorded. "
+            "Write `x[i] = x[i] + y` for `x[i] += y`, or modify a clone()."
+        )
+    return True
+
+
+def _become(x: Tensor, result: Tensor) -> None:
+    x._data, x._node, x._index = result._data, result._node, result._index
+
+
+@_arrays.quiet
+def update(name: str, x: Tensor, other: Any) -> Tensor:
+    """Store the elementwise function `name` of `x` and `other` in `x`, and return `x`."""
+    recorded = _is_recorded(x, other)
+    a, b = promote(x, other, name == "divide")
+    if not np.can_cast(a.dtype, x.dtype, "same_kind"):
+        raise DTypeError(f"In-place {name} gives {a.dtype}, which a tensor of {x.dtype} cannot hold.")
+    if b.shape != x.shape and (
+        b.ndim > x.ndim or any(n not in (1, m) for n, m in zip(b.shape[::-1], x.shape[::-1], strict=False))
+    ):
+        raise ArgumentError(f"In-place {name}: shape {b.shape} cannot be broadcast to {x.shape}.")
+    if recorded:
+        _become(x, astype(getattr(_elementwise, name)(a, b), x.dtype, copy=False))
+    else:
+        getattr(np, name)(a._data, b._data, out=x._data)
+        mark_written(x)
+    return x
+
+
+def setitem(x: Tensor, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    value = operand(value) if isinstance(value, Tensor | np.ndarray) else wrap(to_array(value, x.dtype))
+    recorded = _is_recorded(x, value)
+    key = _indexing.as_key(key, keep=recorded)
+    if recorded:
+        _become(x, _indexing.replaced(x, key, value))
+    else:
+        _indexing.store(x._data, key, value._data)
+        mark_written(x)

@@ -1,0 +1,139 @@
+"""Turning arguments into tensors, dtypes and axes, and PyTorch's rules of promotion."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nervure._autograd import _arrays
+from nervure._autograd._tape import track
+from nervure._autograd._tensor import Tensor
+from nervure.errors import ArgumentError, DTypeError
+
+DType = np.dtype[Any]
+Axes = int | Sequence[int] | None
+
+FLOAT32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
+_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
+_SCALARS = (float, int, np.floating, np.integer, np.bool_)
+
+wrap = Tensor._wrap
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The NumPy dtype that `dtype` names, if a tensor can hold it."""
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        raise DTypeError(f"dtype must be a NumPy dtype, such as 'float32', got {dtype!r}.") from None
+    if found.kind not in _RANK:
+        raise DTypeError(f"A tensor holds booleans, integers or floats, got dtype {found}.")
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def check_device(device: Any) -> None:
+    """Refuse any device but the CPU."""
+    if device is not None and str(device) != "cpu":
+        raise DTypeError(f"device must be 'cpu', got {device!r}. Use nervure.torch for other devices.")
+
+
+@_arrays.quiet
+def to_array(data: Any, dtype: Any = None) -> _arrays.Array:
+    """`data` as an array, shared where possible. Python floats become float32."""
+    try:
+        array = np.asarray(data, None if dtype is None else as_dtype(dtype))
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"Cannot make a tensor of this {type(data).__name__}: {error}") from None
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
+        return array.astype(FLOAT32)
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def operand(x: Any) -> Tensor:
+    """`x` as a tensor for the length of one op."""
+    if isinstance(x, Tensor):
+        return x
+    out = wrap(to_array(x))
+    out._borrowed = True
+    return out
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+    """`x` in `dtype`. Gradients flow between floating dtypes."""
+    check_device(device)
+    x, dtype = operand(x), as_dtype(dtype)
+    if not copy and x._data.dtype == dtype:
+        return x
+    return track("astype", wrap(_arrays.copy(x._data, dtype)), x, lambda grad: grad)
+
+
+def floating(x: Any) -> Tensor:
+    """`x`, in float32 unless it is floating already."""
+    x = operand(x)
+    return x if x._data.dtype.kind == "f" else astype(x, FLOAT32)
+
+
+def _join(a: DType, b: DType) -> DType:
+    if _RANK[a.kind] != _RANK[b.kind]:
+        return a if _RANK[a.kind] > _RANK[b.kind] else b
+    return np.promote_types(a, b)
+
+
+def result_type(*items: Any) -> DType:
+    """The dtype of an op on these tensors, dtypes and scalars.
+
+    Tensors with axes outrank 0-D tensors, which outrank scalars. The outranked count only when they are of
+    a higher kind (bool, then integer, then floating).
+    """
+    tiers: dict[int, DType] = {}
+    for item in items:
+        if isinstance(item, _SCALARS):
+            tier, dtype = 2, (BOOL, INT64, FLOAT32)[_RANK.get(np.dtype(type(item)).kind, 1)]
+        elif isinstance(item, Tensor | np.ndarray):
+            tier, dtype = int(item.ndim == 0), item.dtype
+        else:
+            tier, dtype = 0, as_dtype(item)
+        tiers[tier] = _join(tiers[tier], dtype) if tier in tiers else dtype
+    return max((tiers[tier] for tier in sorted(tiers)), key=lambda dtype: _RANK[dtype.kind])
+
+
+def promote(a: Any, b: Any, to_float: bool = False) -> tuple[Tensor, Tensor]:
+    """Two operands as tensors of their common dtype, which `to_float` makes a floating one."""
+    if isinstance(a, Tensor):
+        dtype = a._data.dtype
+        if isinstance(b, Tensor):
+            if dtype == b._data.dtype and (not to_float or dtype.kind == "f"):
+                return a, b
+        elif isinstance(b, _SCALARS) and dtype.kind == "f":
+            return a, wrap(np.asarray(b, dtype))
+    elif isinstance(a, _SCALARS) and isinstance(b, Tensor) and b._data.dtype.kind == "f":
+        return wrap(np.asarray(a, b._data.dtype)), b
+    pair = [x if isinstance(x, _SCALARS) else operand(x) for x in (a, b)]
+    dtype = result_type(*pair)
+    if to_float and dtype.kind != "f":
+        dtype = FLOAT32
+    a, b = (astype(x, dtype, copy=False) if isinstance(x, Tensor) else wrap(to_array(x, dtype)) for x in pair)
+    return a, b
+
+
+def axis_index(name: str, axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    if not -ndim <= operator.index(axis) < ndim:
+        raise ArgumentError(f"{name}: axis {axis} is out of range for {ndim} dimensions.")
+    return int(axis) % ndim
+
+
+def axis_tuple(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front. None means all."""
+    if axis is None:
+        return tuple(range(ndim))
+    if not isinstance(axis, tuple | list):
+        return (axis_index(name, axis, ndim),)  # type: ignore[arg-type]
+    axes = tuple(axis_index(name, one, ndim) for one in axis)
+    if len(set(axes)) != len(axes):
+        raise ArgumentError(f"{name}: axes must be distinct, got {axis}.")
+    return axes

@@ -1,0 +1,169 @@
+"""Reductions. Each takes `axis` (None for all) and `keepdims`."""
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nervure._autograd import _elementwise
+from nervure._autograd._arrays import quiet
+from nervure._autograd._elementwise import exp, isfinite, isnan, log, square, where
+from nervure._autograd._operands import INT64, Axes, astype, axis_index, axis_tuple, floating, operand, wrap
+from nervure._autograd._shapes import broadcast_to, concat, flip, moveaxis, reshape, squeeze
+from nervure._autograd._tape import mode, track
+from nervure._autograd._tensor import Tensor
+from nervure.errors import ArgumentError
+
+
+def _kept(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[int]:
+    return [1 if i in axes else n for i, n in enumerate(shape)]
+
+
+def _count(name: str, x: Tensor, axis: Axes) -> int:
+    return math.prod(x.shape[i] for i in axis_tuple(name, axis, x.ndim))
+
+
+def _accumulated(x: Any, dtype: Any) -> Tensor:
+    """`x` in the dtype in which it is added or multiplied up."""
+    x = operand(x)
+    if dtype is None and x.dtype.kind == "f":
+        return x
+    return astype(x, INT64 if dtype is None else dtype, copy=False)
+
+
+def _check_not_empty(name: str, x: Tensor, axis: Axes) -> None:
+    if _count(name, x, axis) == 0:
+        raise ArgumentError(f"{name} of no elements is not defined, got shape {x.shape} and axis {axis}.")
+
+
+@quiet
+def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum. Integers and booleans add up in int64."""
+    x = _accumulated(x, dtype)
+    shape, axes = x.shape, axis_tuple("sum", axis, x.ndim)
+    out = wrap(np.asarray(np.add.reduce(x._data, axes, x.dtype, keepdims=keepdims)))
+    return track("sum", out, x, lambda g: broadcast_to(reshape(g, _kept(shape, axes)), shape))
+
+
+def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean, which is NaN for no elements."""
+    x = floating(x)
+    if x.dtype == np.float16:  # whose sums and counts overflow at 65504
+        return mean(x.float(), axis=axis, keepdims=keepdims).half()
+    return sum(x, axis=axis, keepdims=keepdims) / _count("mean", x, axis)
+
+
+def var(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
+    """The variance, with the count less `correction` as divisor."""
+    x = floating(x)
+    squares = sum(square(x - mean(x, axis=axis, keepdims=True)), axis=axis, keepdims=keepdims)
+    return squares / builtins.max(_count("var", x, axis) - correction, 0)
+
+
+def _root(x: Tensor, degree: float) -> Tensor:
+    """A root whose gradient at 0 is 0, so that a constant row or a zero vector does not give NaN."""
+    zero = x == 0
+    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
+
+
+def std(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
+    """The square root of `var`."""
+    return _root(var(x, axis=axis, correction=correction, keepdims=keepdims), 2)
+
+
+def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+    """The norm of order `ord`, which is positive or infinite."""
+    if isinstance(ord, str) or not ord > 0:
+        raise ArgumentError(f"norm: the order must be a positive number or inf, got {ord!r}.")
+    lengths = _elementwise.abs(floating(x))
+    if ord == math.inf:
+        return max(lengths, axis=axis, keepdims=keepdims)
+    return _root(sum(lengths**ord, axis=axis, keepdims=keepdims), ord)
+
+
+@quiet
+def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product."""
+    x = _accumulated(x, dtype)
+    axes, count = axis_tuple("prod", axis, x.ndim), _count("prod", x, axis)
+    if not (x.requires_grad and mode.enabled):
+        return wrap(np.asarray(np.multiply.reduce(x._data, axes, x.dtype, keepdims=keepdims)))
+    if count <= 1:
+        return sum(x, axis=axes, keepdims=keepdims) + (1 - count)
+    # A tree of multiplications divides by nothing, so every derivative is right at zeros too.
+    rest = [n for i, n in enumerate(x.shape) if i not in axes]
+    rows = reshape(moveaxis(x, axes, tuple(range(len(axes)))), (count, *rest))
+    while half := len(rows) // 2:
+        rows = concat([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
+    return reshape(rows, _kept(x.shape, axes) if keepdims else rest)
+
+
+def _extreme(name: str, function: np.ufunc) -> Callable[..., Tensor]:
+    @quiet
+    def op(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        x = operand(x)
+        _check_not_empty(name, x, axis)
+        axes = axis_tuple(name, axis, x.ndim)
+        out = wrap(np.asarray(function.reduce(x._data, axes, keepdims=keepdims)))
+
+        def rule(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+            kept = _kept(x.shape, axes)
+            ties = (x == reshape(out, kept)) | isnan(x)
+            return where(ties, reshape(g, kept) / sum(ties, axis=axes, keepdims=True), 0)
+
+        return track(name, out, x, rule, x, out)
+
+    return op
+
+
+def _position(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    def op(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        x = operand(x)
+        _check_not_empty(function.__name__, x, axis)
+        return wrap(np.asarray(function(x._data, axis=axis, keepdims=keepdims)))
+
+    return op
+
+
+def _census(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    def op(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        x = operand(x)
+        axes = axis_tuple(function.__name__, axis, x.ndim)
+        return wrap(np.asarray(function(x._data, axis=axes, keepdims=keepdims)))
+
+    return op
+
+
+max, min = _extreme("max", np.maximum), _extreme("min", np.minimum)
+argmax, argmin = _position(np.argmax), _position(np.argmin)
+any, all, count_nonzero = _census(np.any), _census(np.all), _census(np.count_nonzero)
+
+
+def logsumexp(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` without overflow."""
+    x = floating(x)
+    axes = axis_tuple("logsumexp", axis, x.ndim)
+    peak = wrap(np.asarray(x._data.max(axes, keepdims=True, initial=-np.inf)))
+    shift = where(isfinite(peak), peak, 0)
+    out = log(sum(exp(x - shift), axis=axes, keepdims=True)) + shift
+    return out if keepdims else squeeze(out, axes)
+
+
+@quiet
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """Running sums along `axis`, after a leading zero if `include_initial`."""
+    x = _accumulated(x, dtype)
+    if axis is None and x.ndim != 1:
+        raise ArgumentError(f"cumulative_sum needs an axis for shape {x.shape}.")
+    along = axis_index("cumulative_sum", axis or 0, x.ndim)
+    out = wrap(np.cumulative_sum(x._data, axis=along, dtype=x.dtype, include_initial=include_initial))
+    key = (*[slice(None)] * along, slice(int(include_initial), None))
+
+    def rule(g: Tensor) -> Tensor:
+        return flip(cumulative_sum(flip(g[key], axis=along), axis=along), axis=along)
+
+    return track("cumulative_sum", out, x, rule)

@@ -1,0 +1,163 @@
+"""The reverse walk over the tape, behind `Tensor.backward` and `grad`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from nervure._autograd._operands import astype, operand, wrap
+from nervure._autograd._tape import Edge, Leaf, Node, edge, mode
+from nervure._autograd._tensor import Tensor
+from nervure.errors import ArgumentError, DTypeError
+
+# The gradients that have reached the outputs of nodes. They may alias anything, so they are never written to.
+Pending = dict[Node, list[Tensor | None]]
+
+
+@contextmanager
+def _grad_mode(enabled: bool) -> Iterator[None]:
+    outer, mode.enabled = mode.enabled, enabled
+    try:
+        yield
+    finally:
+        mode.enabled = outer
+
+
+def _edge(name: str, x: Any) -> Edge:
+    if not isinstance(x, Tensor):
+        raise DTypeError(f"{name} must be a Tensor, got {type(x).__name__}.")
+    found = edge(x)
+    if found is None:
+        raise ArgumentError(
+            f"{name} does not require grad. Set requires_grad on the inputs, and compute outside no_grad()."
+        )
+    return found
+
+
+def _seed(name: str, outputs: Sequence[Tensor], gradients: Sequence[Any]) -> Pending:
+    pending: Pending = {}
+    for out, given in zip(outputs, gradients, strict=True):
+        to = _edge(f"{name}: the output", out)
+        if given is None and out.numel() != 1:
+            raise ArgumentError(f"{name}: an output of shape {out.shape} needs a gradient, or a sum() first.")
+        gradient = wrap(np.ones(out.shape, out.dtype)) if given is None else operand(given)
+        if gradient.shape != out.shape:
+            raise ArgumentError(f"{name}: the gradient must have shape {out.shape}, got {gradient.shape}.")
+        _send(pending, to, gradient)
+    return pending
+
+
+def _send(pending: Pending, to: Edge, gradient: Tensor) -> None:
+    node, index, shape, dtype = to
+    if gradient._data.shape != shape:
+        extra = gradient.ndim - len(shape)
+        axes = [i for i, n in enumerate(gradient.shape) if i < extra or (shape[i - extra] == 1 and n != 1)]
+        gradient = gradient.sum(axes, True).reshape(shape)
+    if gradient._data.dtype != dtype:
+        gradient = astype(gradient, dtype)
+    slots = pending.get(node)
+    if slots is None:
+        slots = pending[node] = [None] * node.num_outputs
+    earlier = slots[index]
+    slots[index] = gradient if earlier is None else earlier + gradient
+
+
+def _ancestors(roots: Pending, since: int) -> list[Node]:
+    """The nodes behind `roots`, oldest first. The search stops at those born before `since`."""
+    found, stack = set(roots), list(roots)
+    while stack:
+        for to in stack.pop().edges:
+            if to is not None and to[0] not in found and to[0].born >= since:
+                found.add(to[0])
+                stack.append(to[0])
+    return sorted(found, key=attrgetter("born"))
+
+
+def _plan(roots: Pending, targets: set[tuple[Node, int]] | None) -> list[tuple[Node, tuple[bool, ...]]]:
+    """The nodes that lead to a target (any leaf, for None), oldest first, each with the inputs that do."""
+    plan, useful = [], set()
+    for node in _ancestors(roots, min((node.born for node, _ in targets or ()), default=0)):
+        if targets is None:
+            needs = tuple([to is not None for to in node.edges])
+        else:
+            needs = tuple([to is not None and (to[0] in useful or to[:2] in targets) for to in node.edges])
+        if any(needs):
+            if node.backward is None:
+                raise ArgumentError(
+                    f"backward: an earlier pass freed the tape at {node.name}. "
+                    "Give that pass retain_graph=True, or compute the result again."
+                )
+            useful.add(node)
+            plan.append((node, needs))
+    return plan
+
+
+def _run(pending: Pending, targets: set[tuple[Node, int]] | None, retain: bool) -> None:
+    """Carry `pending` back until it holds only the gradients of leaves and targets."""
+    plan, held = _plan(pending, targets), {node for node, _ in targets or ()}
+    while plan:
+        node, needs = plan.pop()
+        if node in pending:
+            _step(pending, node, tuple(pending[node] if node in held else pending.pop(node)), needs)
+        if not retain:
+            node.backward, node.saved = None, ()
+
+
+def _step(pending: Pending, node: Node, grads: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> None:
+    # A function of its own, so that no local keeps a gradient alive during the next node.
+    assert node.backward is not None
+    results = node.backward(grads, node.unpack(), needs)
+    for to, need, result in zip(node.edges, needs, results, strict=True):
+        if need and to is not None and result is not None:
+            _send(pending, to, result)
+
+
+def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
+    """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed."""
+    with _grad_mode(create_graph):
+        pending = _seed("backward", [output], [gradient])
+        _run(pending, None, create_graph if retain_graph is None else retain_graph)
+        while pending:
+            leaf, (total,) = pending.popitem()
+            assert isinstance(leaf, Leaf)
+            x = leaf.tensor()
+            if x is not None and x._node is leaf and total is not None:
+                with leaf.lock:
+                    x._grad = total.clone() if x._grad is None else (x._grad + total).contiguous()
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, Tensor | np.ndarray | float | int) else list(value)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Any = None,
+    create_graph: bool = False,
+    *,
+    retain_graph: bool | None = None,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` with respect to each of `inputs`, in its shape. No `.grad` is changed.
+
+    `grad_outputs` has one array for each output, of its shape, or None for an output of one element.
+    With `create_graph` the gradients can be differentiated in turn. The part of the tape that was walked is
+    freed unless `retain_graph`, which defaults to `create_graph`. An input that the outputs do not depend
+    on is an error, or gives None with `allow_unused`.
+    """
+    outputs = _listed(outputs)
+    gradients = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    if len(gradients) != len(outputs):
+        raise ArgumentError(f"grad: {len(outputs)} outputs need as many grad_outputs, got {len(gradients)}.")
+    targets = [_edge(f"grad: input {i}", x)[:2] for i, x in enumerate(_listed(inputs))]
+    with _grad_mode(create_graph):
+        pending = _seed("grad", outputs, gradients)
+        _run(pending, set(targets), create_graph if retain_graph is None else retain_graph)
+        results = [pending[node][index] if node in pending else None for node, index in targets]
+        for i, result in enumerate(results):
+            if result is None and not allow_unused:
+                raise ArgumentError(f"grad: no output depends on input {i}. Pass allow_unused=True for None.")
+        return tuple(None if result is None else result.clone() for result in results)
