@@ -18,6 +18,7 @@ from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError, DTypeError
 
 Rule = Callable[..., Tensor]
+Unary = Callable[[Any], Tensor]
 
 
 def _uses(rule: Rule | None, names: tuple[str, ...]) -> list[int]:
@@ -27,7 +28,7 @@ def _uses(rule: Rule | None, names: tuple[str, ...]) -> list[int]:
     )
 
 
-def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) -> Callable[[Any], Tensor]:
+def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) -> Unary:
     name, uses = forward.__name__.lstrip("_"), _uses(rule, ("a", "out"))
     convert = floating if to_float else operand
 
@@ -168,21 +169,22 @@ sqrt = _unary(np.sqrt, lambda g, out: g / (2 * out), to_float=True)
 reciprocal = _unary(np.reciprocal, lambda g, out: -g * out * out, to_float=True)
 exp = _unary(np.exp, lambda g, out: g * out, to_float=True)
 expm1 = _unary(np.expm1, lambda g, out: g * (out + 1), to_float=True)
-log = _unary(np.log, lambda g, a: g / a, to_float=True)
+log: Unary = _unary(np.log, lambda g, a: g / a, to_float=True)
 log1p = _unary(np.log1p, lambda g, a: g / (1 + a), to_float=True)
 log2 = _unary(np.log2, lambda g, a: g / (a * math.log(2)), to_float=True)
 log10 = _unary(np.log10, lambda g, a: g / (a * math.log(10)), to_float=True)
 sin = _unary(np.sin, lambda g, a: g * cos(a), to_float=True)
-cos = _unary(np.cos, lambda g, a: -g * sin(a), to_float=True)
+cos: Unary = _unary(np.cos, lambda g, a: -g * sin(a), to_float=True)
 tan = _unary(np.tan, lambda g, out: g * (1 + out * out), to_float=True)
 asin = _unary(np.arcsin, lambda g, a: g / sqrt(1 - a * a), to_float=True)
 acos = _unary(np.arccos, lambda g, a: -g / sqrt(1 - a * a), to_float=True)
 atan = _unary(np.arctan, lambda g, a: g / (1 + a * a), to_float=True)
 sinh = _unary(np.sinh, lambda g, a: g * cosh(a), to_float=True)
-cosh = _unary(np.cosh, lambda g, a: g * sinh(a), to_float=True)
+cosh: Unary = _unary(np.cosh, lambda g, a: g * sinh(a), to_float=True)
 tanh = _unary(np.tanh, lambda g, out: g * (1 - out * out), to_float=True)
-sigmoid = _unary(_sigmoid, lambda g, out: g * out * (1 - out), to_float=True)
-sign, floor, ceil = _unary(np.sign, _flat), _unary(np.floor, _flat), _unary(np.ceil, _flat)
+sigmoid: Unary = _unary(_sigmoid, lambda g, out: g * out * (1 - out), to_float=True)
+sign: Unary = _unary(np.sign, _flat)
+floor, ceil = _unary(np.floor, _flat), _unary(np.ceil, _flat)
 round, trunc = _unary(np.round, _flat), _unary(np.trunc, _flat)
 
 isnan, isinf, isfinite = _unary(np.isnan), _unary(np.isinf), _unary(np.isfinite)

@@ -5,6 +5,7 @@ from typing import Any
 
 from nervure._autograd import _arrays
 from nervure._autograd._operands import operand, promote, wrap
+from nervure._autograd._shapes import sole
 from nervure._autograd._tape import mode, record
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
@@ -16,12 +17,12 @@ def matmul(x1: Any, x2: Any, /) -> Tensor:
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
         raise ArgumentError(f"matmul: shapes {a.shape} and {b.shape} must be (..., M, K) and (..., K, N).")
     if b.ndim == 1:
-        return matmul(a, b.unsqueeze(1)).squeeze(-1)
+        return sole(matmul(a, b.unsqueeze(1)).squeeze(-1))
     if a.ndim == 1:
-        return matmul(a.unsqueeze(0), b).squeeze(-2)
+        return sole(matmul(a.unsqueeze(0), b).squeeze(-2))
     if a.ndim > 2 and b.ndim == 2:  # one tall product, so that the gradient of b is one product too
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
+        return sole(matmul(rows, b).reshape(*a.shape[:-1], b.shape[1]))
     try:
         out = wrap(_arrays.matmul(a._data, b._data))
     except ValueError as error:

@@ -11,7 +11,7 @@ from nervure._autograd import _elementwise
 from nervure._autograd._arrays import quiet
 from nervure._autograd._elementwise import exp, isfinite, isnan, log, square, where
 from nervure._autograd._operands import INT64, Axes, astype, axis_index, axis_tuple, floating, operand, wrap
-from nervure._autograd._shapes import broadcast_to, concat, flip, moveaxis, reshape, squeeze
+from nervure._autograd._shapes import broadcast_to, concat, flip, moveaxis, reshape, sole, squeeze
 from nervure._autograd._tape import mode, track
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
@@ -43,7 +43,7 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
     """The sum. Integers and booleans add up in int64."""
     x = _accumulated(x, dtype)
     shape, axes = x.shape, axis_tuple("sum", axis, x.ndim)
-    out = wrap(np.asarray(np.add.reduce(x._data, axes, x.dtype, keepdims=keepdims)))
+    out = wrap(np.asarray(np.add.reduce(x._data, axes, dtype=x.dtype, keepdims=keepdims)))
     return track("sum", out, x, lambda g: broadcast_to(reshape(g, _kept(shape, axes)), shape))
 
 
@@ -89,7 +89,7 @@ def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fa
     x = _accumulated(x, dtype)
     axes, count = axis_tuple("prod", axis, x.ndim), _count("prod", x, axis)
     if not (x.requires_grad and mode.enabled):
-        return wrap(np.asarray(np.multiply.reduce(x._data, axes, x.dtype, keepdims=keepdims)))
+        return wrap(np.asarray(np.multiply.reduce(x._data, axes, dtype=x.dtype, keepdims=keepdims)))
     if count <= 1:
         return sum(x, axis=axes, keepdims=keepdims) + (1 - count)
     # A tree of multiplications divides by nothing, so every derivative is right at zeros too.
@@ -97,7 +97,7 @@ def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fa
     rows = reshape(moveaxis(x, axes, tuple(range(len(axes)))), (count, *rest))
     while half := len(rows) // 2:
         rows = concat([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
-    return reshape(rows, _kept(x.shape, axes) if keepdims else rest)
+    return sole(reshape(rows, _kept(x.shape, axes) if keepdims else rest))
 
 
 def _extreme(name: str, function: np.ufunc) -> Callable[..., Tensor]:
@@ -148,7 +148,7 @@ def logsumexp(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor
     peak = wrap(np.asarray(x._data.max(axes, keepdims=True, initial=-np.inf)))
     shift = where(isfinite(peak), peak, 0)
     out = log(sum(exp(x - shift), axis=axes, keepdims=True)) + shift
-    return out if keepdims else squeeze(out, axes)
+    return out if keepdims else sole(squeeze(out, axes))
 
 
 @quiet

@@ -8,7 +8,7 @@ import numpy as np
 
 from nervure._autograd._arrays import Array
 from nervure._autograd._operands import Axes, axis_index, axis_tuple, operand, result_type, wrap
-from nervure._autograd._tape import mode, record, track
+from nervure._autograd._tape import mode, no_grad, record, track
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
 
@@ -19,6 +19,12 @@ def view(name: str, data: Array, x: Tensor, rule: Callable[[Tensor], Tensor]) ->
     if np.may_share_memory(data, x._data):
         out._is_view, out._borrowed = True, x._borrowed
     return track(name, out, x, rule)
+
+
+def sole(x: Tensor) -> Tensor:
+    """Mark a view of a temporary as the only way to its memory, so that in-place ops accept it."""
+    x._is_view = False
+    return x
 
 
 def reshape(x: Any, /, shape: Sequence[int], *, copy: bool | None = None) -> Tensor:
@@ -111,7 +117,7 @@ def tile(x: Any, repetitions: Sequence[int], /) -> Tensor:
     pairs = list(itertools.zip_longest(reversed(repetitions), reversed(x.shape), fillvalue=1))[::-1]
     spaced = reshape(x, [n for _, length in pairs for n in (1, length)])
     repeated = broadcast_to(spaced, [n for pair in pairs for n in pair]).clone()
-    return reshape(repeated, [times * length for times, length in pairs])
+    return sole(reshape(repeated, [times * length for times, length in pairs]))
 
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
@@ -143,7 +149,8 @@ def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Tensor:
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The views of `x` at each position of `axis`. They share one node, so the gradient takes linear time."""
     x = operand(x)
-    rows = moveaxis(x.detach(), axis, 0)
+    with no_grad():
+        rows = moveaxis(x, axis, 0)
     outs = tuple(rows[i] for i in range(len(rows)))
     if x.requires_grad and mode.enabled:
         zero = wrap(np.broadcast_to(np.zeros((), x.dtype), rows.shape[1:]))
