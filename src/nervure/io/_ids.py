@@ -1,0 +1,108 @@
+"""Node ids: reading them from table columns, and numbering them."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from nervure.errors import FileError
+from nervure.io._files import quoted
+from nervure.io._table import NUMBER, STRING, Table, distinct, first
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_AS_WRITTEN = re.compile(r"[-+]?(?:0[0-9].*|[0-9]{19,})|\+[0-9]+|-0")
+_SHORT_EXPONENT = re.compile(r"[^eE]*(?:[eE][-+]?[0-9]{1,2})?")
+
+
+def read_ids(
+    table: Table, columns: Sequence[int], *, strings: bool, mixed: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ids (N,) in these C columns, and each cell's index among them (R, C).
+
+    Integers come sorted as int64; names come in order of appearance. `strings` takes every id as a name.
+    Unless `mixed`, a few words among numbers count as a fault.
+    """
+    shape = (len(table), len(columns))
+    values = [table.columns[column] for column in columns]
+    if not strings and all(part.dtype.kind == "i" and part.ndim == 1 for part in values):
+        ids, codes = _sorted_distinct(np.stack(values, axis=1, dtype=np.int64).ravel())
+        return ids, codes.reshape(shape)
+
+    names, codes = distinct(np.stack([table.text(column) for column in columns], axis=1).ravel())
+
+    def error(name: str, cause: str) -> FileError:
+        row, at = divmod(first(codes == names.index(name)), len(columns))
+        return table.error(row, columns[at], cause)
+
+    if "" in names:
+        raise error("", "is not a node id; fill it in or delete the row")
+    if not strings:
+        advice = "correct it, or pass string_ids=True to take every id as a name"
+        is_number = np.array([NUMBER.fullmatch(name) is not None for name in names], bool)
+        if not is_number.all():
+            if not mixed and is_number[codes].mean() >= 0.75:
+                raise error(names[first(~is_number)], f"is not a number as the other ids are; {advice}")
+        elif None not in (integers := [_integer(name) for name in names]):
+            ids, order = _sorted_distinct(np.array(integers, np.int64))
+            return ids, order[codes].reshape(shape)
+        elif not mixed and not any(map(_AS_WRITTEN.fullmatch, names)):
+            raise error(names[integers.index(None)], f"is not a whole number, so not an id; {advice}")
+    return np.array(names, STRING), codes.reshape(shape)
+
+
+def _integer(number: str) -> int | None:
+    """The int64 that "7", "7.0" or "7e0" stands for. "007" and a number too large are names."""
+    if _INTEGER.fullmatch(number):
+        value: int | Decimal = int(number)
+    elif _AS_WRITTEN.fullmatch(number) or not _SHORT_EXPONENT.fullmatch(number):
+        return None
+    else:
+        value = Decimal(number)
+    return int(value) if -(2**63) <= value < 2**63 and value == int(value) else None
+
+
+def _sorted_distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not values.size or int(values.max()) - int(values.min()) > 2 * values.size:
+        return np.unique(values, return_inverse=True)
+    # Ids that lie close together need no sort, and the table is no larger than the input.
+    low = values.min()
+    offsets = values - low
+    present = np.zeros(offsets.max() + 1, bool)
+    present[offsets] = True
+    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[offsets]
+
+
+def read_unique_ids(table: Table, column: int, *, strings: bool, mixed: bool = False) -> np.ndarray:
+    """The ids (R,) of a table with one row for each node."""
+    ids, codes = read_ids(table, [column], strings=strings, mixed=mixed)
+    codes = codes[:, 0]
+    if len(ids) < len(codes):
+        earliest = np.unique(codes, return_index=True)[1][codes]
+        row = first(earliest != np.arange(len(codes)))
+        raise table.error(
+            row, column, f"repeats the id of {table.place(earliest[row])}; give each node one row"
+        )
+    return ids[codes]
+
+
+def positions(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The index in `ids` (N,) of each of `wanted` (K,), or -1."""
+    if ids.dtype != wanted.dtype:
+        ids, wanted = ids.astype(STRING), wanted.astype(STRING)
+    index = dict(zip(ids.tolist(), range(len(ids)), strict=True))
+    return np.array([index.get(one, -1) for one in wanted.tolist()], np.int64)
+
+
+def locate_ends(edges: Table, columns: Sequence[int], ids: np.ndarray, nodes: Table) -> np.ndarray:
+    """The index in `ids`, which come from `nodes`, of each end of each edge (E, 2)."""
+    wanted, codes = read_ids(edges, columns, strings=ids.dtype == STRING, mixed=True)
+    ends = positions(ids, wanted)[codes]
+    if (ends < 0).any():
+        row, at = divmod(first(ends < 0), len(columns))
+        maybe_header = row == 0 and edges.names is None
+        fix = "add the node" + (
+            ", or pass header=True if this is a header" if maybe_header else " or delete the edge"
+        )
+        raise edges.error(row, columns[at], f"is not a node in {quoted(nodes.file.name)}; {fix}")
+    return ends

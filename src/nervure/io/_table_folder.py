@@ -1,0 +1,170 @@
+"""A folder that holds a table of nodes and a table of edges."""
+
+import re
+
+import numpy as np
+
+from nervure.io import _parquet
+from nervure.io._edge_list import add_kept, check_named_rows, read_edge_list, read_edge_table
+from nervure.io._files import File, quoted
+from nervure.io._graph_data import GraphData, Options, zero_features
+from nervure.io._ids import locate_ends, read_unique_ids
+from nervure.io._labels import LABEL_NAMES, SPLITS, read_labels, read_mask, read_split
+from nervure.io._table import NUMBER, STRING, Table, key
+from nervure.io._text_table import read_text_table
+
+_SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
+_ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first that is there wins
+_SPLIT_NAMES = {"split", "set", "subset", "partition"}
+EDGES = "edges?|edge_?list|links"
+_NODES = "nodes?|node_?list|vertices"
+
+
+def find_table(folder: File, stems: str) -> File | None:
+    """The one table whose name is, or ends with, one of the `stems` pattern."""
+    tables = [file for file in folder.children() if file.suffix in _SUFFIXES]
+    found = [file for file in tables if re.fullmatch(stems, file.stem)]
+    found = found or [file for file in tables if re.fullmatch(rf".*[-_. ](?:{stems})", file.stem)]
+    if len(found) > 1:
+        raise folder.error(
+            f"holds both {quoted(found[0].name)} and {quoted(found[1].name)}; keep one of them"
+        )
+    return found[0] if found else None
+
+
+def read_table_folder(folder: File, edge_file: File, options: Options) -> GraphData:
+    node_file = find_table(folder, _NODES)
+    for file in folder.children():
+        if file.suffix in _SUFFIXES and file.stem in ("labels", "features", "split", "splits"):
+            raise file.error(
+                "would not be read; move its columns into the folder's table of nodes, nodes.csv"
+            )
+    if node_file is None:
+        if options.label is not None or options.features is not None:
+            raise folder.error(
+                "has no table of nodes, such as nodes.csv, for label= or features= to choose from"
+            )
+        return read_edge_list(edge_file, options)
+
+    nodes = _read_node_table(node_file)
+    chosen = None if options.features is None else nodes.named(options.features, "features")
+    free = dict.fromkeys(column for column in range(len(nodes.columns)) if column not in (chosen or ()))
+    label = _take_label(nodes, free, options.label)
+    masks = _take_masks(nodes, free)
+    ids = _take_ids(nodes, free, options.string_ids)
+
+    edges, columns, edata = read_edge_table(edge_file, options)
+    if ids.dtype == STRING:
+        check_named_rows(nodes)
+        check_named_rows(edges)
+    ends = locate_ends(edges, columns, ids, nodes)
+    data = GraphData(ends[:, 0], ends[:, 1], {"id": ids, **masks}, edata)
+    if label is not None:
+        data.set_labels(*read_labels(nodes, label, options.unlabelled))
+    if chosen is None:
+        chosen = [column for column in free if nodes.is_numeric(column)]
+    if chosen:
+        advice = "correct it, or list the feature columns in features="
+        data.ndata["feat"], data.metadata["feature_names"] = read_features(nodes, chosen, advice)
+    add_kept(nodes, sorted(free.keys() - chosen), data.ndata)
+    return data
+
+
+def read_features(table: Table, columns: list[int], advice: str) -> tuple[np.ndarray, list[str]]:
+    """These columns side by side as float32 (R, F), and the name of each feature."""
+    parts = [table.numbers(column, advice) for column in columns]
+    names: list[str] = []
+    for column, part in zip(columns, parts, strict=True):
+        name = table.names[column] if table.names else str(column)
+        names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
+    features = zero_features(table.file, len(table), len(names))
+    np.concatenate([part if part.ndim == 2 else part[:, None] for part in parts], axis=1, out=features)
+    return features, names
+
+
+def _is_header(cells: list[str]) -> bool:
+    keys = set(map(key, cells))
+    return "id" in keys or (bool(keys & {*_ID_NAMES, "label", "split"}) and not NUMBER.fullmatch(cells[0]))
+
+
+def _read_node_table(file: File) -> Table:
+    if file.suffix in _parquet.SUFFIXES:
+        table = _parquet.read_parquet(file)
+    else:
+        table = read_text_table(file, header=True, is_header=_is_header)
+    names = table.names or []
+    if NUMBER.fullmatch(names[0]) and not table.find({*_ID_NAMES, *LABEL_NAMES}):
+        raise file.error(f"starts with {quoted(names[0])}, not a header; add a line such as id,x1,x2,label")
+    if not len(table):
+        raise file.error("holds no nodes")
+    seen = set()
+    for name in filter(None, names):
+        if name in seen:
+            raise file.error(f"has two columns named {quoted(name)}; rename or delete one")
+        seen.add(name)
+    return table
+
+
+def _take(table: Table, free: dict[int, None], keys: set[str], fix: str) -> int | None:
+    """Remove from `free` the one column that has one of these names."""
+    found = [column for column in table.find(keys) if column in free]
+    if len(found) > 1:
+        raise table.file.error(
+            f"{table.title(found[0])} and {table.title(found[1])} have the same role; {fix}"
+        )
+    if found:
+        del free[found[0]]
+    return found[0] if found else None
+
+
+def _take_label(table: Table, free: dict[int, None], name: str | None) -> int | None:
+    if name is not None:
+        [named] = table.named([name], "label")
+        free.pop(named, None)
+        return named
+    fix = "choose the labels with label="
+    column = _take(table, free, LABEL_NAMES, fix)
+    # Beside a column of plain numbers named x, y is a coordinate.
+    if column is None and not any(table.kept(x).ndim == 1 for x in table.find({"x"})):
+        return _take(table, free, {"y"}, fix)
+    return column
+
+
+def _take_masks(table: Table, free: dict[int, None]) -> dict[str, np.ndarray]:
+    fix = "rename or delete one"
+    masks = {}
+    for mask, words in SPLITS.items():
+        keys = {form.format(word) for word in words for form in ("{}", "{}mask", "is{}")}
+        if (column := _take(table, free, keys, fix)) is not None:
+            masks[mask] = read_mask(table, column)
+    if (column := _take(table, free, {"split"} if table.find({"split"}) else _SPLIT_NAMES, fix)) is None:
+        return masks
+    split = read_split(table, column)
+    for mask, values in masks.items():
+        if not np.array_equal(values, split.get(mask, np.zeros_like(values))):
+            raise table.file.error(f"{table.title(column)} and the column for {mask} disagree; delete one")
+    return masks | split
+
+
+def _take_ids(table: Table, free: dict[int, None], strings: bool) -> np.ndarray:
+    """The ids: a column named so, a first column that can only be ids, a saved index, or the row numbers."""
+    indexes = [column for column in table.row_numbers() if column in free]
+    for index in indexes:
+        del free[index]
+    named = [column for name in _ID_NAMES for column in table.find({name}) if column in free]
+    leading = [column for column in list(free)[:1] if _holds_ids(table, column, by_name_only=bool(indexes))]
+    column = next(iter(named + leading + indexes), None)
+    if column is None:
+        return np.arange(len(table)).astype(STRING if strings else np.int64)
+    free.pop(column, None)
+    return read_unique_ids(table, column, strings=strings)
+
+
+def _holds_ids(table: Table, column: int, *, by_name_only: bool) -> bool:
+    name = (table.names or [])[column]
+    if key(name) in ("name", "key") or re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", name):
+        return True
+    if by_name_only or column != 0 or table.columns[column].ndim != 1:
+        return False
+    cells = list(map(str.strip, table.text(column).tolist()))
+    return len(set(cells)) == len(cells) and (not table.is_numeric(column) or all(map(str.isdecimal, cells)))
