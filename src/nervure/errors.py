@@ -1,6 +1,13 @@
 """The errors that nervure raises. Each is also the built-in exception that Python code expects."""
 
-__all__ = ["ArgumentError", "DTypeError", "FileError", "MissingExtraError", "MissingFieldError", "NervureError"]
+__all__ = [
+    "ArgumentError",
+    "DTypeError",
+    "FileError",
+    "MissingExtraError",
+    "MissingFieldError",
+    "NervureError",
+]
 
 
 class NervureError(Exception):

@@ -1,0 +1,120 @@
+"""One small bridge for each framework, and the choice among them. A bridge knows no op."""
+
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from nervure._frameworks import numpy as _numpy
+from nervure._op import Array, Op
+from nervure.errors import ArgumentError, DTypeError
+
+
+class Bridge(Protocol):
+    NAME: str
+    namespace: ModuleType
+
+    def run(self, op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        """Run an op on this framework's arrays, NumPy constants and bundles, and record its gradient."""
+
+    def needs_grad(self, array: Array) -> bool:
+        """Whether an op on `array` would be recorded."""
+
+    def from_numpy(self, array: Array) -> Array:
+        """A NumPy array as one of this framework, without a copy. Anything else is returned as it is."""
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        """The same memory, cut off from any gradient."""
+
+    def seed(self) -> Array:
+        """One int64 from the framework's generator: the key of a random op."""
+
+    def grad(
+        self, outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Array]
+    ) -> Sequence[Array]:
+        """A vector-Jacobian product that can itself be differentiated. None for an unused input."""
+
+
+NUMPY = cast(Bridge, _numpy)
+_by_type: dict[type, Bridge] = {}
+
+
+def tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is recording the caller instead of running it."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+def named(name: str) -> Bridge:
+    """The bridge of a framework, which is imported only now."""
+    if name == "numpy":
+        return NUMPY
+    if name == "nervure":
+        import nervure._frameworks.builtin as builtin
+
+        return cast(Bridge, builtin)
+    if name == "torch":
+        import nervure._frameworks.torch as torch
+
+        return cast(Bridge, torch)
+    raise ArgumentError(f"framework must be 'numpy', 'nervure' or 'torch', got {name!r}.")
+
+
+def owner(array: object) -> Bridge | None:
+    """The bridge of the framework that `array` belongs to, or None if it is not an array."""
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+        return named("torch")
+    if "nervure._autograd" in sys.modules and isinstance(array, sys.modules["nervure._autograd"].Tensor):
+        return named("nervure")
+    return None
+
+
+def bridge_of(caller: str, **arrays: object) -> Bridge:
+    """The bridge for a call with these arguments. NumPy arrays and None go with any framework."""
+    if tracing():
+        return named("torch")
+    chosen, first = NUMPY, ""
+    for name, array in arrays.items():
+        kind = type(array)
+        if kind is np.ndarray or array is None:
+            continue
+        bridge = _by_type.get(kind) or owner(array)
+        if bridge is None:
+            raise DTypeError(
+                f"{caller}: {name} must be a NumPy array, a Tensor or a PyTorch tensor, got {kind.__name__}."
+            )
+        _by_type[kind] = bridge
+        if chosen is NUMPY:
+            chosen, first = bridge, name
+        elif bridge is not chosen and bridge is not NUMPY:
+            raise DTypeError(
+                f"{caller}: {first} is a {chosen.NAME} tensor but {name} is a {bridge.NAME} one. Use one framework."
+            )
+    return chosen
+
+
+def apply(op: Op, *arrays: Any, **attributes: Any) -> Any:
+    """Run `op` in the framework of its arrays. Every attribute must be given."""
+    loose = {
+        name: array for name, array in zip(op.inputs, arrays, strict=True) if not isinstance(array, tuple)
+    }
+    return bridge_of(op.name, **loose).run(op, arrays, attributes)
+
+
+def differentiate(
+    function: Callable[..., Array], inputs: Sequence[Array], grad: Array, needs: Sequence[bool]
+) -> list[Array]:
+    """The gradients of `function(*inputs)`, built from recorded ops.
+
+    A fused backward kernel has no derivative. When its gradient is itself being differentiated, its rule
+    calls this on the same op written in other ops.
+    """
+    bridge = bridge_of("backward", grad=grad)
+    # Fresh aliases keep the derivatives partial when one input was computed from another.
+    aliases = [x.reshape(x.shape) if need else x for x, need in zip(inputs, needs, strict=True)]
+    wanted = [x for x, need in zip(aliases, needs, strict=True) if need]
+    found = iter(bridge.grad([function(*aliases)], wanted, [grad]))
+    return [next(found) if need else None for need in needs]

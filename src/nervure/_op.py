@@ -1,0 +1,175 @@
+"""The op declaration: checks and output shapes, a CPU kernel and backward rules. It knows no framework.
+
+An op's positional parameters are arrays (or None), and its keyword-only ones are ints, floats, bools,
+strings or tuples of ints. A parameter annotated with a `NamedTuple` is a bundle of constant index arrays,
+which compilers see flattened. Call an op through `_frameworks.apply`.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nervure._runtime import memory
+from nervure.errors import DTypeError, NervureError
+
+Array: TypeAlias = Any  # a NumPy array, a Tensor or a PyTorch tensor
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+class Spec(NamedTuple):
+    """All that an op's declaration may know of an array. Under a compiler, sizes can be symbolic."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+class _Rule(NamedTuple):
+    function: Callable[..., Any]
+    targets: tuple[int, ...]
+    parameters: tuple[str, ...]
+    when: dict[str, tuple[Any, ...]]
+
+
+declared: list["Op"] = []
+listeners: list[Callable[["Op"], None]] = []
+
+
+class Op:
+    def __init__(self, describe: Callable[..., Any], cpu: Callable[..., None], strided: bool) -> None:
+        self.name, self.describe, self._cpu, self._strided = describe.__name__, describe, cpu, strided
+        self.__doc__ = describe.__doc__
+        signature = inspect.signature(describe, eval_str=True)
+        parameters = signature.parameters.values()
+        self.inputs = {p.name: p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY}
+        self.attributes = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self.bundles = {
+            position: kind
+            for position, kind in enumerate(self.inputs.values())
+            if kind is not Spec and hasattr(kind, "_fields")
+        }
+        self.single = signature.return_annotation is Spec
+        self.outputs = 1 if self.single else len(signature.return_annotation.__args__)
+        self.rules: list[_Rule] = []
+
+    def run(self, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        """Check NumPy inputs, allocate the results and fill them: one array, or a tuple of them."""
+        specs = self.describe(*arrays, **attributes)
+        out = memory.empty(*specs) if self.single else tuple(memory.empty(*spec) for spec in specs)
+        if not self._strided:
+            arrays = [memory.contiguous(a) if type(a) is np.ndarray else a for a in arrays]
+        self._cpu(out, *arrays, **attributes)
+        return out
+
+    def vjp(
+        self, *targets: str, **when: tuple[Any, ...]
+    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Declare the gradient of the inputs `targets`, for the attribute values in `when`.
+
+        The rule returns one gradient for each target, and its parameters say what to keep for it: `grad`
+        and `out` (tuples if the op has several outputs), an input, `<input>_shape`, an attribute, and
+        `needs`, which has a flag for each target. Nothing else outlives the forward pass.
+        """
+
+        def declare(function: Callable[..., Any]) -> Callable[..., Any]:
+            positions = tuple(map(list(self.inputs).index, targets))
+            self.rules.append(_Rule(function, positions, tuple(inspect.signature(function).parameters), when))
+            return function
+
+        return declare
+
+
+def op(*, cpu: Callable[..., None], strided: bool = False) -> Callable[[Callable[..., Any]], Op]:
+    """Declare an op by the function that checks its inputs' `Spec`s and returns those of its outputs.
+
+    `cpu(out, *inputs, **attributes)` checks values and fills `out`. Its arrays are C-contiguous, unless
+    `strided` says that it copes with any.
+    """
+
+    def declare(describe: Callable[..., Any]) -> Op:
+        declaration = Op(describe, cpu, strided)
+        declared.append(declaration)
+        for listener in listeners:
+            listener(declaration)
+        return declaration
+
+    return declare
+
+
+class Backward:
+    """The backward pass of one call. The framework stores the arrays that `select` returns."""
+
+    def __init__(self, op: Op, attributes: dict[str, Any], needs: Sequence[bool]) -> None:
+        self._op, self._known = op, dict(attributes)
+        self._rules = [
+            rule
+            for rule in op.rules
+            if any(needs[target] for target in rule.targets)
+            and all(attributes[name] in values for name, values in rule.when.items())
+        ]
+        self._saved: list[str] = []
+
+    def select(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """The inputs, then the outputs, that the rules will read."""
+        wanted = {name for rule in self._rules for name in rule.parameters}
+        saved = []
+        for position, (name, value) in enumerate(zip(self._op.inputs, inputs, strict=True)):
+            if position in self._op.bundles:
+                self._known[name] = value
+                continue
+            self._known[f"{name}_shape"] = None if value is None else tuple(value.shape)
+            if name in wanted:
+                self._saved.append(name)
+                saved.append(value)
+        return [*saved, *outputs] if "out" in wanted else saved
+
+    def __call__(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+        op, outputs = self._op, saved[len(self._saved) :]
+        results: list[Any] = [None] * len(needs)
+        if all(grad is None for grad in grads):
+            return results
+        values = {**self._known, **dict(zip(self._saved, saved, strict=False))}
+        values["grad"] = grads[0] if op.single else tuple(grads)
+        values["out"] = outputs[0] if op.single and outputs else tuple(outputs)
+        missing = {position for position, need in enumerate(needs) if need}
+        for rule in self._rules:
+            values["needs"] = tuple(needs[target] for target in rule.targets)
+            if any(values["needs"]):
+                result = rule.function(*[values[name] for name in rule.parameters])
+                for target, grad in zip(
+                    rule.targets, result if len(rule.targets) > 1 else [result], strict=True
+                ):
+                    results[target] = grad if needs[target] else None
+                missing.difference_update(rule.targets)
+        if missing:
+            raise NervureError(
+                f"{op.name} has no derivative with respect to {list(op.inputs)[min(missing)]}."
+            )
+        return results
+
+
+def float_dtype(caller: str, **arrays: Spec | None) -> np.dtype:
+    """The one floating dtype of all the arrays that are not None."""
+    found = None
+    for name, array in arrays.items():
+        if array is None or array.dtype is found:
+            continue
+        if array.dtype != FLOAT32 and array.dtype != FLOAT64:
+            raise DTypeError(
+                f"{caller}: {name} must be float32 or float64, got {array.dtype}. Cast it first."
+            )
+        if found is not None and array.dtype != found:
+            listed = ", ".join(
+                f"{key} is {value.dtype}" for key, value in arrays.items() if value is not None
+            )
+            raise DTypeError(f"{caller}: the operands must have one dtype, but {listed}. Cast one of them.")
+        found = array.dtype
+    assert found is not None
+    return found
