@@ -128,6 +128,18 @@ def test_many_rows(rows):
     check(f"a[np.array({rows.tolist()}, np.int32)]", *draw((300, 4, 47)))
 
 
+@pytest.mark.parametrize(
+    "expression", ["(a - 0.5).relu()", "a.clamp(0.3, 0.6)", "xp.where(a[0] > 0.5, a, 0)"]
+)
+def test_large_masks(expression):
+    check(expression, *draw((200, 170)))
+
+
+def test_large_mask_drops_nan():
+    a = np.tile([np.nan, np.inf, -1.5], (20_000, 1))
+    check("xp.where(T([False, False, True]), a, 0)", a, orders=0)
+
+
 def test_fourth_derivative():
     check("(a * b).tanh().sum(0) / b", *draw((2, 3), (3,)), orders=4)
 

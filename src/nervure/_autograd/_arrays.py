@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nervure._runtime import memory
+
 Array = NDArray[Any]
 
 POOLED_BYTES = 256 * 1024  # below this, NumPy's own allocator is the quicker one
@@ -25,8 +27,6 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An uninitialised C-contiguous array."""
     if math.prod(shape) * dtype.itemsize < POOLED_BYTES:
         return np.empty(shape, dtype)
-    from nervure._runtime import memory
-
     return memory.empty(shape, dtype)
 
 
@@ -50,6 +50,16 @@ def matmul(a: Array, b: Array) -> Array:
     return np.matmul(a, b)
 
 
+def select(condition: Array, a: Array, b: Array) -> Array:
+    """`where` for `a` and `b` of one dtype."""
+    if a.nbytes >= POOLED_BYTES and a.itemsize <= 8 and b.ndim == 0 and not any(b.tobytes()):
+        # Masking, as most gradient rules do. On the bit patterns it needs no branch, and drops NaN too.
+        out, bits = empty(np.broadcast_shapes(condition.shape, a.shape), a.dtype), f"i{a.itemsize}"
+        np.multiply(a.view(bits), condition, out=out.view(bits))
+        return out
+    return np.where(condition, a, b)
+
+
 def is_integer_array(part: object) -> bool:
     """Whether this part of an index can name an element twice."""
     return isinstance(part, np.ndarray) and part.dtype.kind in "iu"
@@ -57,8 +67,11 @@ def is_integer_array(part: object) -> bool:
 
 def gather(a: Array, key: tuple[Any, ...]) -> Array:
     """`a[key]`, always as an array."""
-    if len(key) == 1 and is_integer_array(key[0]) and a.ndim and a.flags.c_contiguous:
-        return np.asarray(a.take(key[0], axis=0))
+    if len(key) == 1 and isinstance(key[0], np.ndarray) and a.ndim and a.flags.c_contiguous:
+        if is_integer_array(key[0]):
+            return np.asarray(a.take(key[0], axis=0))
+        if key[0].shape == a.shape[:1]:
+            return a.compress(key[0], axis=0)
     # With an ellipsis, NumPy gives a view of a single element and not a scalar.
     return a[key if any(part is Ellipsis for part in key) else (*key, ...)]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet
+from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet, select
 from nervure._autograd._operands import BOOL, astype, floating, operand, promote, wrap
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
@@ -88,7 +88,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     condition = astype(condition, BOOL, copy=False)
     x1, x2 = promote(x1, x2)
     try:
-        out = wrap(np.where(condition._data, x1._data, x2._data))
+        out = wrap(select(condition._data, x1._data, x2._data))
     except ValueError:
         shapes = f"{condition.shape}, {x1.shape} and {x2.shape}"
         raise ArgumentError(f"where: shapes {shapes} cannot be broadcast together.") from None
@@ -112,6 +112,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 
 def _sigmoid(a: Array, out: Array | None = None) -> Array:
     return np.reciprocal(1 + np.exp(-a), out=out)
+
+
+def _relu(a: Array, out: Array | None = None) -> Array:
+    return np.maximum(a, a.dtype.type(0), out=out)
 
 
 def _flat(g: Tensor) -> Tensor:
@@ -164,6 +168,7 @@ bitwise_and, bitwise_or, bitwise_xor = map(_binary, (np.bitwise_and, np.bitwise_
 positive = _unary(np.positive, lambda g: g)
 negative = _unary(np.negative, lambda g: -g)
 abs = _unary(np.abs, lambda g, a: g * sign(a))
+relu = _unary(_relu, lambda g, out: where(out != 0, g, 0))
 square = _unary(np.square, lambda g, a: g * 2 * a)
 sqrt = _unary(np.sqrt, lambda g, out: g / (2 * out), to_float=True)
 reciprocal = _unary(np.reciprocal, lambda g, out: -g * out * out, to_float=True)

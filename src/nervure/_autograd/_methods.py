@@ -190,7 +190,7 @@ class TorchMethods:
         return _autograd.namespace.clip(self, min, max)
 
     def relu(self: Any) -> Tensor:
-        return _autograd.namespace.where(self <= 0, 0, self)
+        return _autograd._elementwise.relu(self)
 
     def rsqrt(self: Any) -> Tensor:
         return self.sqrt().reciprocal()

@@ -16,6 +16,9 @@ from nervure._autograd._tape import mode, track
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
 
+_add_up: Callable[..., Any] = np.add.reduce
+_multiply_up: Callable[..., Any] = np.multiply.reduce
+
 
 def _kept(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[int]:
     return [1 if i in axes else n for i, n in enumerate(shape)]
@@ -43,7 +46,7 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
     """The sum. Integers and booleans add up in int64."""
     x = _accumulated(x, dtype)
     shape, axes = x.shape, axis_tuple("sum", axis, x.ndim)
-    out = wrap(np.asarray(np.add.reduce(x._data, axes, dtype=x.dtype, keepdims=keepdims)))
+    out = wrap(np.asarray(_add_up(x._data, axes, x.dtype, keepdims=keepdims)))
     return track("sum", out, x, lambda g: broadcast_to(reshape(g, _kept(shape, axes)), shape))
 
 
@@ -89,7 +92,7 @@ def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fa
     x = _accumulated(x, dtype)
     axes, count = axis_tuple("prod", axis, x.ndim), _count("prod", x, axis)
     if not (x.requires_grad and mode.enabled):
-        return wrap(np.asarray(np.multiply.reduce(x._data, axes, dtype=x.dtype, keepdims=keepdims)))
+        return wrap(np.asarray(_multiply_up(x._data, axes, x.dtype, keepdims=keepdims)))
     if count <= 1:
         return sum(x, axis=axes, keepdims=keepdims) + (1 - count)
     # A tree of multiplications divides by nothing, so every derivative is right at zeros too.
