@@ -42,7 +42,7 @@ def read_edge_table(file: File, options: Options) -> tuple[Table, list[int], dic
         table = _parquet.read_parquet(file)
     else:
         table = read_text_table(file, header=options.header, is_header=lambda cells: bool(_named_ends(cells)))
-    rest = [column for column in range(len(table.columns)) if column not in table.row_numbers()]
+    rest = sorted(set(range(len(table.columns))) - set(table.row_numbers()))
     weight = _weight_column(table, options.weight)
     ends = _named_ends(table.names or []) or [column for column in rest if column != weight][:2]
     if len(ends) < 2:
@@ -61,16 +61,17 @@ def read_edge_table(file: File, options: Options) -> tuple[Table, list[int], dic
             raise table.error(0, weight, "is not one weight; write a number as in 1234.5")
         edata["weight"] = values
     if table.names:
-        unread = table.find(_WEIGHT_NAMES) if options.weight is False else []
-        rest = [column for column in rest if column not in unread]
-        add_kept(table, rest, edata)
+        add_kept(table, rest, edata, {"weight"})
     return table, ends, edata
 
 
-def add_kept(table: Table, columns: list[int], arrays: dict[str, np.ndarray]) -> None:
-    """Add columns that have no role to `arrays`, under their own names."""
+def add_kept(table: Table, columns: list[int], arrays: dict[str, np.ndarray], reserved: set[str]) -> None:
+    """Add columns that have no role to `arrays`, under their own names unless those are reserved."""
     for column in columns:
         name = (table.names or [])[column]
+        if not name and table.is_blank(column):
+            continue
+        name = f"{name}_column" if name in reserved else name or table.title(column)
         if name in arrays:
             raise table.file.error(f"{table.title(column)} clashes with another column; rename it")
         arrays[name] = table.kept(column)
@@ -123,6 +124,11 @@ def _check_no_header_among_edges(
         source, target = (ids == table.names[column] for column in columns)
         if (again := source[ends[:, 0]] & target[ends[:, 1]]).any():
             raise table.error(first(again), columns[0], "repeats the header; delete the row")
+        if options.header is None and not _named_ends(table.names) and (source | target).any():
+            raise table.file.error(
+                f"its first row could be a header, but {quoted(ids[first(source | target)])} is also a node; "
+                "correct the row, or pass header=True"
+            )
     elif options.header is None and len(table.columns) == 2:
         # Names are numbered as they appear, so the first row holds 0 and 1.
         words = not any(map(str.isdigit, "".join(ids[:2].tolist())))

@@ -41,8 +41,12 @@ def read_ids(
         advice = "correct it, or pass string_ids=True to take every id as a name"
         is_number = np.array([NUMBER.fullmatch(name) is not None for name in names], bool)
         if not is_number.all():
-            if not mixed and is_number[codes].mean() >= 0.75:
-                raise error(names[first(~is_number)], f"is not a number as the other ids are; {advice}")
+            # A whole column of words beside a column of numbers is two kinds of node, not a fault.
+            words = ~is_number[codes].reshape(shape)
+            strays = words & (words.mean(axis=0) <= 0.5)
+            if not mixed and words.mean() < 0.5 and strays.any():
+                row, at = divmod(first(strays), len(columns))
+                raise table.error(row, columns[at], f"is not a number as the other ids are; {advice}")
         elif None not in (integers := [_integer(name) for name in names]):
             ids, order = _sorted_distinct(np.array(integers, np.int64))
             return ids, order[codes].reshape(shape)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
     """Labels (R,) with -1 for none, or bool (R, C) from vectors of 0 and 1, and the sorted class names."""
     values = table.columns[column]
     if values.ndim == 2:
-        if not (valid := np.isin(values, (0, 1)).all(axis=1)).all():
+        if not (valid := np.asarray(np.isin(values, (0, 1)).all(axis=1))).all():
             raise table.error(first(~valid), column, "is not a label; several labels are a vector of 0 and 1")
         return values.astype(bool), list(map(str, range(values.shape[1])))
 
@@ -41,7 +42,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
     def row_of(cell: str) -> int:
         return first(codes == cells.index(cell))
 
-    classes: dict[str, float] | dict[str, str] = {cell: cell for cell in named}
+    classes: dict[str, Any] = {cell: cell for cell in named}
     if all(cell in numbers or cell.lower() in (MISSING if numbers else {"nan"}) for cell in named):
         for cell, number in numbers.items():
             if not number.is_integer():
@@ -85,10 +86,10 @@ def read_mask(table: Table, column: int) -> np.ndarray:
 
 @dataclass
 class _Lines(Table):
-    numbers: list[int]
+    lines: list[int]
 
     def place(self, row: int) -> str:
-        return f"line {self.numbers[row]}"
+        return f"line {self.lines[row]}"
 
 
 def add_sibling_labels(data: GraphData, beside: File, options: Options) -> None:
@@ -100,11 +101,8 @@ def add_sibling_labels(data: GraphData, beside: File, options: Options) -> None:
     numbered = enumerate(map(str.strip, file.read_text()[:-1].split("\n")), 1)
     lines = {number: line for number, line in numbered if not re.match(r"[#%](\s|$)", line)}
     filled = [line for line in lines.values() if line.strip(",;|")]
-    pairs = [re.split(r"[\s,;|]+", line.strip(",;|"), maxsplit=1) for line in filled]
-    if 2 * sum(len(pair) == 2 for pair in pairs) > len(pairs):
-        starts = np.array([pair[0].strip('"') for pair in pairs], STRING)
-        if 2 * (positions(starts, ids) >= 0).sum() >= min(len(ids), len(starts)):
-            return _add_labels_by_id(data, file, options)
+    if _start_with_ids(filled, ids):
+        return _add_labels_by_id(data, file, options)
 
     if filled and key(filled[0]) in LABEL_NAMES:
         top = next(number for number, line in lines.items() if line)
@@ -125,12 +123,23 @@ def add_sibling_labels(data: GraphData, beside: File, options: Options) -> None:
     data.set_labels(*read_labels(_Lines(file, None, [cells], list(lines)), 0, options.unlabelled))
 
 
+def _start_with_ids(lines: list[str], ids: np.ndarray) -> bool:
+    """Whether most lines are an id and a label, and not a label of several words."""
+    split = (re.split(r"[\s,;|]+", line.strip(",;|"), maxsplit=1) for line in lines)
+    starts = {parts[0].strip('"') for parts in split if len(parts) == 2}
+    if ids.dtype == STRING:
+        starts &= {name.split()[0] for name in ids.tolist()}
+    return 2 * len(starts) >= len(lines) > 0 and (ids.dtype == STRING or any(map(NUMBER.fullmatch, starts)))
+
+
+def _is_header(cells: list[str]) -> bool:
+    return key(cells[0]) in ("id", "node", "nodeid") or any(key(cell) in LABEL_NAMES for cell in cells[1:])
+
+
 def _add_labels_by_id(data: GraphData, file: File, options: Options) -> None:
-    table = read_text_table(
-        file, header=None, is_header=lambda cells: key(cells[0]) in ("id", "node", "nodeid")
-    )
-    if table.names is None and len(table.columns) == 2 and key(table.text(1)[0]) in LABEL_NAMES:
-        table = read_text_table(file, header=True)
+    table = read_text_table(file, header=None, is_header=_is_header)
+    if table.names and not _is_header(table.names):  # words above numbers, but perhaps a damaged row
+        table = read_text_table(file, header=False)
     if len(table.columns) != 2:
         raise file.error(f"has {len(table.columns)} columns; give each line a node id and then its label")
     ids = data.ndata["id"]

@@ -26,9 +26,9 @@ def read_matrix_market(file: File, options: Options) -> GraphData:
     text = file.read_text().replace("\t", " ")
     banner = _BANNER.match(text)
     if banner is None:
-        start = quoted(text.lstrip().partition("\n")[0][-40:])
         raise file.error(
-            f"starts with {start}; expected '%%MatrixMarket matrix coordinate real general' or the like"
+            "line 1 should be '%%MatrixMarket matrix', coordinate or array, then pattern, integer or real, "
+            f"then general, symmetric or skew-symmetric; found {text[:70].partition(chr(10))[0]!r}"
         )
     form, field, symmetry = (word.lower().replace("double", "real") for word in banner.groups())
     body = "\n" * banner[0].count("\n") + re.sub(r"\n *%.*", "\n", text[banner.end() :])

@@ -62,7 +62,8 @@ def _read_arrays(file: File) -> dict[str, np.ndarray]:
         file.reading("is not a whole .npz archive"),
         zipfile.ZipFile(io.BytesIO(file.read_bytes())) as archive,
     ):
-        members, unread = {}, []
+        members: dict[str, zipfile.ZipInfo] = {}
+        unread = []
         for member in archive.infolist():
             written = member.filename.removesuffix(".npy")
             name = _ALIASES.get(written.lower(), written.lower())

@@ -1,8 +1,10 @@
 """A table of any file format, and its columns as numbers, vectors or text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -16,7 +18,7 @@ MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
 # What a person means as numbers, well formed or not: "1.5", "[1, 2]", "1 234,5", "(3)". A date is not.
 _NUMERIC = re.compile(r"(?!\d+[-/.]\d+[-/.]\d+$|\d{4}-\d\d-)(?=\D*\d)[-+−\d\s.,;eE()\[\]%$€£]+")
 _ONE_NUMBER = re.compile(r"[-+]?(?:\d+,\d+|[1-9]\d{0,2}(?:[,.\s]\d{3})+(?:[.,]\d+)?)")
-_VECTOR_NAMES = {"feat", "feats", "feature", "features", "embedding", "vector"}
+VECTOR_NAMES = {"feat", "feats", "feature", "features", "embedding", "vector"}
 
 
 def key(name: str) -> str:
@@ -26,8 +28,8 @@ def key(name: str) -> str:
 
 def distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The stripped values of text cells (R,) in order of first appearance, and each cell's index there."""
-    seen: dict[str, int] = {}
-    codes = np.array([seen.setdefault(cell, len(seen)) for cell in map(str.strip, cells.tolist())], np.int64)
+    seen: defaultdict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(seen.__getitem__, map(str.strip, cells.tolist())), np.int64, len(cells))
     return list(seen), codes
 
 
@@ -82,8 +84,13 @@ class Table:
 
     def row_numbers(self) -> list[int]:
         """The columns in which a data frame saved its index."""
-        index = re.compile(r"|unnamed0+\d?|indexlevel0|index")
-        return [column for column, name in enumerate(self.names or ()) if index.fullmatch(key(name))]
+        names = list(enumerate(self.names or ()))
+        leading = takewhile(lambda pair: re.fullmatch(r"|unnamed: 0[.\d]*|index", pair[1].lower()), names)
+        return [column for column, _ in leading] + self.find({"indexlevel0"})
+
+    def is_blank(self, column: int) -> bool:
+        values = self.columns[column]
+        return values.dtype == object and not any(map(str.strip, values.tolist()))
 
     def is_numeric(self, column: int) -> bool:
         """Whether a column is meant as numbers: at least half of its first filled cells look so."""
@@ -92,7 +99,7 @@ class Table:
             return True
         filled = [cell for cell in map(str.strip, values.tolist()) if cell.lower() not in MISSING][:1000]
         numeric = sum(bool(_NUMERIC.fullmatch(cell)) or cell.lower() in ("true", "false") for cell in filled)
-        return 2 * numeric >= len(filled)
+        return 2 * numeric >= len(filled) and not self.is_blank(column)
 
     def numbers(self, column: int, advice: str, dtype: type = np.float32) -> np.ndarray:
         """A column as finite numbers (R,) or vectors (R, K). `advice` ends the message about a bad cell."""
@@ -123,7 +130,7 @@ class Table:
 
     def _parse_cells(self, column: int, advice: str) -> np.ndarray:
         """Cells that are more than a plain number: true, false, or a vector as in "1.0,2.0" or "[1 2]"."""
-        named_vector = column in self.find(_VECTOR_NAMES)
+        named_vector = column in self.find(VECTOR_NAMES)
         rows: list[np.ndarray] = []
         for row, cell in enumerate(map(str.strip, self.columns[column].tolist())):
             if not named_vector and _ONE_NUMBER.fullmatch(cell) and not NUMBER.fullmatch(cell):

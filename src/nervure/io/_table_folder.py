@@ -1,6 +1,7 @@
 """A folder that holds a table of nodes and a table of edges."""
 
 import re
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options, zero_features
 from nervure.io._ids import locate_ends, read_unique_ids
 from nervure.io._labels import LABEL_NAMES, SPLITS, read_labels, read_mask, read_split
-from nervure.io._table import NUMBER, STRING, Table, key
+from nervure.io._table import NUMBER, STRING, VECTOR_NAMES, Table, key
 from nervure.io._text_table import read_text_table
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
@@ -62,11 +63,12 @@ def read_table_folder(folder: File, edge_file: File, options: Options) -> GraphD
     if label is not None:
         data.set_labels(*read_labels(nodes, label, options.unlabelled))
     if chosen is None:
-        chosen = [column for column in free if nodes.is_numeric(column)]
+        vectors = nodes.find(VECTOR_NAMES)
+        chosen = [column for column in free if column in vectors or nodes.is_numeric(column)]
     if chosen:
         advice = "correct it, or list the feature columns in features="
         data.ndata["feat"], data.metadata["feature_names"] = read_features(nodes, chosen, advice)
-    add_kept(nodes, sorted(free.keys() - chosen), data.ndata)
+    add_kept(nodes, sorted(free.keys() - chosen), data.ndata, {"id", "feat", "label"})
     return data
 
 
@@ -152,8 +154,8 @@ def _take_ids(table: Table, free: dict[int, None], strings: bool) -> np.ndarray:
     for index in indexes:
         del free[index]
     named = [column for name in _ID_NAMES for column in table.find({name}) if column in free]
-    leading = [column for column in list(free)[:1] if _holds_ids(table, column, by_name_only=bool(indexes))]
-    column = next(iter(named + leading + indexes), None)
+    leading = (column for column in list(free)[:1] if _holds_ids(table, column, by_name_only=bool(indexes)))
+    column = next(chain(named, leading, indexes), None)
     if column is None:
         return np.arange(len(table)).astype(STRING if strings else np.int64)
     free.pop(column, None)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from nervure.io._files import File, quoted
-from nervure.io._table import NUMBER
+from nervure.io._table import MISSING, NUMBER
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 _SAMPLE = 50
@@ -128,7 +128,8 @@ def _start(file: File, rows: list[Row], is_header: Callable[[list[str]], bool]) 
     names, below = rows[top].cells[: rows[top].width], rows[top + 1 :]
     if below and len(names) == below[0].width and below_titles(top):
         columns = zip(*(row.cells for row in below), strict=False)
-        if not any(map(_is_number, names)) and any(all(map(_is_number, column)) for column in columns):
+        worded = not any(_is_number(name) or name.lower() in MISSING - {""} for name in names)
+        if worded and any(all(map(_is_number, column)) for column in columns):
             return top, True
         if not names[0] and below[0].cells[0] == "0":  # a data frame's index, beside numbered columns
             return top, True

@@ -76,6 +76,8 @@ def _commented_header(text: str, layout: Layout, is_header: Callable[[list[str]]
 
 
 def _doubtful_comment(text: str, layout: Layout) -> str | None:
+    if "#" not in text and "%" not in text:
+        return None
     text = "\n" + text
     top = sum(len(match[0]) for match in islice(re.finditer("\n.*", text), layout.skip))
     # Above the data, a comment of a few words is too common to doubt.
