@@ -1,0 +1,53 @@
+"""What a layer asks of its engine, so that it is written once. `nervure.torch` overrides all of it."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from nervure import _autograd
+from nervure._frameworks import builtin
+from nervure._op import FLOAT32, FLOAT64, Array
+from nervure._runtime import memory
+from nervure.errors import ArgumentError, DTypeError
+from nervure.nn._parameter import Parameter
+
+
+def float_type(caller: str, dtype: Any) -> np.dtype:
+    """`dtype` as NumPy's float32 or float64."""
+    for known in (FLOAT32, FLOAT64):
+        if dtype in (known.type, known.name) or dtype is known:
+            return known
+    raise DTypeError(f"{caller}: dtype must be np.float32 or np.float64, got {dtype!r}.")
+
+
+class Authoring:
+    _framework = "nervure"
+    _xp: Any = _autograd.namespace
+    _no_grad: Any = _autograd.no_grad
+
+    @property
+    def _kit(self) -> Any:
+        """The engine's layers."""
+        return import_module("nervure.nn")
+
+    @property
+    def _init(self) -> Any:
+        """The engine's `nn.init`."""
+        return import_module("nervure.nn.init")
+
+    def _array(self, x: Array) -> Array:
+        """A NumPy array as a tensor of this engine, without a copy. Anything else is returned as it is."""
+        return builtin.from_numpy(x)
+
+    def _parameter(self, shape: Sequence[int], dtype: Any = None) -> Any:
+        """A parameter that the caller must fill."""
+        sizes = (shape,) if isinstance(shape, int) else tuple(shape)
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+            raise ArgumentError(f"{type(self).__name__}: sizes must be integers of 0 or more, got {sizes}.")
+        return self._empty_parameter(tuple(map(int, sizes)), dtype)
+
+    def _empty_parameter(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        dtype = FLOAT32 if dtype is None else float_type(type(self).__name__, dtype)
+        return Parameter(_autograd.Tensor._wrap(memory.empty(shape, dtype)))
