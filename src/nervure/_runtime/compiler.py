@@ -118,7 +118,7 @@ def _compile(function: Any, name: str, kinds: tuple[Any, ...], constants: dict[s
     library = context.codegen().create_library(name)
     library.enable_object_caching()
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.forceinline = True  # into the entry, where the constants are known
     flags.nrt = False  # kernels allocate nothing, so arrays need no reference counts
     flags.error_model, flags.boundscheck = "numpy", cpu.CHECKED
