@@ -11,10 +11,11 @@ from nervure._autograd import Tensor
 from nervure._frameworks import torch as bridge
 from nervure._op import Array
 from nervure.errors import DTypeError
-from nervure.nn import _module
+from nervure.nn._module import Module as BuiltinModule
+from nervure.nn._module import builtin_member
 
 
-class Module(torch.nn.Module, _module.Module):  # type: ignore[misc]
+class Module(torch.nn.Module, BuiltinModule):  # type: ignore[misc]
     """A `torch.nn.Module` that refuses built-in layers and loads NumPy arrays. The base of every twin."""
 
     _framework = "torch"
@@ -67,7 +68,7 @@ class Module(torch.nn.Module, _module.Module):  # type: ignore[misc]
 
 
 def _refuse_builtin(holder: Module, name: str, value: Any) -> None:
-    if (stray := _module.builtin_member(value)) is not None:
+    if (stray := builtin_member(value)) is not None:
         raise DTypeError(
             f"{type(holder).__name__}.{name}: a PyTorch module cannot train the built-in {type(stray).__name__}. "
             "Take every layer from nervure.nn, or every layer from nervure.torch.nn and torch.nn."
@@ -81,7 +82,7 @@ def twins(source: ModuleType, home: str) -> dict[str, type]:
         layer = getattr(source, name)
         if (
             isinstance(layer, type)
-            and issubclass(layer, _module.Module)
+            and issubclass(layer, BuiltinModule)
             and name not in vars(import_module(home))
         ):
             namesake = (getattr(torch.nn, name),) if hasattr(torch.nn, name) else ()
