@@ -1,0 +1,168 @@
+"""Models and nested state as safetensors files.
+
+Arrays are stored under their dotted paths, so any safetensors reader opens a saved model. The metadata entry
+"nervure" is JSON with the format's version, a checksum and the nesting, in which every container and array
+is an object of one key: {"dict": [[key, value], ...]}, {"list": [...]}, {"tuple": [...]} or {"array": name}.
+"""
+
+import json
+import os
+import posixpath
+import secrets
+import shutil
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import owner
+from nervure.errors import ArgumentError, DTypeError
+from nervure.io._files import File, quoted
+
+_VERSION = 1
+_DEEPEST = 100
+_DTYPES = {
+    "BOOL": np.dtype(bool),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+}
+
+
+def to_host(array: Any) -> np.ndarray:
+    """An array of any framework and device in NumPy, which widens bfloat16 to float32."""
+    bridge = owner(array)
+    if bridge is None:
+        return np.asarray(array)
+    if bridge.NAME == "torch":
+        array = array.cpu().float() if str(array.dtype) == "torch.bfloat16" else array.cpu()
+    return bridge.to_numpy(array)
+
+
+def _encode(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
+    name = ".".join(map(str, path)) or "obj"
+    if len(path) > _DEEPEST:
+        raise ArgumentError(f"save: {quoted(name)} holds itself, or is nested over {_DEEPEST} deep.")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if owner(value) is not None:
+        array = to_host(value)
+        dtype = array.dtype.newbyteorder("<")
+        if dtype not in _DTYPES.values():
+            raise DTypeError(
+                f"save: {quoted(name)} is an array of {array.dtype}; only real numbers can be stored."
+            )
+        if name in arrays or name == "__metadata__":
+            name = f"{name}#{len(arrays)}"
+        arrays[name] = np.asarray(array, dtype, order="C")
+        return {"array": name}
+    if hasattr(value, "state_dict") and not isinstance(value, type):
+        value = value.state_dict()
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        return {"dict": [[key, _encode(item, (*path, key), arrays)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_encode(item, (*path, place), arrays) for place, item in enumerate(value)]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    raise DTypeError(
+        f"save: {quoted(name)} is a {type(value).__name__} that cannot be stored. Use arrays, numbers, text, "
+        "None, lists, and dicts whose keys are text or integers."
+    )
+
+
+def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    ((kind, content),) = node.items()
+    if kind == "array":
+        return arrays[content]
+    if kind == "dict":
+        return {key: _decode(item, arrays) for key, item in content}
+    return {"list": list, "tuple": tuple}[kind](_decode(item, arrays) for item in content)
+
+
+def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
+    total = zlib.crc32(json.dumps(tree).encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(
+            array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype.str}{array.shape}".encode(), total)
+        )
+    return total
+
+
+def write_whole(file: File, content: bytes) -> None:
+    """Write a hidden file beside `file` and rename it, so that `file` is always either the old or the new."""
+    local = "local" in file.fs.protocol
+    target = os.path.realpath(file.path).replace(os.sep, "/") if local else file.path
+    folder = posixpath.dirname(target)
+    draft = posixpath.join(folder, f".nervure-{secrets.token_hex(8)}.tmp")
+    with file.reading("cannot be written"):
+        if file.fs.exists(target) and not file.fs.isfile(target):
+            raise file.error("is a folder or a device; give the path of a file")
+        file.fs.makedirs(folder, exist_ok=True)
+        try:
+            with file.fs.open(draft, "wb") as stream:
+                stream.write(content)
+                if local:  # the rename must not reach the disk before the bytes do
+                    stream.flush()
+                    os.fsync(stream.fileno())
+            if local and os.path.exists(target):
+                shutil.copymode(target, draft)
+            (os.replace if local else file.fs.mv)(draft, target)
+        except BaseException:
+            with suppress(OSError):
+                file.fs.rm_file(draft)
+            raise
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write `obj` as a safetensors file, at a local path or an fsspec URL. An earlier file stays whole until then.
+
+    `obj` is any nesting of dicts, lists and tuples over arrays, numbers, text and None. A module or an optimiser
+    of either engine, at any depth, stands for its `state_dict()`.
+    """
+    import safetensors.numpy
+
+    file = File.at(path)
+    arrays: dict[str, np.ndarray] = {}
+    tree = _encode(obj, (), arrays)
+    record = json.dumps({"version": _VERSION, "checksum": _checksum(tree, arrays), "tree": tree})
+    with file.reading("cannot be written"):
+        content = safetensors.numpy.save(arrays, {"nervure": record})
+    write_whole(file, content)
+
+
+def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
+    if entry["dtype"] == "BF16":  # the upper half of a float32
+        flat = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+    elif entry["dtype"] in _DTYPES:
+        flat = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
+    else:
+        raise file.error(f"{quoted(name)} has the type {entry['dtype']}, which NumPy lacks; save it as F32")
+    return flat.reshape(entry["shape"])
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """What `save` wrote, with NumPy arrays. Any other safetensors file gives a flat dict. Nothing is unpickled."""
+    import safetensors
+
+    file = File.at(path)
+    with file.reading("cannot be read"):
+        file.check_fits("the file", file.fs.size(file.path) or 0)
+        content = file.fs.cat_file(file.path)
+    with file.reading("is damaged or is not a safetensors file"):
+        entries = dict(safetensors.deserialize(content))
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        arrays = {name: _array(file, name, entries[name]) for name in header if name in entries}
+        if "nervure" not in (header.get("__metadata__") or {}):
+            return arrays
+        record = json.loads(header["__metadata__"]["nervure"])
+        if record["version"] > _VERSION:
+            raise file.error(
+                f"has format version {record['version']}, but this nervure reads {_VERSION}; upgrade it"
+            )
+        if record["checksum"] != _checksum(record["tree"], arrays):
+            raise file.error("is damaged: its content does not match its checksum")
+        return _decode(record["tree"], arrays)
