@@ -1,0 +1,177 @@
+"""The register tile of the indirect GEMM, and the panels that it works on.
+
+A panel is a matrix with rows of `parts` whole vectors. Columns past the real ones repeat the last, so the
+tile needs no mask. Everything here is traced, loops included, and is inlined into the kernel that calls it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from nervure._runtime import cpu
+from nervure._runtime.simd import block, fma, full, item, lesser_of, load, shuffle, store
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import I32, I64, Value
+
+_MOST_ROWS = 8  # each row keeps its address in a general register
+
+
+def tile_rows(parts: int, diagonal: bool = False) -> int:
+    """The rows whose sums fit in registers beside a row of the panel and one factor."""
+    # Five divides the taps of 3 x 3, 5 x 5 and 7 x 7 filters with the least left over.
+    return 5 if diagonal else min(_MOST_ROWS, (cpu.REGISTERS - parts - 1) // parts)
+
+
+def tile_parts(columns: int, itemsize: int) -> int:
+    """The vectors in a panel's row that cover `columns` in the least time."""
+
+    def time(parts: int) -> float:
+        rows, panels = tile_rows(parts), -(-columns * itemsize // (parts * cpu.VECTOR_BYTES))
+        return panels * max(rows * parts, rows + parts + 2) / rows  # multiply-adds or loads, whichever bind
+
+    return min((parts for parts in (4, 2, 1) if 8 * parts <= cpu.REGISTERS), key=time)
+
+
+@contextmanager
+def loop(array: Memory, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    """`for i in range(start, stop, step)` in a traced function, for a positive step.
+
+    LLVM may not unroll it: that would multiply the compile time, and most of these loops are short.
+    """
+    builder, module = array.builder, array.builder.module
+    start, stop, before = array.index(start), array.index(stop), builder.block
+    body, after = builder.append_basic_block("loop"), builder.append_basic_block("loop.end")
+    builder.cbranch((start < stop).parts[0], body, after)
+    builder.position_at_end(body)
+    index = Value(builder, types.int64, [builder.phi(I64)])
+    yield index
+    following = index + step
+    index.parts[0].add_incoming(start.parts[0], before)
+    index.parts[0].add_incoming(following.parts[0], builder.block)
+    hint = ir.MDValue(module, [], name=str(len(module.metadata)))
+    hint.operands = (hint, module.add_metadata(["llvm.loop.unroll.disable"]))
+    builder.cbranch((following < stop).parts[0], body, after).set_metadata("llvm.loop", hint)
+    builder.position_at_end(after)
+
+
+class Sum:
+    """A running total of vectors that outlives the turns of a `loop`."""
+
+    def __init__(self, array: Memory, parts: int) -> None:
+        self._zero = full(array, 0, block(array, parts))
+        self._slots = [cgutils.alloca_once(array.builder, part.type) for part in self._zero.parts]
+        self.set(self._zero)
+
+    def get(self) -> Value:
+        zero = self._zero
+        return Value(zero.builder, zero.dtype, [zero.builder.load(slot) for slot in self._slots], zero.lanes)
+
+    def set(self, value: Value) -> None:
+        for part, slot in zip(value.parts, self._slots, strict=True):
+            value.builder.store(part, slot)
+
+
+@traced
+def accumulate(
+    c: Memory, c_at: Any, c_rows: Memory, a: Memory, a_at: Any, a_rows: Memory, rows: Any,
+    a_depth: Memory, b: Memory, b_at: Any, b_depth: Memory, depth: Any, parts: int, diagonal: bool,
+) -> None:  # fmt: skip
+    """Add to the panel `c` a product whose operands are found through four tables of offsets.
+
+        c[c_at + c_rows[i] + j] += a[a_at + a_rows[i] + a_depth[k]] * b[b_at + b_depth[k] + j]
+
+    for `i < rows`, `k < depth` and each column `j`. With `diagonal`, `a` is a panel too and is read at `+ j`.
+    Swapping the row tables with the depth tables, and `c` with `b`, gives the gradient of `b`.
+    """
+    builder, height, tile = c.builder, tile_rows(parts, diagonal), block(c, parts)
+    with loop(c, 0, rows, height) as top:
+        # Rows past the end repeat the last, and store the same values over it.
+        numbers = [lesser_of(top + i, rows - 1) for i in range(height)]
+        starts = [a_at + item(a_rows, number) for number in numbers]
+        pointers, sums = [a.pointer(start) for start in starts], [Sum(c, parts) for _ in numbers]
+        with loop(c, 0, depth) as k:
+            offset, row = item(a_depth, k), load(b, b_at + item(b_depth, k), tile)
+            for start, pointer, total in zip(starts, pointers, sums, strict=True):
+                if diagonal:
+                    factor = load(a, start + offset, tile)
+                else:
+                    a.check(start + offset, 1)
+                    factor = Value(builder, a.dtype, [builder.load(builder.gep(pointer, offset.parts))])
+                total.set(fma(factor, row, total.get()))
+        targets = [c_at + item(c_rows, number) for number in numbers]
+        results = [total.get() + load(c, at, tile) for total, at in zip(sums, targets, strict=True)]
+        for at, result in zip(targets, results, strict=True):
+            store(c, at, result)
+
+
+@traced
+def fill_panel(panel: Memory, at: Any, count: Any, row: Value) -> None:
+    """Set `count` rows of a panel to `row`."""
+    width = row.lanes * len(row.parts)
+    with loop(panel, at, at + count * width, width) as here:
+        store(panel, here, row)
+
+
+@traced
+def strided_row(source: Memory, at: Any, pitch: Any, columns: Any, parts: int) -> Value:
+    """The panel row whose column `j` is `source[at + j * pitch]`."""
+    row = full(source, 0, block(source, parts))
+    for j in range(parts * row.lanes):
+        value = item(source, at + lesser_of(source.index(j), columns - 1) * pitch)
+        part, lane = divmod(j, row.lanes)
+        row.parts[part] = source.builder.insert_element(row.parts[part], value.parts[0], I32(lane))
+    return row
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Swap the off-diagonal blocks of a square of vectors, then those of each block, down to single lanes."""
+    size = span = len(vectors)
+    while span := span // 2:
+        low = [size + j - span if j & span else j for j in range(size)]
+        high = [size + j if j & span else j + span for j in range(size)]
+        vectors = [
+            shuffle(vectors[i & ~span], vectors[i | span], high if i & span else low) for i in range(size)
+        ]
+    return vectors
+
+
+@traced
+def planes_to_panel(
+    panel: Memory, at: Any, planes: Memory, first: Any, pitch: Any, columns: Any, count: Any, parts: int
+) -> None:
+    """Row `i < count`, column `j` of the panel becomes `planes[first + j * pitch + i]`."""
+    lanes, width, count = panel.lanes, panel.lanes * parts, panel.index(count)
+    with loop(panel, 0, width, lanes) as left:
+        starts = [first + lesser_of(left + j, columns - 1) * pitch for j in range(lanes)]
+        with panel.builder.if_else((count >= lanes).parts[0]) as (squares, rows):
+            with squares, loop(panel, 0, count, lanes) as top:
+                top = lesser_of(top, count - lanes)  # the last square overlaps the one before
+                for i, row in enumerate(_transposed([load(planes, start + top) for start in starts])):
+                    store(panel, at + (top + i) * width + left, row)
+            with rows, loop(panel, 0, count) as top:
+                for j, start in enumerate(starts):
+                    store(panel, at + top * width + left + j, item(planes, start + top))
+
+
+@traced
+def panel_to_planes(
+    panel: Memory, at: Any, planes: Memory, first: Any, pitch: Any, columns: Any, count: Any, parts: int
+) -> None:
+    """The inverse of `planes_to_panel`, for the real columns."""
+    lanes, width, count = panel.lanes, panel.lanes * parts, panel.index(count)
+    with loop(panel, 0, columns, lanes) as left:
+        # Spare columns land on the last real one, which is written after them.
+        starts = [(j, first + lesser_of(left + j, columns - 1) * pitch) for j in reversed(range(lanes))]
+        with panel.builder.if_else((count >= lanes).parts[0]) as (squares, rows):
+            with squares, loop(panel, 0, count, lanes) as top:
+                top = lesser_of(top, count - lanes)
+                square = _transposed([load(panel, at + (top + i) * width + left) for i in range(lanes)])
+                for j, start in starts:
+                    store(planes, start + top, square[j])
+            with rows, loop(panel, 0, count) as top:
+                for j, start in starts:
+                    store(planes, start + top, item(panel, at + top * width + left + j))
