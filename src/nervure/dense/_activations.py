@@ -1,0 +1,107 @@
+"""Elementwise non-linearities. Each takes an array of any shape and returns one of the same shape."""
+
+import math
+from collections.abc import Callable
+
+from nervure._frameworks import apply, bridge_of
+from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
+from nervure.errors import ArgumentError
+
+__all__ = ["elu", "gelu", "hardsigmoid", "leaky_relu", "relu", "sigmoid", "silu", "softsign", "tanh"]
+
+
+@op(cpu=activate)
+def activation(input: Spec, *, kind: str, parameter: float) -> Spec:
+    return Spec(input.shape, float_dtype(kind, input=input))
+
+
+@op(cpu=activate)
+def activation_derivative(point: Spec, factor: Spec, *, kind: str, parameter: float, order: int) -> Spec:
+    """`factor` times a derivative at `point`, which is the activation's output if `kind` is in `FROM_OUTPUT`."""
+    if factor.shape != point.shape:
+        raise ArgumentError(f"{kind}: the gradient must have shape {point.shape}, got {factor.shape}.")
+    return Spec(point.shape, float_dtype(kind, input=point, grad=factor))
+
+
+@activation.vjp("input", kind=FROM_OUTPUT)
+def _(grad: Array, out: Array, kind: str, parameter: float) -> Array:
+    return apply(activation_derivative, out, grad, kind=kind, parameter=parameter, order=1)
+
+
+@activation.vjp("input", kind=tuple(kind for kind in FORMULAS if kind not in FROM_OUTPUT))
+def _(grad: Array, input: Array, kind: str, parameter: float) -> Array:
+    return apply(activation_derivative, input, grad, kind=kind, parameter=parameter, order=1)
+
+
+@activation_derivative.vjp("factor")
+def _(grad: Array, point: Array, kind: str, parameter: float, order: int) -> Array:
+    return apply(activation_derivative, point, grad, kind=kind, parameter=parameter, order=order)
+
+
+@activation_derivative.vjp("point", order=(1,))
+@activation_derivative.vjp("point", order=(2,), kind=PIECEWISE_LINEAR)
+def _(grad: Array, point: Array, factor: Array, kind: str, parameter: float) -> Array:
+    return apply(activation_derivative, point, grad * factor, kind=kind, parameter=parameter, order=2)
+
+
+def overwrite(caller: str, input: Array, function: Callable[[Array], Array], *, keeps_input: bool) -> Array:
+    """Assign `function(input)` to `input`, by the framework's own recorded assignment."""
+    recorded = bridge_of(caller, input=input).needs_grad(input)
+    input[...] = function(input.clone() if recorded and keeps_input else input)
+    return input
+
+
+def _run(kind: str, input: Array, parameter: float = 0.0, inplace: bool = False) -> Array:
+    if inplace:
+        return overwrite(kind, input, lambda x: _run(kind, x, parameter), keeps_input=kind not in FROM_OUTPUT)
+    return bridge_of(kind, input=input).run(activation, (input,), {"kind": kind, "parameter": parameter})
+
+
+def relu(input: Array, inplace: bool = False) -> Array:
+    """max(x, 0) for each element. The slope at 0 is 0."""
+    return _run("relu", input, 0.0, inplace)
+
+
+def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
+    """x where it is positive, and `negative_slope` * x elsewhere."""
+    return _run("leaky_relu", input, float(negative_slope), inplace)
+
+
+def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
+    """x where it is positive, and `alpha` * (exp(x) - 1) elsewhere."""
+    return _run("elu", input, float(alpha), inplace)
+
+
+def sigmoid(input: Array) -> Array:
+    """1 / (1 + exp(-x)) for each element."""
+    return _run("sigmoid", input)
+
+
+def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) -> Array:
+    """`slope` * x + 1/2, clipped to [0, 1]. popnn's slope is 0.2. At the two corners the gradient is 0."""
+    if not 0 < slope < math.inf:
+        raise ArgumentError(f"hardsigmoid: slope must be positive and finite, got {slope}.")
+    return _run("hardsigmoid", input, 0.5 / slope, inplace)
+
+
+def tanh(input: Array) -> Array:
+    """The hyperbolic tangent of each element."""
+    return _run("tanh", input)
+
+
+def softsign(input: Array) -> Array:
+    """x / (1 + |x|) for each element."""
+    return _run("softsign", input)
+
+
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """x times the normal distribution function of x, or its usual approximation if `approximate` is "tanh"."""
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
+    return _run("gelu" if approximate == "none" else "gelu_tanh", input)
+
+
+def silu(input: Array, inplace: bool = False) -> Array:
+    """x * sigmoid(x) for each element, also called swish."""
+    return _run("silu", input, 0.0, inplace)

@@ -1,0 +1,179 @@
+"""Cross entropy over axis 1, which keeps a few numbers for each sample and nothing for each class.
+
+A sample's loss is the sum over classes of share * -log(probability). Smoothing and probability targets give
+every class a share, which takes a vector pass; a label adds to one class's share, which takes one element.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nervure._runtime import maths
+from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.launch import launch
+from nervure._runtime.simd import fma, item, scalar, where
+from nervure._runtime.tracing import traced
+from nervure._runtime.values import Value
+from nervure.dense._cpu.lines import Line, Step, cut, locate
+from nervure.errors import ArgumentError
+
+# The rows of the statistics. The first two are summed; a sample that is left out is zero in the first three.
+LOSS, COUNT, KEPT, PEAK, LOG_SUM, SHARES = range(6)
+STATISTICS = 6
+
+_NO_LABELS, _NO_MASK = np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+def _share(step: Step, line: Line, x: Any, soft: Any, weight: Any, smoothing: Value) -> Value:
+    share = scalar(x, smoothing / line.length)
+    if soft is not None:
+        share = fma(step.load(soft), 1 - smoothing, share)
+    return step.load(x).like(share if weight is None else share * step.lookup(weight))
+
+
+@traced
+def _label_weight(x: Any, weight: Any, label: Value) -> Value:
+    return scalar(x, 1) if weight is None else item(weight, label)
+
+
+@traced
+def _measure(
+    stats: Any, samples: Value, x: Any, soft: Any, weight: Any, place: Any, smoothing: Value, logits: bool, spread: bool
+) -> None:  # fmt: skip
+    line = Line(x, place)
+    peak = line.peak() if logits else 0
+    log_sum = maths.log(line.exponentials(peak)) if logits else 0
+
+    def term(step: Step) -> Value:
+        share = _share(step, line, x, soft, weight, smoothing)
+        return where(share == 0, 0, share * (peak - step.load(x) + log_sum))  # a logit may be -inf
+
+    loss = line.sum(term) if spread else 0
+    shares = line.sum(lambda step: _share(step, line, x, soft, weight, smoothing)) if spread else 0
+    for row, value in ((LOSS, loss), (PEAK, peak), (LOG_SUM, log_sum), (SHARES, shares)):
+        line.write(stats, row * samples, value)
+
+
+@kernel
+def _forward(
+    start: int, stop: int, stats: Floats, failed: Ints, x: Floats, labels: Ints, soft: Floats, weight: Floats,
+    mask: Ints, classes: int, inner: int | None, stride: int, ignored: int, smoothing: float,
+    *, logits: bool, spread: bool,
+) -> None:  # fmt: skip
+    samples = len(stats) // STATISTICS
+    for number in range(start, stop):
+        place = locate(x, number, classes, inner)
+        measured = False
+        for lane in range(place[2]):
+            sample = place[1] + lane
+            label = item(labels, sample) if len(labels) else 0
+            kept = not (len(labels) and label == ignored) and not (len(mask) and item(mask, sample) == 0)
+            if kept and not 0 <= label < classes:
+                failed[0], kept = 1, False
+            loss = count = scalar(x, 0)
+            if kept:
+                if not measured:
+                    _measure(stats, samples, x, soft, weight, place, smoothing, logits, spread)
+                    measured = True
+                loss, count = item(stats, LOSS * samples + sample), scalar(x, 1)
+                if len(labels):
+                    count = _label_weight(x, weight, label)
+                    share = count * scalar(x, 1 - smoothing)
+                    gap = item(stats, PEAK * samples + sample) - item(x, place[0] + lane + label * stride)
+                    loss += share * (gap + item(stats, LOG_SUM * samples + sample))
+                    stats[SHARES * samples + sample] += share
+                stats[LOSS * samples + sample] = loss
+            stats[COUNT * samples + sample], stats[KEPT * samples + sample] = count, kept
+        for sample in range(place[1], place[1] + place[2]):
+            if item(stats, KEPT * samples + sample) == 0:
+                for row in range(STATISTICS):
+                    stats[row * samples + sample] = 0
+
+
+@traced
+def _spread_gradient(
+    out: Any, stats: Any, samples: Value, x: Any, soft: Any, weight: Any, factors: Any, place: Any,
+    smoothing: Value, logits: bool, spread: bool,
+) -> None:  # fmt: skip
+    line = Line(x, place)
+    kept, peak, log_sum, shares = (line.read(stats, row * samples) for row in (KEPT, PEAK, LOG_SUM, SHARES))
+    factor, pull = line.read(factors), shares * maths.exp_nonpositive(-log_sum)
+
+    def visit(step: Step) -> None:
+        value = step.load(x)
+        value = maths.exp_nonpositive(value - peak) * pull if logits else value.like(0)
+        if spread:
+            value -= _share(step, line, x, soft, weight, smoothing)
+        step.store(out, where(kept != 0, value * factor, 0))
+
+    line.each(visit)
+
+
+@kernel
+def _backward(
+    start: int, stop: int, out: Floats, stats: Floats, x: Floats, labels: Ints, soft: Floats, weight: Floats,
+    factors: Floats, classes: int, inner: int | None, stride: int, smoothing: float,
+    *, logits: bool, spread: bool,
+) -> None:  # fmt: skip
+    samples = len(factors)
+    for number in range(start, stop):
+        place = locate(x, number, classes, inner)
+        _spread_gradient(out, stats, samples, x, soft, weight, factors, place, smoothing, logits, spread)
+        for lane in range(place[2] if len(labels) else 0):
+            sample = place[1] + lane
+            label = item(labels, sample)
+            if item(stats, KEPT * samples + sample) != 0 and 0 <= label < classes:
+                share = _label_weight(x, weight, label) * scalar(x, 1 - smoothing)
+                out[place[0] + lane + label * stride] -= share * item(factors, sample)
+
+
+def _targets(target: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    return (_NO_LABELS, target) if target.dtype.kind == "f" else (target.astype(np.int64, copy=False), None)
+
+
+def check_labels(caller: str, name: str, labels: np.ndarray, kept: np.ndarray, classes: int) -> None:
+    """Raise for the first kept label that is not a class."""
+    wrong = kept & ((labels < 0) | (labels >= classes))
+    if wrong.any():
+        where = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise ArgumentError(
+            f"{caller}: {name}[{', '.join(map(str, where))}] is {labels[where]}, but the classes are 0 to "
+            f"{classes - 1}. To leave a label out, give it as ignore_index."
+        )
+
+
+def forward(
+    out: tuple[np.ndarray, ...], x: np.ndarray, target: np.ndarray, weight: np.ndarray | None, mask: np.ndarray | None,
+    *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
+) -> None:  # fmt: skip
+    (loss, stats, divisor), (labels, soft), failed = out, _targets(target), np.zeros(1, np.int64)
+    items, classes, inner = cut(x, 1)
+    launch(
+        _forward, items, (2 * x.size if logits else 0) + 64 * items,
+        stats, failed, x, labels, soft, weight, _NO_MASK if mask is None else mask.view(np.uint8),
+        classes, inner, inner or 1, ignore_index, smoothing, logits=logits, spread=soft is not None or smoothing > 0,
+    )  # fmt: skip
+    if failed[0]:
+        kept = labels != ignore_index if mask is None else (labels != ignore_index) & mask
+        check_labels("cross_entropy" if logits else "nll_loss", "target", target, kept, classes)
+    if reduction == "none":
+        loss[...], divisor[()] = stats[LOSS].reshape(loss.shape), 1
+        return
+    with np.errstate(all="ignore"):
+        total, count = np.add.reduce(stats[: COUNT + 1], 1, np.float64)
+        divisor[()] = count = count if reduction == "mean" else 1
+        loss[()] = total / count
+
+
+def backward(
+    out: np.ndarray, x: np.ndarray, target: np.ndarray, weight: np.ndarray | None, stats: np.ndarray,
+    divisor: np.ndarray, grad: np.ndarray, *, logits: bool, smoothing: float,
+) -> None:  # fmt: skip
+    (labels, soft), (items, classes, inner) = _targets(target), cut(x, 1)
+    factors = np.empty(stats.shape[1], x.dtype)
+    with np.errstate(all="ignore"):
+        np.divide(grad.reshape(-1), divisor, factors)
+    launch(
+        _backward, items, 2 * x.size + 64 * items, out, stats, x, labels, soft, weight, factors,
+        classes, inner, inner or 1, smoothing, logits=logits, spread=soft is not None or smoothing > 0,
+    )  # fmt: skip

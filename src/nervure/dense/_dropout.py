@@ -1,0 +1,41 @@
+"""Dropout. The backward pass draws the mask again from its seed, so nothing else is kept."""
+
+from nervure._frameworks import apply, bridge_of
+from nervure._op import INT64, Array, Spec, float_dtype, op
+from nervure.dense._activations import overwrite
+from nervure.dense._cpu.dropout import drop
+from nervure.errors import ArgumentError
+
+__all__ = ["dropout"]
+
+
+@op(cpu=drop)
+def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
+    if seed.shape != (1,) or seed.dtype != INT64:
+        raise ArgumentError(f"dropout: the seed must be one int64, got {seed.dtype} of shape {seed.shape}.")
+    return Spec(input.shape, float_dtype("dropout", input=input))
+
+
+@seeded_dropout.vjp("input")
+def _(grad: Array, seed: Array, p: float) -> Array:
+    return apply(seeded_dropout, grad, seed, p=p)
+
+
+def check_probability(caller: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"{caller}: p must be between 0 and 1, got {p}.")
+
+
+def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+    """Zero each element of `input` (any shape) with probability `p`, and divide the others by 1 - `p`.
+
+    The mask comes from the generator of the input's framework, and is the same at any thread count.
+    If `training` is false or `p` is 0, the result is `input` itself.
+    """
+    check_probability("dropout", p)
+    bridge = bridge_of("dropout", input=input)
+    if not training or p == 0:
+        return input
+    if inplace:
+        return overwrite("dropout", input, lambda x: dropout(x, p), keeps_input=False)
+    return bridge.run(seeded_dropout, (input, bridge.seed()), {"p": float(p)})

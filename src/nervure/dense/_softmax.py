@@ -1,0 +1,67 @@
+"""Softmax and log-softmax."""
+
+import math
+
+from nervure._frameworks import apply, bridge_of
+from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._cpu import softmax as cpu
+from nervure.errors import ArgumentError
+
+__all__ = ["log_softmax", "softmax"]
+
+
+def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:
+    """`dim` counted from the front. A scalar has one axis for this purpose, as in PyTorch."""
+    rank = max(len(shape), 1)
+    if not -rank <= dim < rank:
+        raise ArgumentError(
+            f"{caller}: dim must be from {-rank} to {rank - 1} for an input of shape {tuple(shape)}, got {dim}."
+        )
+    return dim % rank
+
+
+@op(cpu=cpu.forward)
+def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:
+    return Spec(input.shape, float_dtype("log_softmax" if log else "softmax", input=input))
+
+
+@op(cpu=cpu.backward)
+def axis_softmax_grad(result: Spec, upstream: Spec, *, axis: int, scale: float, log: bool) -> Spec:
+    if upstream.shape != result.shape:
+        raise ArgumentError(f"softmax: the gradient must have shape {result.shape}, got {upstream.shape}.")
+    return Spec(result.shape, float_dtype("softmax", input=result, grad=upstream))
+
+
+@axis_softmax.vjp("input")
+def _(grad: Array, out: Array, axis: int, scale: float, log: bool) -> Array:
+    bridge = bridge_of("softmax", grad=grad)
+    if not (bridge.needs_grad(out) or bridge.needs_grad(grad)):
+        return apply(axis_softmax_grad, out, grad, axis=axis, scale=scale, log=log)
+    axes = (axis,) if out.ndim else ()
+    if log:
+        return grad - out.exp() * grad.sum(axes, keepdim=True)
+    return out * (grad - (grad * out).sum(axes, keepdim=True) / scale)
+
+
+def _run(caller: str, input: Array, dim: int | None, scale: float, log: bool) -> Array:
+    bridge = bridge_of(caller, input=input)
+    if dim is None and input.ndim > 2:
+        raise ArgumentError(f"{caller}: give dim for an input of shape {tuple(input.shape)}, such as dim=-1.")
+    axis = axis_of(caller, -1 if dim is None else dim, input.shape)
+    return bridge.run(axis_softmax, (input,), {"axis": axis, "scale": scale, "log": log})
+
+
+def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0) -> Array:
+    """exp(x) divided by its sum along `dim`, in the shape of `input`. The sums of the result are `scale`.
+
+    `dim` may be left out for a vector or a matrix, and is then the last. A line that holds NaN or +inf, or
+    nothing but -inf, becomes NaN.
+    """
+    if not 0 < scale < math.inf:
+        raise ArgumentError(f"softmax: scale must be positive and finite, got {scale}.")
+    return _run("softmax", input, dim, float(scale), False)
+
+
+def log_softmax(input: Array, dim: int | None = None) -> Array:
+    """The logarithm of `softmax(input, dim)`, which stays finite where the softmax itself is 0."""
+    return _run("log_softmax", input, dim, 1.0, True)
