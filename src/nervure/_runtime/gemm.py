@@ -1,6 +1,7 @@
 """Matrix products, cut into blocks that depend on the shapes alone, so any thread count gives the same bits."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -8,13 +9,37 @@ from nervure._runtime import blas, memory
 from nervure._runtime.kernel import Floats, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.native import address, call, reference
-from nervure._runtime.simd import lanes, load, scalar, store
+from nervure._runtime.simd import lanes, load, scalar, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
 from nervure.errors import ArgumentError, DTypeError
 
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 _LARGEST = 2**31 - 1  # BLAS takes sizes and strides as 32-bit integers
 _BLOCK_WORK = 1 << 21  # multiply-adds below which a block does not repay its call
 _MOST_BLOCKS = 32
+
+
+@traced
+def multiply(gemm: Value, sizes: Any, a: Any, b: Any, keep: Any, out: Memory, at: Any, stride: Value) -> None:
+    """Inside a kernel: write `a @ b` to `out[at:]`, whose rows are `stride` apart, or add it if `keep`.
+
+    `gemm` is `blas.gemm_address(dtype)`, `sizes` is (M, N, K), and each operand is (address, row stride,
+    column stride), one stride being 1. Launch the kernel under `blas.single_threaded`.
+    """
+
+    def integer(value: Any) -> Value:
+        return reference(out.index(value))  # little-endian, so it serves 32-bit and 64-bit interfaces
+
+    m, n, k = map(out.index, sizes)
+    out.check(at, (m - 1) * stride + n)
+    flags, operands = [], []
+    for start, row, column in (b, a):  # BLAS is column-major, so it is asked for out.T = b.T @ a.T
+        plain = out.index(column) == 1
+        flags.append(integer(where(plain, out.index(_PLAIN), _TRANSPOSED)))
+        operands += [start, integer(where(plain, out.index(row), column))]
+    one, kept = reference(scalar(out, 1)), reference(scalar(out, keep))
+    call(gemm, *flags, *map(integer, (n, m, k)), one, *operands, kept, address(out, at), integer(stride))
 
 
 @kernel
@@ -37,23 +62,9 @@ def _multiply_blocks(
                 if len(addend) and len(bias):
                     first += load(bias, j + column, count)
                 store(out, at, first, count)
-        # BLAS is column-major, so it is asked for the transpose: out.T = b.T @ a.T.
-        call(
-            gemm,
-            reference(np.uint8(_PLAIN if b_column == 1 else _TRANSPOSED)),
-            reference(np.uint8(_PLAIN if a_column == 1 else _TRANSPOSED)),
-            reference(np.int32(columns)),
-            reference(np.int32(rows)),
-            reference(np.int32(depth)),
-            reference(scalar(out, 1)),
-            b + (slab * block_k * b_row + j * b_column) * out.itemsize,
-            reference(np.int32(b_row if b_column == 1 else b_column)),
-            a + (i * a_row + slab * block_k * a_column) * out.itemsize,
-            reference(np.int32(a_row if a_column == 1 else a_column)),
-            reference(scalar(out, seeded)),
-            address(out, corner),
-            reference(np.int32(n)),
-        )
+        a_block = a + (i * a_row + slab * block_k * a_column) * out.itemsize, a_row, a_column
+        b_block = b + (slab * block_k * b_row + j * b_column) * out.itemsize, b_row, b_column
+        multiply(gemm, (rows, columns, depth), a_block, b_block, seeded, out, corner, n)
 
 
 @lru_cache(maxsize=1024)
