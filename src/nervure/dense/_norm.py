@@ -1,0 +1,268 @@
+"""Batch, group, instance, layer and RMS normalisation, and their statistics."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+from nervure._frameworks import NUMPY, apply, bridge_of
+from nervure._op import Array
+from nervure.dense._norm_ops import norm_forward, norm_moments
+from nervure.errors import ArgumentError, DTypeError
+
+__all__ = [
+    "apply_norm",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "norm_statistics",
+    "rms_norm",
+]
+
+_Layout = tuple[int, int, int, int, int]
+
+
+def _check(caller: str, input: Array, eps: float, shape: tuple[int, ...] | None, **parameters: Array) -> None:
+    """Check the types, and that each parameter has `shape`, or with None one value per channel."""
+    bridge_of(caller, input=input, **parameters)
+    if input is None:
+        raise DTypeError(f"{caller}: input must be an array, got None.")
+    if not isinstance(eps, float | Real) or not 0 <= eps < math.inf:
+        raise ArgumentError(f"{caller}: eps must be a finite number that is not negative, got {eps!r}.")
+    if shape is None:
+        if input.ndim < 2:
+            raise ArgumentError(f"{caller}: input must be (N, C, ...), got shape {tuple(input.shape)}.")
+        shape = (input.shape[1],)
+    for name, array in parameters.items():
+        if array is not None and tuple(array.shape) != shape:
+            raise ArgumentError(
+                f"{caller}: {name} must have shape {shape} for an input of shape {tuple(input.shape)}, "
+                f"got {tuple(array.shape)}."
+            )
+
+
+def _layout(caller: str, input: Array, num_groups: int | None, strided: bool = False) -> _Layout:
+    """The layout of batch norm, or with `num_groups` of group norm."""
+    samples, channels, length = input.shape[0], input.shape[1], math.prod(input.shape[2:])
+    if num_groups is None:
+        return 1, samples, channels, length, channels
+    if not isinstance(num_groups, int | Integral) or num_groups < 1 or channels % num_groups:
+        raise ArgumentError(f"{caller}: num_groups must divide the {channels} channels, got {num_groups!r}.")
+    if strided:
+        return samples, channels // num_groups, num_groups, length, channels
+    return samples * num_groups, channels // num_groups, 1, length, channels
+
+
+def _normalise(
+    input: Array,
+    weight: Array,
+    bias: Array,
+    layout: _Layout,
+    eps: float,
+    unbiased: bool,
+    centred: bool = True,
+) -> tuple[Array, Array]:
+    return apply(
+        norm_forward, input, weight, bias, None, None,
+        layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=centred,
+    )  # fmt: skip
+
+
+def _with_statistics(
+    input: Array, mean: Array, inv_std: Array, weight: Array, bias: Array, layout: _Layout
+) -> Array:
+    return apply(
+        norm_forward, input, weight, bias, mean, inv_std, layout=layout, eps=0.0, unbiased=False, centred=True
+    )[0]
+
+
+def _with_running_statistics(
+    caller: str, input: Array, running_mean: Array, running_var: Array, weight: Array, bias: Array,
+    measure: bool, momentum: Array, eps: float, unbiased: bool, per_sample: bool,
+) -> Array:  # fmt: skip
+    """Batch or instance norm, which either updates the running statistics or uses them."""
+    _check(
+        caller, input, eps, None, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
+    )
+    if (running_mean is None) != (running_var is None):
+        raise ArgumentError(f"{caller}: give both running_mean and running_var, or neither.")
+    layout = _layout(caller, input, None)
+    samples, channels, length = layout[1:4]
+    if not measure:
+        if running_mean is None:
+            raise ArgumentError(
+                f"{caller}: give running_mean and running_var, or pass "
+                f"{'use_input_stats' if per_sample else 'training'}=True to use the input's statistics."
+            )
+        return _with_statistics(input, running_mean, (running_var + eps) ** -0.5, weight, bias, layout)
+
+    if per_sample:
+        layout = (samples * channels, 1, 1, length, channels)
+    if layout[1] * length == 1:
+        raise ArgumentError(
+            f"{caller}: statistics need more than one value per channel, got an input of shape "
+            f"{tuple(input.shape)}. Use a larger input, or the running statistics."
+        )
+    out, stats = _normalise(input, weight, bias, layout, eps, unbiased)
+    if running_mean is not None and samples * length:
+        if momentum is None:
+            raise ArgumentError(f"{caller}: momentum must be a number. For a cumulative mean, use the layer.")
+        bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
+        stats = stats if bridge is NUMPY else bridge.from_numpy(stats).detach()
+        stats = (stats.reshape(3, samples, channels).mean(1) if per_sample else stats) * momentum
+        for row, running in enumerate((running_mean, running_var)):
+            running = bridge.from_numpy(running)
+            running *= 1 - momentum
+            running += stats[row]
+    return out
+
+
+def batch_norm(
+    input: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    training: bool = False,
+    momentum: float | Array = 0.1,
+    eps: float = 1e-5,
+    *,
+    unbiased: bool = False,
+) -> Array:
+    """Normalise each channel of `input` (N, C, ...) over all other axes. The other arrays are (C,).
+
+    With `training`, it uses the batch's statistics, and moves the running ones towards them in place by the
+    fraction `momentum`. Otherwise it uses the running ones. `running_var` is always the unbiased variance;
+    `unbiased` normalises the batch with that variance too.
+    """
+    return _with_running_statistics(
+        "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps, unbiased, False
+    )
+
+
+def instance_norm(
+    input: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    use_input_stats: bool = True,
+    momentum: float | Array = 0.1,
+    eps: float = 1e-5,
+    *,
+    unbiased: bool = False,
+) -> Array:
+    """Normalise each channel of each sample of `input` (N, C, ...). The other arrays are (C,).
+
+    The running statistics follow the mean over the samples, and are used if `use_input_stats` is false.
+    """
+    return _with_running_statistics(
+        "instance_norm", input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps,
+        unbiased, True,
+    )  # fmt: skip
+
+
+def group_norm(
+    input: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    strided: bool = False,
+    unbiased: bool = False,
+) -> Array:
+    """Normalise each group of channels of each sample of `input` (N, C, ...). `weight` and `bias` are (C,).
+
+    Groups are runs of neighbouring channels. With `strided`, channel c is in group `c % num_groups`.
+    """
+    _check("group_norm", input, eps, None, weight=weight, bias=bias)
+    if num_groups is None:
+        raise ArgumentError("group_norm: num_groups must be an int, got None.")
+    return _normalise(input, weight, bias, _layout("group_norm", input, num_groups, strided), eps, unbiased)[
+        0
+    ]
+
+
+def _trailing_layout(
+    caller: str, input: Array, normalized_shape: int | Sequence[int], eps: float, **parameters: Array
+) -> _Layout:
+    shape = tuple(normalized_shape) if isinstance(normalized_shape, list | tuple) else (normalized_shape,)
+    _check(caller, input, eps, shape, **parameters)
+    if not shape or tuple(input.shape[-len(shape) :]) != shape:
+        raise ArgumentError(
+            f"{caller}: normalized_shape must be the end of the input's {tuple(input.shape)}, got {shape}."
+        )
+    width = math.prod(input.shape[-len(shape) :])
+    return math.prod(input.shape[: -len(shape)]), width, 1, 1, width
+
+
+def layer_norm(
+    input: Array,
+    normalized_shape: int | Sequence[int],
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    unbiased: bool = False,
+) -> Array:
+    """Normalise `input` (..., *normalized_shape) over its last axes, whose shape `weight` and `bias` have."""
+    layout = _trailing_layout("layer_norm", input, normalized_shape, eps, weight=weight, bias=bias)
+    return _normalise(input, weight, bias, layout, eps, unbiased)[0]
+
+
+def rms_norm(
+    input: Array, normalized_shape: int | Sequence[int], weight: Array | None = None, eps: float | None = None
+) -> Array:
+    """Divide `input` (..., *normalized_shape) by its root mean square over the last axes, times `weight`.
+
+    `eps` is added under the root, and defaults to the dtype's machine epsilon.
+    """
+    layout = _trailing_layout("rms_norm", input, normalized_shape, 0.0 if eps is None else eps, weight=weight)
+    if eps is None:
+        eps = 2.0**-23 if input.dtype.itemsize == 4 else 2.0**-52
+    return _normalise(input, weight, None, layout, eps, False, centred=False)[0]
+
+
+def norm_statistics(
+    input: Array,
+    num_groups: int | None = None,
+    *,
+    eps: float = 1e-5,
+    strided: bool = False,
+    unbiased: bool = False,
+) -> tuple[Array, Array]:
+    """The mean and the inverse deviation, 1 / sqrt(variance + eps), of `input` (N, C, ...), with gradients.
+
+    They are `batch_norm`'s, each (C,), or with `num_groups` they are `group_norm`'s, each (N, num_groups).
+    """
+    _check("norm_statistics", input, eps, None)
+    layout = _layout("norm_statistics", input, num_groups, strided)
+    mean, inv_std = apply(
+        norm_moments, input, layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=True
+    )
+    shape = (input.shape[1],) if num_groups is None else (input.shape[0], num_groups)
+    return mean.reshape(shape), inv_std.reshape(shape)
+
+
+def apply_norm(
+    input: Array,
+    mean: Array,
+    inv_std: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    strided: bool = False,
+) -> Array:
+    """`(input - mean) * inv_std * weight + bias`, for `input` (N, C, ...) and `weight` and `bias` (C,).
+
+    `mean` and `inv_std` are (C,) or (N, groups), as `norm_statistics` returns them, and get gradients too.
+    """
+    _check("apply_norm", input, 0.0, None, weight=weight, bias=bias)
+    bridge_of("apply_norm", mean=mean, inv_std=inv_std)
+    if mean is None or inv_std is None:
+        raise DTypeError("apply_norm: mean and inv_std must be arrays, got None. See norm_statistics.")
+    groups = mean.shape[1] if mean.ndim == 2 else None
+    shape = (input.shape[1],) if groups is None else (input.shape[0], groups)
+    _check("apply_norm", input, 0.0, shape, mean=mean, inv_std=inv_std)
+    return _with_statistics(input, mean, inv_std, weight, bias, _layout("apply_norm", input, groups, strided))

@@ -1,0 +1,138 @@
+"""The ops behind every normalisation. Their `layout` is a `_cpu.norm.Layout`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import apply, bridge_of, differentiate
+from nervure._op import Array, Spec, float_dtype, op
+from nervure._runtime import memory
+from nervure.dense._cpu import norm
+from nervure.errors import ArgumentError
+
+_Maybe = np.ndarray | None
+
+
+def _divisor(layout: tuple[int, ...], unbiased: bool) -> int:
+    return max(layout[1] * layout[3] - unbiased, 1)
+
+
+def _run(
+    out: np.ndarray, stats: np.ndarray, x: np.ndarray, grad: _Maybe = None, weight: _Maybe = None,
+    bias: _Maybe = None, mean: _Maybe = None, inv_std: _Maybe = None, *,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+) -> Any:  # fmt: skip
+    if mean is not None and inv_std is not None:
+        stats[0], stats[1], stats[2] = mean.ravel(), 0, inv_std.ravel()
+    weight = np.ones(layout[4], x.dtype) if weight is None else weight.ravel()
+    bias = np.zeros(layout[4], x.dtype) if bias is None else bias.ravel()
+    options = norm.Layout(*layout), float(eps), _divisor(layout, unbiased), centred, mean is not None
+    return norm.run(norm.Job(out, stats, x, grad, weight, bias, *options))
+
+
+def _check(layout: tuple[int, ...], **arrays: Spec | None) -> np.dtype:
+    """Public functions check shapes in the user's terms. This guards the kernels against other callers."""
+    samples, runs, groups, length, channels = layout
+    total, statistics = samples * runs * groups * length, samples * groups
+    sizes = {"weight": channels, "bias": channels, "mean": statistics, "inv_std": statistics}
+    fits = not total or groups == channels or channels % (runs * groups) == 0
+    for name, array in arrays.items():
+        if array is not None and not (fits and math.prod(array.shape) == sizes.get(name, total)):
+            raise ArgumentError(f"normalisation: {name} of shape {array.shape} does not fit {layout}.")
+    return float_dtype("normalisation", **arrays)
+
+
+def _statistics_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, **options: Any) -> None:
+    stats = memory.empty((3, out[0].size), x.dtype)
+    _run(np.empty(0, x.dtype), stats, x, **options)
+    out[0].flat, out[1].flat = stats[0], stats[2]
+
+
+@op(cpu=_statistics_cpu)
+def norm_moments(
+    x: Spec, *, layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool
+) -> tuple[Spec, Spec]:
+    """The mean and the inverse deviation, each (samples, 1, groups, 1)."""
+    spec = Spec((layout[0], 1, layout[2], 1), _check(layout, input=x))
+    return spec, spec
+
+
+@norm_moments.vjp("x")
+def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, centred: bool) -> Array:
+    (mean, inv_std), (mean_grad, inv_std_grad) = out, grad
+    white = (x.reshape(layout[:4]) - mean) * inv_std
+    total = white * (
+        0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / _divisor(layout, unbiased)
+    )
+    if centred and mean_grad is not None:
+        total = total + mean_grad / _divisor(layout, False)
+    return total.reshape(x.shape)
+
+
+def _forward_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, *others: _Maybe, **options: Any) -> None:
+    _run(*out, x, None, *others, **options)
+
+
+@op(cpu=_forward_cpu)
+def norm_forward(
+    x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+) -> tuple[Spec, Spec]:  # fmt: skip
+    """The result, and rows of means, unbiased variances and inverse deviations, which must be detached.
+
+    The statistics are those of `x` unless `mean` and `inv_std` give them.
+    """
+    dtype = _check(layout, input=x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
+    return Spec(x.shape, dtype), Spec((3, layout[0] * layout[2]), dtype)
+
+
+def _backward_cpu(
+    out: tuple[np.ndarray, ...], grad: np.ndarray, x: np.ndarray, *others: _Maybe, **options: Any
+) -> None:
+    x_grad, weight_grad, bias_grad, stats_grad = out
+    found = _run(x_grad, stats_grad, x, grad, *others, **options)
+    with np.errstate(over="ignore"):
+        weight_grad[...], bias_grad[...] = (
+            found[0].reshape(weight_grad.shape),
+            found[1].reshape(bias_grad.shape),
+        )
+
+
+@op(cpu=_backward_cpu)
+def norm_backward(
+    grad: Spec, x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+) -> tuple[Spec, Spec, Spec, Spec]:  # fmt: skip
+    """The gradients of `x`, the weight and the bias and, if they were given, of the rows of statistics."""
+    dtype = _check(layout, grad=grad, input=x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
+    weight_grad, bias_grad = (Spec(layout[4:] if p is None else p.shape, dtype) for p in (weight, bias))
+    return Spec(x.shape, dtype), weight_grad, bias_grad, Spec((3, layout[0] * layout[2]), dtype)
+
+
+def _composed(x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array, **options: Any) -> Array:
+    samples, runs, groups, length, channels = options["layout"]
+    if mean is None:
+        mean, inv_std = apply(norm_moments, x, **options)
+    each = (samples, 1, groups, 1)
+    y = (x.reshape(samples, runs, groups, length) - mean.reshape(each)) * inv_std.reshape(each)
+    y = y.reshape(samples * runs * groups // max(channels, 1), channels, length)
+    y = y if weight is None else y * weight.reshape(channels, 1)
+    return (y if bias is None else y + bias.reshape(channels, 1)).reshape(x.shape)
+
+
+@norm_forward.vjp("x", "weight", "bias", "mean", "inv_std")
+def _(
+    grad: Any, needs: tuple[bool, ...], x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+) -> Any:  # fmt: skip
+    options: dict[str, Any] = {"layout": layout, "eps": eps, "unbiased": unbiased, "centred": centred}
+    inputs = (x, weight, bias, mean, inv_std)
+    if any(map(bridge_of("backward", grad=grad[0]).needs_grad, (grad[0], *inputs))):
+        return differentiate(lambda *arrays: _composed(*arrays, **options), inputs, grad[0], needs)
+    *found, stats = apply(norm_backward, grad[0], *inputs, **options)
+    return (
+        *found,
+        stats[0].reshape(mean.shape) if needs[3] else None,
+        stats[2].reshape(inv_std.shape) if needs[4] else None,
+    )
