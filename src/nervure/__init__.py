@@ -8,11 +8,11 @@ from nervure._runtime.threads import get_num_threads, set_num_threads  # also in
 
 if TYPE_CHECKING:
     from nervure import compat as compat
-    from nervure import dense, graph, io, models, nn, optim
+    from nervure import data, dense, graph, io, models, nn, optim
     from nervure import torch as torch
     from nervure._autograd import Tensor, grad, no_grad, tensor
     from nervure._runtime.memory import empty_cache
-    from nervure._training import History, fit
+    from nervure._training import History, fit, predict, summary
 
 __version__ = "0.1.0"
 
@@ -20,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "History",
     "Tensor",
+    "data",
     "dense",
     "empty_cache",
     "errors",
@@ -33,16 +34,21 @@ __all__ = [
     "nn",
     "no_grad",
     "optim",
+    "predict",
     "set_num_threads",
+    "summary",
     "tensor",
 ]
 
 __getattr__, __dir__ = _lazy.exports(
     __name__,
     {
-        **{name: f".{name}" for name in ("compat", "dense", "graph", "io", "models", "nn", "optim", "torch")},
+        **{
+            name: f".{name}"
+            for name in ("compat", "data", "dense", "graph", "io", "models", "nn", "optim", "torch")
+        },
         **{name: f"._autograd:{name}" for name in ("Tensor", "grad", "no_grad", "tensor")},
-        **{name: f"._training:{name}" for name in ("History", "fit")},
+        **{name: f"._training:{name}" for name in ("History", "fit", "predict", "summary")},
         "empty_cache": "._runtime.memory:empty_cache",
     },
 )

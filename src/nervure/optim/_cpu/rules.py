@@ -1,4 +1,4 @@
-"""One pass over a parameter, its gradient and its state. State that an option turns off is None.
+"""One pass over a parameter, its gradient and its state. State that an option turns off is empty.
 
 An item is `RUN` elements, a whole number of vectors at any width, so only the very last vector is partial.
 """
@@ -13,11 +13,19 @@ from nervure._runtime.simd import fma, lanes, load, maximum, sqrt, store, where
 from nervure._runtime.tracing import traced
 
 RUN = 64
+_ABSENT = {np.dtype(dtype): np.empty(0, dtype) for dtype in (np.float32, np.float64)}
 
 
 def update(rule: Kernel, weight: np.ndarray, *arguments: Any) -> None:
-    """Run `rule`. Every array has the size and dtype of `weight`."""
-    launch(rule, -(-weight.size // RUN), 3 * weight.size, weight, *arguments)
+    """Run `rule`. Every array has the size and dtype of `weight`, or is None."""
+    absent = _ABSENT[weight.dtype]  # so that options share one compiled kernel
+    launch(
+        rule,
+        -(-weight.size // RUN),
+        3 * weight.size,
+        weight,
+        *[absent if a is None else a for a in arguments],
+    )
 
 
 @traced

@@ -1,0 +1,70 @@
+"""All that the trainer does differently for a built-in model and a PyTorch one."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nervure import _autograd
+from nervure._frameworks import named
+from nervure.errors import ArgumentError, DTypeError
+from nervure.nn import utils
+from nervure.nn._module import Module, builtin_member
+from nervure.optim import Optimizer
+
+
+class Engine:
+    def __init__(self, caller: str, model: Any) -> None:
+        torch = sys.modules.get("torch")
+        self.caller, self.model = caller, model
+        self.torch: Any = torch if torch is not None and isinstance(model, torch.nn.Module) else None
+        if self.torch is None and not isinstance(model, Module):
+            raise DTypeError(
+                f"{caller}: model must be a nervure or PyTorch Module, got {type(model).__name__}."
+            )
+        if self.torch is not None and (stray := builtin_member(model)) is not None:
+            raise DTypeError(
+                f"{caller}: this PyTorch model holds the built-in {type(stray).__name__}, which it cannot train. "
+                "Take that from nervure.torch.nn."
+            )
+        self.bridge = named("torch" if self.torch else "nervure")
+        self.no_grad = (self.torch or _autograd).no_grad
+        self.clip = (self.torch.nn.utils if self.torch else utils).clip_grad_norm_
+
+    def check_optimizer(self, optimizer: Any) -> None:
+        home, kind = (
+            ("torch.optim", self.torch.optim.Optimizer) if self.torch else ("nervure.optim", Optimizer)
+        )
+        if not isinstance(optimizer, kind):
+            raise DTypeError(
+                f"fit: this model needs an optimizer from {home}, got {type(optimizer).__name__} "
+                f"from {type(optimizer).__module__}."
+            )
+        held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+        if held.isdisjoint(map(id, self.model.parameters())):
+            raise ArgumentError(
+                "fit: the optimizer has none of this model's parameters. Give it model.parameters()."
+            )
+
+    def tensors(self, value: Any) -> Any:
+        """`value` with the NumPy arrays in its dicts and lists as tensors of this engine."""
+        if isinstance(value, Mapping):
+            return {key: self.tensors(item) for key, item in value.items()}
+        return [*map(self.tensors, value)] if isinstance(value, list) else self.bridge.from_numpy(value)
+
+    def forward(self, inputs: Any) -> Any:
+        arguments = inputs if isinstance(inputs, tuple) else (inputs,)
+        return self.model(*[self.bridge.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments])
+
+    @contextmanager
+    def mode(self, training: bool) -> Iterator[None]:
+        """Switch the model for a while, and then give each layer its own mode back."""
+        before = [(module, module.training) for module in self.model.modules()]
+        self.model.train(training)
+        try:
+            yield
+        finally:
+            for module, was in before:
+                vars(module)["training"] = was
