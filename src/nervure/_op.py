@@ -74,8 +74,9 @@ class Op:
         """Declare the gradient of the inputs `targets`, for the attribute values in `when`.
 
         The rule returns one gradient for each target, and its parameters say what to keep for it: `grad`
-        and `out` (tuples if the op has several outputs), an input, `<input>_shape`, an attribute, and
-        `needs`, which has a flag for each target. Nothing else outlives the forward pass.
+        and `out` (tuples if the op has several outputs), `out_<i>` for one of several, an input,
+        `<input>_shape`, an attribute, and `needs`, which has a flag for each target. Nothing else outlives
+        the forward pass.
         """
 
         def declare(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -128,16 +129,21 @@ class Backward:
             if name in wanted:
                 self._saved.append(name)
                 saved.append(value)
-        return [*saved, *outputs] if "out" in wanted else saved
+        for position, value in enumerate(outputs):
+            if "out" in wanted or f"out_{position}" in wanted:
+                self._saved.append(f"out_{position}")
+                saved.append(value)
+        return saved
 
     def __call__(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-        op, outputs = self._op, saved[len(self._saved) :]
+        op = self._op
         results: list[Any] = [None] * len(needs)
         if all(grad is None for grad in grads):
             return results
-        values = {**self._known, **dict(zip(self._saved, saved, strict=False))}
+        values = {**self._known, **dict(zip(self._saved, saved, strict=True))}
         values["grad"] = grads[0] if op.single else tuple(grads)
-        values["out"] = outputs[0] if op.single and outputs else tuple(outputs)
+        outputs = tuple(values.get(f"out_{position}") for position in range(op.outputs))
+        values["out"] = outputs[0] if op.single else outputs
         missing = {position for position, need in enumerate(needs) if need}
         for rule in self._rules:
             values["needs"] = tuple(needs[target] for target in rule.targets)

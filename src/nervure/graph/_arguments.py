@@ -1,0 +1,34 @@
+"""Checks that the graph ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from nervure._op import Array
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._base import GraphBase
+from nervure.graph._relation import Relation
+
+_ROWS = {"u": "source nodes", "v": "destination nodes", "e": "edges"}
+
+
+def relation_of(caller: str, graph: object) -> Relation:
+    if not isinstance(graph, GraphBase):
+        raise DTypeError(
+            f"{caller}: the first argument must be a Graph, got {type(graph).__name__}. "
+            "Build one with graph((src, dst))."
+        )
+    return graph._relation
+
+
+def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def check_rows(caller: str, name: str, array: Array, relation: Relation, target: str) -> None:
+    """`array` must have a row for each source ("u"), destination ("v") or edge ("e")."""
+    rows = relation.num_src if target == "u" else relation.num_dst if target == "v" else relation.num_edges
+    if array is None or not array.ndim or array.shape[0] != rows:
+        found = "is None" if array is None else f"has shape {tuple(array.shape)}"
+        raise ArgumentError(f"{caller}: {name} {found}, but needs one row for each of the {rows} {_ROWS[target]}.")

@@ -1,0 +1,96 @@
+"""Node and edge ids as users give them, and as they get them back."""
+
+from __future__ import annotations
+
+import operator
+import re
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import owner
+from nervure._op import INT32, INT64, Array, Spec, op
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._relation import check_ids
+
+ALL = "__ALL__"
+
+MOST_NODES = 2**40  # far beyond one machine's memory, and far from overflowing an offset
+
+
+def is_all(ids: object) -> bool:
+    return isinstance(ids, str) and ids == ALL
+
+
+def as_array(ids: Any, name: str) -> Array:
+    """`ids` itself if it is an array, and a NumPy array if it is a number, a list or a range."""
+    if owner(ids) is not None:
+        return ids
+    try:
+        array = np.asarray(ids)
+    except ValueError:
+        raise ArgumentError(f"{name} must be a flat list of integers, but its items differ in length.") from None
+    return array if array.size else array.astype(np.int64)
+
+
+def as_numpy(ids: Any, name: str) -> np.ndarray:
+    array = as_array(ids, name)
+    array = owner(array).to_numpy(array)  # type: ignore[union-attr]
+    if array.size and array.dtype.kind not in "iu":
+        raise DTypeError(f"{name} must hold integers that fit in 64 bits, got {array.dtype}. Cast it first.")
+    if array.ndim > 1:
+        raise ArgumentError(f"{name} must be 1-D, got shape {array.shape}.")
+    return np.atleast_1d(array)
+
+
+def checked(ids: Any, count: int, name: str, what: str) -> np.ndarray:
+    """A private int64 copy of a number, list or array of ids below `count`."""
+    if is_all(ids):
+        return np.arange(count)
+    array = as_numpy(ids, name)
+    check_ids(array, count, name, what)
+    return array.astype(np.int64)
+
+
+def count_for(ids: Array, name: str) -> int:
+    """The fewest nodes that `ids` could belong to."""
+    array = as_numpy(ids, name)
+    return node_count(max(int(array.max()), 0) + 1 if array.size else 0, f"the largest id in {name}, plus one,")
+
+
+def node_count(count: Any, name: str) -> int:
+    if not isinstance(count, int):
+        try:
+            count = operator.index(count)
+        except TypeError:
+            raise DTypeError(f"{name} must be an integer, got {count!r}.") from None
+    if not 0 <= count <= MOST_NODES:
+        raise ArgumentError(f"{name} must be from 0 to 2**40, got {count}. Number the nodes from 0, without gaps.")
+    return count  # type: ignore[no-any-return]
+
+
+def is_int64(idtype: Any) -> bool:
+    found = re.search(r"\bint(32|64)\b", str(idtype))
+    if found is None:
+        raise DTypeError(f"idtype must be int32 or int64, got {idtype!r}.")
+    return found[1] == "64"
+
+
+def pair_up(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ends of equal length, a single one standing for all."""
+    if len(u) != len(v) and 1 not in (len(u), len(v)):
+        raise ArgumentError(f"u has {len(u)} ids but v has {len(v)}. Give as many of each, or just one of either.")
+    u, v = np.broadcast_arrays(u, v)
+    return u, v
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start : start + length`, joined."""
+    lengths = lengths.astype(np.int64)
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())  # type: ignore[no-any-return]
+
+
+@op(cpu=lambda out, ids, wide: np.copyto(out, ids, casting="unsafe"), strided=True)
+def export_ids(ids: Spec, *, wide: bool) -> Spec:
+    """A copy that a user may write to."""
+    return Spec(ids.shape, INT64 if wide else INT32)

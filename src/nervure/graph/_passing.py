@@ -1,0 +1,221 @@
+"""Message passing: built-in functions run as one kernel, and users' functions see batches of rows."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import NUMPY, bridge_of
+from nervure._op import Array
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._base import EdgeType
+from nervure.graph._frame import Frame, Gathered, Rows, check_columns, join, put, take
+from nervure.graph._generalised import send
+from nervure.graph._ids import ALL, is_all
+from nervure.graph._queries import Queries
+from nervure.graph._relation import Relation
+
+Features = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Message:
+    operator: str
+    targets: str
+    fields: tuple[str, ...]
+    out: str
+
+
+@dataclass(frozen=True)
+class Reducer:
+    name: str
+    msg: str
+    out: str
+
+
+class _Part:
+    """The edges and destinations that take part in a pass, renumbered from 0. None means all of them."""
+
+    def __init__(self, graph: Queries, eids: np.ndarray | None = None, nodes: np.ndarray | None = None) -> None:
+        self.graph, self.eids, self.nodes = graph, eids, nodes
+        relation = graph._relation if eids is None else graph._relation.subset(eids)
+        if nodes is not None:
+            dst = np.searchsorted(nodes, relation.dst)
+            relation = Relation.checked(NUMPY, relation.src, dst, relation.num_src, len(nodes))
+        self.relation = relation
+        self.data = {"u": graph._src, "v": _rows(graph._dst, nodes), "e": _rows(graph._edge, eids)}
+
+    def send(self, message: Message, reducer: str | None) -> Array:
+        operands = [self.data[target][field] for target, field in zip(message.targets, message.fields, strict=True)]
+        names = [f"feature {field!r} of {target}" for target, field in zip(message.targets, message.fields, strict=True)]
+        lhs, rhs = operands[0], operands[1] if len(operands) > 1 else None
+        if rhs is None and reducer is None:
+            return self.on_edges(lhs, message.targets)
+        return send(
+            f"{message.operator} message", self.relation, message.operator, lhs, rhs, message.targets, reducer,
+            names=(names[0], names[1] if len(names) > 1 else "rhs"),
+        )  # fmt: skip
+
+    def on_edges(self, x: Array, target: str) -> Array:
+        if target == "e":
+            return x
+        if str(x.dtype).endswith(("float32", "float64")):  # the kernel's gradient needs no scatter
+            return send("copy message", self.relation, "copy", x, None, target, None)
+        return take(x, self.relation.src if target == "u" else self.relation.dst)
+
+    def messages(self, function: Any) -> Features:
+        if isinstance(function, Message):
+            return {function.out: self.send(function, None)}
+        return _call(function, "message", EdgeBatch(self), self.relation.num_edges, "edges")
+
+
+def _rows(frame: Frame, ids: np.ndarray | None) -> Frame | Rows:
+    return frame if ids is None else Rows(frame, ids)
+
+
+def _call(function: Any, role: str, batch: Any, rows: int, what: str) -> Features:
+    if not callable(function):
+        raise DTypeError(f"the {role} function must be callable or a built-in {role} function, got {function!r}.")
+    result = function(batch)
+    check_columns(result, rows, f"{what} given to the {role} function")
+    return result  # type: ignore[no-any-return]
+
+
+class EdgeBatch:
+    """What a message function receives: `src`, `dst` and `data` map names to arrays with a row for each edge."""
+
+    def __init__(self, part: _Part) -> None:
+        self._part = part
+        self.src: Features = Gathered(part.data["u"], lambda x: part.on_edges(x, "u"))
+        self.dst: Features = Gathered(part.data["v"], lambda x: part.on_edges(x, "v"))
+        self.data: Features = Gathered(part.data["e"], lambda x: x)
+        self.canonical_etype = part.graph.to_canonical_etype(None)
+
+    def edges(self) -> tuple[Array, Array, Array]:
+        """The sources, destinations and ids of these edges."""
+        return self._part.graph._in_form("all", self._part.eids)  # type: ignore[no-any-return]
+
+    def batch_size(self) -> int:
+        return self._part.relation.num_edges
+
+    __len__ = batch_size
+
+
+class NodeBatch:
+    """What a reduce or node function receives: `data` (nodes, ...) and, for a reducer, `mailbox` (nodes, degree, ...)."""
+
+    def __init__(self, graph: Queries, ids: np.ndarray, data: Features, mailbox: Features | None = None) -> None:
+        self._graph, self._ids, self.data, self.mailbox = graph, ids, data, mailbox
+
+    def nodes(self) -> Array:
+        """The ids of these nodes."""
+        return self._graph._export(self._ids)
+
+    def batch_size(self) -> int:
+        return len(self._ids)
+
+    __len__ = batch_size
+
+
+def _reduce_by_degree(part: _Part, messages: Features, function: Any) -> Features:
+    """Call a user's reducer once for each degree, with each node's messages in ascending edge id."""
+    ptr, _, eids = part.relation.grouped(part.graph._bridge, "in")
+    degrees = np.diff(ptr)
+    rows = np.argsort(degrees, kind="stable")[np.count_nonzero(degrees == 0) :]
+    results: list[Features] = []
+    for bucket in np.split(rows, np.flatnonzero(np.diff(degrees[rows])) + 1) if len(rows) else []:
+        letters = eids[ptr[bucket, None] + np.arange(degrees[bucket[0]])].astype(np.int64)
+        ids = bucket if part.nodes is None else part.nodes[bucket]
+        mailbox = Gathered(messages, lambda x, letters=letters: take(x, letters))  # type: ignore[misc]
+        batch = NodeBatch(part.graph, ids, Rows(part.graph._dst, ids), mailbox)
+        results.append(_call(function, "reduce", batch, len(bucket), "nodes"))
+        if results[-1].keys() != results[0].keys():
+            raise ArgumentError(f"the reduce function returned {list(results[0])}, and then {list(results[-1])}.")
+    names = results[0] if results else ()
+    return {name: put(name, None, len(degrees), rows, join(name, *(r[name] for r in results))) for name in names}
+
+
+def _reduce(part: _Part, message: Any, reducer: Any) -> Features:
+    if not isinstance(reducer, Reducer):
+        return _reduce_by_degree(part, part.messages(message), reducer) if part.relation.num_edges else {}
+    messages = {message.out: None} if isinstance(message, Message) else part.messages(message)
+    if reducer.msg not in messages:
+        raise ArgumentError(f"the reducer reads the message {reducer.msg!r}, but the messages are {list(messages)}.")
+    if isinstance(message, Message):
+        return {reducer.out: part.send(message, reducer.name)}
+    return {reducer.out: send(reducer.name, part.relation, "copy", messages[reducer.msg], None, "e", reducer.name)}
+
+
+class Passing(Queries):
+    def _node_batch(self, frame: Frame, ids: np.ndarray | None, newer: Features | None = None) -> NodeBatch:
+        data = Gathered(ChainMap(dict(newer or {}), _rows(frame, ids)), lambda x: x) if newer else _rows(frame, ids)
+        return NodeBatch(self, np.arange(frame._rows) if ids is None else ids, data)
+
+    def _pass(self, part: _Part, message: Any, reducer: Any, node_function: Callable[..., Any] | None) -> None:
+        results = _reduce(part, message, reducer)
+        if node_function is not None:
+            batch = self._node_batch(self._dst, part.nodes, results)
+            results = {**results, **_call(node_function, "node", batch, part.relation.num_dst, "nodes")}
+        part.data["v"].update(results)
+
+    def update_all(self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+        """Send a message along every edge, and write what each destination reduces them to, or 0 if it gets none.
+
+        The first two are built-ins from `nervure.graph.function`, or functions from an `EdgeBatch` and a
+        `NodeBatch` to a dict of arrays. `apply_node_func` then maps a `NodeBatch` to more features.
+        """
+        self.to_canonical_etype(etype)
+        self._pass(_Part(self), message_func, reduce_func, apply_node_func)
+
+    def pull(self, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+        """`update_all` for the destinations `v` alone."""
+        nodes = np.unique(self._node_ids(v, "v", "dst"))
+        part = _Part(self, self._incident("in", nodes, etype).astype(np.int64), nodes)
+        if len(nodes):
+            self._pass(part, message_func, reduce_func, apply_node_func)
+
+    def push(self, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+        """`send_and_recv` along the edges out of the sources `u`."""
+        self.send_and_recv(self._incident("out", u, etype), message_func, reduce_func, apply_node_func)
+
+    def send_and_recv(
+        self, edges: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
+    ) -> None:
+        """`update_all` along `edges`, ids or a (sources, destinations) tuple. Only their destinations change."""
+        dst, eids = self._relation_of(etype).dst, np.sort(self._chosen_edges(edges))
+        if len(eids):
+            self._pass(_Part(self, eids, np.unique(dst[eids]).astype(np.int64)), message_func, reduce_func, apply_node_func)
+
+    def apply_edges(self, func: Any, edges: Any = ALL, etype: EdgeType = None) -> None:
+        """Store a message function's results as edge features. Other edges keep theirs, or get 0 in a new one."""
+        self.to_canonical_etype(etype)
+        part = _Part(self, None if is_all(edges) else self._chosen_edges(edges))
+        part.data["e"].update(part.messages(func))
+
+    def apply_nodes(self, func: Callable[[NodeBatch], Features], v: Any = ALL, ntype: str | None = None) -> None:
+        """Store what `func` makes of the nodes `v`. Other nodes keep their features, or get 0 in a new one."""
+        frame, ids = self._frame(ntype), None if is_all(v) else self._node_ids(v, "v", ntype=ntype)
+        batch = self._node_batch(frame, ids)
+        _rows(frame, ids).update(_call(func, "node", batch, len(batch), "nodes"))
+
+    def filter_nodes(self, predicate: Callable[[NodeBatch], Array], nodes: Any = ALL, ntype: str | None = None) -> Array:
+        """The ids among `nodes` at which `predicate` gives a true mask."""
+        ids = self._node_ids(nodes, "nodes", ntype=ntype)
+        return self._where(ids, predicate(self._node_batch(self._frame(ntype), None if is_all(nodes) else ids)))
+
+    def filter_edges(self, predicate: Callable[[EdgeBatch], Array], edges: Any = ALL, etype: EdgeType = None) -> Array:
+        """The ids among `edges` at which `predicate` gives a true mask."""
+        self.to_canonical_etype(etype)
+        eids = self._chosen_edges(edges)
+        return self._where(eids, predicate(EdgeBatch(_Part(self, None if is_all(edges) else eids))))
+
+    def _where(self, ids: np.ndarray, mask: Array) -> Array:
+        check_columns({"mask": mask}, len(ids), "rows given to the predicate")
+        chosen = bridge_of("predicate", mask=mask).to_numpy(mask)
+        if chosen.size != len(ids):
+            raise ArgumentError(f"the predicate must give one truth value a row, got shape {chosen.shape}.")
+        return self._export(ids[np.flatnonzero(chosen)])

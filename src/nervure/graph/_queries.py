@@ -1,0 +1,194 @@
+"""Questions about a graph's structure. Ids come back as fresh arrays in the graph's framework."""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nervure._op import Array
+from nervure.errors import ArgumentError
+from nervure.graph._arguments import check_choice
+from nervure.graph._base import EdgeType, GraphBase
+from nervure.graph._frame import Rows
+from nervure.graph._ids import ALL, is_all, pair_up, runs
+
+
+class _Selection(NamedTuple):
+    data: MutableMapping[str, Array]
+
+
+def _is_everything(key: Any) -> bool:
+    return is_all(key) or (isinstance(key, slice) and key == slice(None))
+
+
+class _Nodes:
+    def __init__(self, graph: Queries, side: str) -> None:
+        self._graph, self._side = graph, side
+
+    def __call__(self, ntype: str | None = None) -> Array:
+        return self._graph._export(np.arange(self._graph._frame(ntype, self._side)._rows))
+
+    def __getitem__(self, key: Any) -> _Selection:
+        if _is_everything(key) or isinstance(key, str):
+            return _Selection(self._graph._frame(None if _is_everything(key) else key, self._side))
+        return _Selection(Rows(self._graph._frame(None, self._side), self._graph._node_ids(key, "nodes", self._side)))
+
+
+class _Edges:
+    def __init__(self, graph: Queries) -> None:
+        self._graph = graph
+
+    def __call__(self, form: str = "uv", order: str = "eid", etype: EdgeType = None) -> Any:
+        return self._graph.all_edges(form, order, etype)
+
+    def __getitem__(self, key: Any) -> _Selection:
+        graph = self._graph
+        if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3) or _is_everything(key):
+            graph.to_canonical_etype(None if _is_everything(key) else key)
+            return _Selection(graph._edge)
+        return _Selection(Rows(graph._edge, graph._chosen_edges(key)))
+
+
+class Queries(GraphBase):
+    @property
+    def nodes(self) -> _Nodes:
+        """`g.nodes()` gives every id, and `g.nodes[ids].data` or `g.nodes[type].data` those nodes' features."""
+        return _Nodes(self, "")
+
+    @property
+    def srcnodes(self) -> _Nodes:
+        """As `nodes`, for sources."""
+        return _Nodes(self, "src")
+
+    @property
+    def dstnodes(self) -> _Nodes:
+        """As `nodes`, for destinations."""
+        return _Nodes(self, "dst")
+
+    @property
+    def edges(self) -> _Edges:
+        """`g.edges()` is `all_edges`, and `g.edges[ids].data` or `g.edges[type].data` those edges' features."""
+        return _Edges(self)
+
+    def _in_form(self, form: str, eids: np.ndarray | None) -> Any:
+        check_choice("edges", "form", form, ("uv", "eid", "all"))
+        ends = () if form == "eid" else (self._relation.src, self._relation.dst)
+        parts = [end if eids is None else end[eids] for end in ends]
+        if form != "uv":
+            parts.append(np.arange(self._relation.num_edges) if eids is None else eids)
+        return self._export(parts[0]) if form == "eid" else tuple(self._export(part) for part in parts)
+
+    def all_edges(self, form: str = "uv", order: str = "eid", etype: EdgeType = None) -> Any:
+        """(sources, destinations); their ids for the `form` "eid"; all three for "all". `order="srcdst"` sorts."""
+        relation = self._relation_of(etype)
+        check_choice("edges", "order", order or "eid", ("eid", "srcdst"))
+        return self._in_form(form, relation.sorted_pairs(self._bridge)[1] if order == "srcdst" else None)
+
+    def find_edges(self, eid: Any, etype: EdgeType = None) -> tuple[Array, Array]:
+        """The sources and destinations of the edges `eid`."""
+        self.to_canonical_etype(etype)
+        return self._in_form("uv", self._edge_ids(eid, "eid"))  # type: ignore[no-any-return]
+
+    def _incident(self, side: str, nodes: Any, etype: EdgeType) -> np.ndarray:
+        ptr, _, eids = self._relation_of(etype).grouped(self._bridge, side)
+        ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
+        return eids[runs(ptr[ids], ptr[ids + 1] - ptr[ids])]  # type: ignore[no-any-return]
+
+    def in_edges(self, v: Any, form: str = "uv", etype: EdgeType = None) -> Any:
+        """The edges into the nodes `v`, node by node, in a `form` of `all_edges`."""
+        return self._in_form(form, self._incident("in", v, etype))
+
+    def out_edges(self, u: Any, form: str = "uv", etype: EdgeType = None) -> Any:
+        """The edges out of the nodes `u`, node by node, in a `form` of `all_edges`."""
+        return self._in_form(form, self._incident("out", u, etype))
+
+    def predecessors(self, v: int, etype: EdgeType = None) -> Array:
+        return self.in_edges(v, etype=etype)[0]
+
+    def successors(self, v: int, etype: EdgeType = None) -> Array:
+        return self.out_edges(v, etype=etype)[1]
+
+    def _degrees(self, side: str, nodes: Any, etype: EdgeType) -> Any:
+        ptr = self._relation_of(etype).grouped(self._bridge, side)[0]
+        if is_all(nodes):
+            return self._export(ptr[1:] - ptr[:-1])
+        ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
+        degrees = ptr[ids + 1] - ptr[ids]
+        return int(degrees[0]) if isinstance(nodes, Integral) else self._export(degrees)
+
+    def in_degrees(self, v: Any = ALL, etype: EdgeType = None) -> Any:
+        """The number of edges into each node of `v`, repeats included. An int gives an int."""
+        return self._degrees("in", v, etype)
+
+    def out_degrees(self, u: Any = ALL, etype: EdgeType = None) -> Any:
+        """The number of edges out of each node of `u`, repeats included. An int gives an int."""
+        return self._degrees("out", u, etype)
+
+    def _find_pairs(self, u: Any, v: Any, etype: EdgeType, *, strict: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edge ids in (source, destination) order, and where each pair's run starts and how long it is."""
+        relation = self._relation_of(etype)
+        u, v = pair_up(self._node_ids(u, "u", "src"), self._node_ids(v, "v", "dst"))
+        keys, eids = relation.sorted_pairs(self._bridge)
+        low, high = (np.searchsorted(keys, u * relation.num_dst + v, side) for side in ("left", "right"))
+        if strict and (low == high).any():
+            absent = np.argmax(low == high)
+            raise ArgumentError(f"there is no edge from {u[absent]} to {v[absent]}. Ask has_edges_between first.")
+        return eids, low, high - low
+
+    def has_edges_between(self, u: Any, v: Any, etype: EdgeType = None) -> Any:
+        """Whether each pair is an edge. Two ints give a bool."""
+        found = self._find_pairs(u, v, etype, strict=False)[2] > 0
+        return bool(found[0]) if isinstance(u, Integral) and isinstance(v, Integral) else self._asarray(found)
+
+    def edge_ids(self, u: Any, v: Any, return_uv: bool = False, etype: EdgeType = None) -> Any:
+        """The lowest id of an edge for each pair, which must have one; with `return_uv`, every (u, v, id)."""
+        eids, low, counts = self._find_pairs(u, v, etype, strict=not return_uv)
+        if return_uv:
+            return self._in_form("all", eids[runs(low, counts)])
+        return int(eids[low[0]]) if isinstance(u, Integral) and isinstance(v, Integral) else self._export(eids[low])
+
+    def _chosen_edges(self, edges: Any) -> np.ndarray:
+        """The ids of edges given as ids or as a (sources, destinations) tuple."""
+        if not (isinstance(edges, tuple) and len(edges) == 2):
+            return self._edge_ids(edges, "edges")
+        eids, low, counts = self._find_pairs(*edges, None, strict=True)
+        return eids[runs(low, counts)].astype(np.int64)  # type: ignore[no-any-return]
+
+    @property
+    def is_multigraph(self) -> bool:
+        """Whether some pair of nodes has more than one edge."""
+        keys = self._relation.sorted_pairs(self._bridge)[0]
+        return bool((keys[1:] == keys[:-1]).any())
+
+    @property
+    def batch_size(self) -> int:
+        """The number of graphs in this one: a plain graph is a batch of 1."""
+        return 1
+
+    def formats(self, formats: str | list[str] | None = None) -> Any:
+        """Which sparse formats are cached. With an argument, a clone: formats never limit what a graph can do."""
+        if formats is not None:
+            for name in [formats] if isinstance(formats, str) else formats:
+                check_choice("formats", "formats", name, ("coo", "csr", "csc"))
+            return self.clone()
+        cached = {"coo": True, "csr": "out" in self._relation.derived, "csc": "in" in self._relation.derived}
+        return {
+            "created": [name for name in cached if cached[name]],
+            "not created": [name for name in cached if not cached[name]],
+        }
+
+    def create_formats_(self) -> None:
+        """Build CSC and CSR now, say before forking workers, instead of when they are first needed."""
+        for side in ("in", "out"):
+            self._relation.grouped(self._bridge, side)
+
+    def adj_tensors(self, fmt: str, etype: EdgeType = None) -> tuple[Array, ...]:
+        """(sources, destinations) for "coo"; (offsets, other ends, edge ids) for "csr" and "csc"."""
+        relation = self._relation_of(etype)
+        check_choice("adj_tensors", "fmt", fmt, ("coo", "csr", "csc"))
+        if fmt == "coo":
+            return self._in_form("uv", None)  # type: ignore[no-any-return]
+        return tuple(self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out"))

@@ -1,0 +1,172 @@
+"""The structure of one relation: an immutable, checked edge list, and the forms derived from it.
+
+Its arrays are NumPy's in every framework and are never handed to users, so what was checked stays true.
+Under `torch.compile` the same code is traced, and whatever it derives is kept for the next call.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nervure._frameworks import Bridge
+from nervure._op import INT32, INT64, Array, Op, Spec, op
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._cpu import compress
+
+_LARGEST_NARROW = 2**31 - 1
+
+
+class Edges(NamedTuple):
+    """What kernels read of a relation. A part that a call does not need is None.
+
+    `in_*` lists each destination's edges, by ascending id, and `out_*` each source's. A message that is
+    summed or mapped is divided by the norms of its two ends.
+    """
+
+    src: Array
+    dst: Array
+    in_ptr: Array = None
+    in_src: Array = None
+    in_eid: Array = None
+    out_ptr: Array = None
+    out_dst: Array = None
+    out_eid: Array = None
+    src_norm: Array = None
+    dst_norm: Array = None
+
+    def reversed(self) -> Edges:
+        return Edges(self[1], self[0], *self[5:8], *self[2:5], self[9], self[8])
+
+
+def build(bridge: Bridge, declaration: Op, *arrays: Array, **attributes: Any) -> Any:
+    """Run an op that makes structure, on the framework's threads or in its trace, and give NumPy arrays."""
+    results = bridge.run(declaration, arrays, attributes)
+    return bridge.to_numpy(results) if declaration.single else tuple(bridge.to_numpy(x) for x in results)
+
+
+def is_wide(*counts: int) -> bool:
+    """Whether structure of these sizes needs 64-bit indices. With 32, kernels read half the bytes."""
+    return any(count > _LARGEST_NARROW for count in counts)
+
+
+def check_ids(ids: np.ndarray, count: int, name: str, what: str) -> None:
+    if ids.size and (ids.min() < 0 or ids.max() >= count):
+        position = int(np.argmax((ids < 0) | (ids >= count)))
+        valid = f"Use ids from 0 to {count - 1}" if count else "No id is valid"
+        raise ArgumentError(f"{name}[{position}] is {ids.flat[position]}, but there are {count} {what}. {valid}.")
+
+
+def _checked_ids_cpu(out: np.ndarray, ids: np.ndarray, *, count: int, wide: bool, name: str, what: str) -> None:
+    check_ids(ids, count, name, what)
+    np.copyto(out, ids, casting="unsafe")
+
+
+@op(cpu=_checked_ids_cpu, strided=True)
+def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> Spec:
+    """A private copy of ids that are all below `count`."""
+    if ids.dtype.kind not in "iu":
+        raise DTypeError(f"{name} must hold integers, got {ids.dtype}. Cast it first.")
+    if ids.ndim != 1:
+        raise ArgumentError(f"{name} must be 1-D, got shape {ids.shape}.")
+    return Spec(ids.shape, INT64 if wide else INT32)
+
+
+@op(cpu=compress.compress)
+def compress_edges(keys: Spec, others: Spec, *, rows: int) -> tuple[Spec, Spec, Spec]:
+    """Offsets, other ends and ids of the edges, grouped by their key and ascending within a group."""
+    return Spec((rows + 1,), keys.dtype), Spec(keys.shape, keys.dtype), Spec(keys.shape, keys.dtype)
+
+
+def _degree_norm_cpu(out: np.ndarray, ptr: np.ndarray, *, root: bool, dtype: str) -> None:
+    np.maximum(np.diff(ptr), 1, out=out, casting="unsafe")
+    if root:
+        np.sqrt(out, out=out)
+
+
+@op(cpu=_degree_norm_cpu)
+def degree_norm(ptr: Spec, *, root: bool, dtype: str) -> Spec:
+    """Each row's degree, at least 1, or its square root."""
+    return Spec((ptr.shape[0] - 1,), np.dtype(dtype))
+
+
+def _no_empty_rows_cpu(out: np.ndarray, ptr: np.ndarray, *, layer: str) -> None:
+    empty = np.flatnonzero(ptr[1:] == ptr[:-1])
+    if len(empty):
+        raise ArgumentError(
+            f"{layer}: node {empty[0]} has no in-edge ({len(empty)} in all), so it would receive nothing. "
+            "Add loops with g = g.add_self_loop(), or pass allow_zero_in_degree=True."
+        )
+
+
+@op(cpu=_no_empty_rows_cpu)
+def no_empty_rows(ptr: Spec, *, layer: str) -> Spec:
+    """A token, which exists only if every row has an edge. Keeping it keeps the check in a trace."""
+    return Spec((0,), ptr.dtype)
+
+
+class Relation:
+    def __init__(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> None:
+        """`src` and `dst` must be checked, of one index dtype, and nobody else's to write: see `checked`."""
+        self.src, self.dst, self.num_src, self.num_dst = src, dst, num_src, num_dst
+        self.derived: dict[str, Any] = {}
+
+    @staticmethod
+    def checked(bridge: Bridge, src: Array, dst: Array, num_src: int, num_dst: int) -> Relation:
+        if src.shape != dst.shape:
+            raise ArgumentError(
+                f"src has shape {tuple(src.shape)} but dst has {tuple(dst.shape)}. Give one of each per edge."
+            )
+        wide = is_wide(num_src, num_dst, *src.shape)
+        src = build(bridge, checked_ids, src, count=num_src, wide=wide, name="src", what="source nodes")
+        dst = build(bridge, checked_ids, dst, count=num_dst, wide=wide, name="dst", what="destination nodes")
+        return Relation(src, dst, num_src, num_dst)
+
+    @property
+    def num_edges(self) -> int:
+        return self.src.shape[0]  # type: ignore[no-any-return]
+
+    def reversed(self) -> Relation:
+        flipped = Relation(self.dst, self.src, self.num_dst, self.num_src)
+        flipped.derived = {new: self.derived[old] for old, new in (("in", "out"), ("out", "in")) if old in self.derived}
+        return flipped
+
+    def subset(self, eids: np.ndarray) -> Relation:
+        """The listed edges, which the caller has checked, among the same nodes."""
+        dtype = INT64 if is_wide(len(eids)) else self.src.dtype
+        return Relation(self.src[eids].astype(dtype), self.dst[eids].astype(dtype), self.num_src, self.num_dst)
+
+    def grouped(self, bridge: Bridge, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(offsets, other ends, edge ids) of each node's "in" edges (CSC) or "out" edges (CSR)."""
+        if side not in self.derived:
+            ends = (self.dst, self.src) if side == "in" else (self.src, self.dst)
+            self.derived[side] = build(bridge, compress_edges, *ends, rows=self.num_dst if side == "in" else self.num_src)
+        return self.derived[side]  # type: ignore[no-any-return]
+
+    def sorted_pairs(self, bridge: Bridge) -> tuple[np.ndarray, np.ndarray]:
+        """The keys `source * num_dst + destination` in ascending order, and the edge id of each."""
+        if "pairs" not in self.derived:
+            if self.num_src * self.num_dst >= 2**63:
+                raise ArgumentError(f"edges cannot be looked up by their ends among {self.num_src} nodes; the limit is 3e9.")
+            _, sources, by_dst = self.grouped(bridge, "in")
+            eids = build(bridge, compress_edges, sources, by_dst, rows=self.num_src)[1]
+            self.derived["pairs"] = self.src[eids].astype(np.int64) * self.num_dst + self.dst[eids], eids
+        return self.derived["pairs"]  # type: ignore[no-any-return]
+
+    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> np.ndarray:
+        """The "in" or "out" degrees, at least 1, or their roots, in the floating dtype of `like`."""
+        dtype = "float64" if like.dtype.itemsize == 8 else "float32"
+        key = f"{side} {dtype} {root}"
+        if key not in self.derived:
+            self.derived[key] = build(bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype)
+        return self.derived[key]  # type: ignore[no-any-return]
+
+    def require_in_edges(self, bridge: Bridge, layer: str) -> None:
+        if "reached" not in self.derived:
+            self.derived["reached"] = build(bridge, no_empty_rows, self.grouped(bridge, "in")[0], layer=layer)
+
+    def edges(self, bridge: Bridge, *, by_dst: bool, by_src: bool, src_norm: Array = None, dst_norm: Array = None) -> Edges:
+        incoming = self.grouped(bridge, "in") if by_dst else (None, None, None)
+        outgoing = self.grouped(bridge, "out") if by_src else (None, None, None)
+        return Edges(self.src, self.dst, *incoming, *outgoing, src_norm, dst_norm)

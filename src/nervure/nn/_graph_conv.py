@@ -1,0 +1,215 @@
+"""Graph convolutions that sum, average or take the maximum over neighbours, with DGL's arguments and keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import bridge_of
+from nervure._op import Array
+from nervure._primitives.matmul import matmul
+from nervure.dense._activations import relu
+from nervure.errors import ArgumentError
+from nervure.graph._arguments import check_choice
+from nervure.graph._generalised import send
+from nervure.graph._graph import Graph
+from nervure.graph._relation import Relation
+from nervure.nn._graph_layer import GraphLayer, NeedsInEdges, Widths, both, destinations
+from nervure.nn._linear import linear_plus
+
+__all__ = ["EdgeConv", "GINConv", "GINEConv", "GraphConv", "SAGEConv"]
+
+Function = Callable[[Array], Array]
+
+
+def _aggregate(layer: Any, relation: Relation, x: Array, edge_weight: Array, reducer: str, norms: Any = (None, None)) -> Array:
+    operator, targets = ("copy", "u") if edge_weight is None else ("mul", "ue")
+    names = "feat", "edge_weight"
+    return send(type(layer).__name__, relation, operator, x, edge_weight, targets, reducer, names=names, norms=norms)
+
+
+class GraphConv(NeedsInEdges):
+    """Kipf and Welling's convolution: `sum(feat[u] / c[u, v]) @ weight + bias`. It adds no loops.
+
+    `c` is `sqrt(out_degree[u] * in_degree[v])` for the `norm` "both", the in-degree for "right", the
+    out-degree for "left" and 1 for "none". Degrees are unweighted and at least 1. `weight` is (in, out).
+    """
+
+    def __init__(
+        self, in_feats: int, out_feats: int, norm: str = "both", weight: bool = True, bias: bool = True,
+        activation: Function | None = None, allow_zero_in_degree: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(allow_zero_in_degree)
+        check_choice("GraphConv", "norm", norm, ("both", "right", "left", "none"))
+        self._in_feats, self._out_feats, self._norm = in_feats, out_feats, norm
+        self.register_parameter("weight", self._parameter((in_feats, out_feats)) if weight else None)
+        self.register_parameter("bias", self._parameter((out_feats,)) if bias else None)
+        self.reset_parameters()
+        self._activation = activation
+
+    def reset_parameters(self) -> None:
+        """Draw the weight afresh (Xavier uniform), and zero the bias."""
+        if self.weight is not None:
+            self._init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            self._init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Any, weight: Array | None = None, edge_weight: Array | None = None) -> Array:
+        """`feat` (sources, ..., in) to (destinations, ..., out). `weight` is for a layer built without one."""
+        relation, x, _ = self._ends(graph, feat, needs_dst=False)
+        if weight is not None and self.weight is not None:
+            raise ArgumentError("GraphConv: a weight was passed, but the layer has its own. Build it with weight=False.")
+        weight = self.weight if weight is None else self._array(weight)
+        bridge, root = bridge_of("GraphConv", feat=x), self._norm == "both"
+        norms = (
+            relation.norm(bridge, "out", x, root=root) if self._norm in ("both", "left") else None,
+            relation.norm(bridge, "in", x, root=root) if self._norm in ("both", "right") else None,
+        )
+        # Aggregate on whichever side of the product is narrower.
+        if weight is not None and self._in_feats <= self._out_feats:
+            out = matmul(_aggregate(self, relation, x, edge_weight, "sum", norms), weight, self.bias)
+        else:
+            out = _aggregate(self, relation, x if weight is None else matmul(x, weight), edge_weight, "sum", norms)
+            out = out if self.bias is None else out + self.bias
+        return out if self._activation is None else self._activation(out)
+
+    def extra_repr(self) -> str:
+        return f"in={self._in_feats}, out={self._out_feats}, normalization={self._norm}"
+
+
+class SAGEConv(GraphLayer):
+    """GraphSAGE: `fc_self(feat[v]) + fc_neigh(aggregate)`, then `activation`, then `norm`.
+
+    The `aggregator_type` "mean" averages the neighbours, and "pool" takes the maximum of their
+    `relu(fc_pool(feat))`. "gcn" is `fc_neigh` of the mean over the neighbours and the node, plus `bias`.
+    """
+
+    def __init__(
+        self, in_feats: Widths, out_feats: int, aggregator_type: str, feat_drop: float = 0.0, bias: bool = True,
+        norm: Function | None = None, activation: Function | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        check_choice("SAGEConv", "aggregator_type", aggregator_type, ("mean", "gcn", "pool"))
+        self._in_src_feats, self._in_dst_feats = both(in_feats)
+        self._out_feats, self._aggre_type = out_feats, aggregator_type
+        self.norm, self.feat_drop, self.activation = norm, self._kit.Dropout(feat_drop), activation
+        if aggregator_type == "pool":
+            self.fc_pool = self._kit.Linear(self._in_src_feats, self._in_src_feats)
+        self.fc_neigh = self._kit.Linear(self._in_src_feats, out_feats, bias=False)
+        if aggregator_type == "gcn":
+            self.register_parameter("bias", self._parameter((out_feats,)) if bias else None)
+        else:
+            self.fc_self = self._kit.Linear(self._in_dst_feats, out_feats, bias=bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh (Xavier uniform, gain √2)."""
+        for name in ("fc_pool", "fc_self", "fc_neigh"):
+            if hasattr(self, name):
+                self._init.xavier_uniform_(getattr(self, name).weight, gain=2**0.5)
+        if self._aggre_type == "gcn" and self.bias is not None:
+            self._init.zeros_(self.bias)
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Array | None = None) -> Array:
+        """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
+        relation, src, dst = self._ends(graph, feat)
+        src, dst = self.feat_drop(src), None if dst is None else self.feat_drop(dst)
+        early = self._in_src_feats > self._out_feats and self._aggre_type != "pool"  # aggregate the narrower side
+        if self._aggre_type == "gcn":
+            if early:
+                src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
+            ptr = self._array(relation.grouped(bridge_of("SAGEConv", feat=src), "in")[0])
+            counts = (ptr[1:] - ptr[:-1] + 1).reshape(-1, *[1] * (src.ndim - 1))
+            out = (_aggregate(self, relation, src, edge_weight, "sum") + destinations(relation, src, dst)) / counts
+            out = out if early else self.fc_neigh(out)
+            out = out if self.bias is None else out + self.bias
+        else:
+            if self._aggre_type == "pool":
+                near = _aggregate(self, relation, relu(self.fc_pool(src)), edge_weight, "max")
+            else:
+                near = _aggregate(self, relation, self.fc_neigh(src) if early else src, edge_weight, "mean")
+            out = linear_plus(self.fc_self, destinations(relation, src, dst), near if early else self.fc_neigh(near))
+        out = out if self.activation is None else self.activation(out)
+        return out if self.norm is None else self.norm(out)
+
+
+class _Isomorphism(GraphLayer):
+    def __init__(self, apply_func: Function | None, init_eps: float, learn_eps: bool) -> None:
+        super().__init__()
+        self.apply_func, self._init_eps = apply_func, init_eps
+        if learn_eps:
+            self.eps = self._parameter((1,))
+        else:
+            self.register_buffer("eps", np.empty(1, np.float32))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Set `eps` back to `init_eps`. `apply_func` is left to its owner."""
+        self._init.constant_(self.eps, self._init_eps)
+
+    def _update(self, own: Array, near: Array) -> Array:
+        out = (1 + self.eps) * own + near
+        return out if self.apply_func is None else self.apply_func(out)
+
+
+class GINConv(_Isomorphism):
+    """The graph isomorphism layer: `apply_func((1 + eps) * feat[v] + aggregate)`, by "sum", "mean" or "max"."""
+
+    def __init__(
+        self, apply_func: Function | None = None, aggregator_type: str = "sum", init_eps: float = 0,
+        learn_eps: bool = False, activation: Function | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(apply_func, init_eps, learn_eps)
+        check_choice("GINConv", "aggregator_type", aggregator_type, ("sum", "mean", "max"))
+        self._aggregator_type, self.activation = aggregator_type, activation
+
+    def forward(self, graph: Graph, feat: Any, edge_weight: Array | None = None) -> Array:
+        """`feat` (sources, ...), or a (source, destination) pair, to (destinations, ...)."""
+        relation, src, dst = self._ends(graph, feat)
+        near = _aggregate(self, relation, src, edge_weight, self._aggregator_type)
+        out = self._update(destinations(relation, src, dst), near)
+        return out if self.activation is None else self.activation(out)
+
+
+class GINEConv(_Isomorphism):
+    """`GINConv` with edge features: `apply_func((1 + eps) * feat[v] + sum(relu(feat[u] + edge_feat[e])))`."""
+
+    def __init__(self, apply_func: Function | None = None, init_eps: float = 0, learn_eps: bool = False) -> None:
+        super().__init__(apply_func, init_eps, learn_eps)
+
+    def forward(self, graph: Graph, node_feat: Any, edge_feat: Array) -> Array:
+        """`node_feat` (sources, D), or a pair, and `edge_feat` (edges, D) to (destinations, ...)."""
+        relation, src, dst = self._ends(graph, node_feat)
+        joined = send("GINEConv", relation, "add", src, edge_feat, "ue", None, names=("node_feat", "edge_feat"))
+        near = send("GINEConv", relation, "copy", relu(joined), None, "e", "sum")
+        return self._update(destinations(relation, src, dst), near)
+
+
+class EdgeConv(NeedsInEdges):
+    """The maximum over in-edges of `theta(feat[v] - feat[u]) + phi(feat[v])`, batch-normalised first if asked."""
+
+    def __init__(self, in_feat: int, out_feat: int, batch_norm: bool = False, allow_zero_in_degree: bool = False) -> None:
+        super().__init__(allow_zero_in_degree)
+        self.batch_norm = batch_norm
+        self.theta, self.phi = self._kit.Linear(in_feat, out_feat), self._kit.Linear(in_feat, out_feat)
+        if batch_norm:
+            self.bn = self._kit.BatchNorm1d(out_feat)
+
+    def reset_parameters(self) -> None:
+        """Reset each sub-layer."""
+        for layer in self.children():
+            layer.reset_parameters()
+
+    def forward(self, g: Graph, feat: Any) -> Array:
+        """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
+        relation, src, dst = self._ends(g, feat)
+        # `theta` is affine, so it runs once for each node instead of once for each edge.
+        theirs = self.theta(src)
+        mine = destinations(relation, theirs, None if dst is None else self.theta(dst)) + self.theta.bias
+        mine = linear_plus(self.phi, destinations(relation, src, dst), mine)
+        if not self.batch_norm:
+            return send("EdgeConv", relation, "sub", mine, theirs, "vu", "max")
+        messages = self.bn(send("EdgeConv", relation, "sub", mine, theirs, "vu", None))
+        return send("EdgeConv", relation, "copy", messages, None, "e", "max")
