@@ -1,0 +1,5 @@
+"""`dgl.nn.pytorch.softmax`."""
+
+from nervure.graph.ops import edge_softmax
+
+__all__ = ["edge_softmax"]
