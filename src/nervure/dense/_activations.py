@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._checks import check_saved
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
 from nervure.errors import ArgumentError
 
@@ -18,10 +19,9 @@ def activation(input: Spec, *, kind: str, parameter: float) -> Spec:
 
 @op(cpu=activate)
 def activation_derivative(point: Spec, factor: Spec, *, kind: str, parameter: float, order: int) -> Spec:
-    """`factor` times a derivative at `point`, which is the activation's output if `kind` is in `FROM_OUTPUT`."""
-    if factor.shape != point.shape:
-        raise ArgumentError(f"{kind}: the gradient must have shape {point.shape}, got {factor.shape}.")
-    return Spec(point.shape, float_dtype(kind, input=point, grad=factor))
+    """`factor` times a derivative at `point`, which is the output for the kinds in `FROM_OUTPUT`."""
+    check_saved(kind, factor, point.shape, float_dtype(kind, input=point))
+    return Spec(point.shape, point.dtype)
 
 
 @activation.vjp("input", kind=FROM_OUTPUT)
@@ -96,7 +96,7 @@ def softsign(input: Array) -> Array:
 
 
 def gelu(input: Array, approximate: str = "none") -> Array:
-    """x times the normal distribution function of x, or its usual approximation if `approximate` is "tanh"."""
+    """x times the normal distribution function of x, or an approximation with `approximate="tanh"`."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     return _run("gelu" if approximate == "none" else "gelu_tanh", input)

@@ -4,23 +4,12 @@ import math
 
 from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._checks import check_mask, check_reduction, check_saved
 from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._softmax import log_softmax
 from nervure.errors import ArgumentError, DTypeError
 
 __all__ = ["cross_entropy", "nll_loss"]
-
-
-def check_reduction(caller: str, reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ArgumentError(f"{caller}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
-
-
-def check_mask(caller: str, mask: Spec | None, samples: tuple[int, ...]) -> None:
-    if mask is not None and (mask.dtype.kind != "b" or mask.shape != samples):
-        raise ArgumentError(
-            f"{caller}: mask must be booleans of shape {samples}, got {mask.dtype} of shape {mask.shape}."
-        )
 
 
 def _samples(caller: str, input: Spec, target: Spec, weight: Spec | None) -> tuple[int, ...]:
@@ -59,6 +48,8 @@ def class_loss_grad(
     input: Spec, target: Spec, weight: Spec | None, stats: Spec, divisor: Spec, upstream: Spec,
     *, logits: bool, smoothing: float,
 ) -> Spec:  # fmt: skip
+    samples = _samples("cross_entropy", input, target, weight)
+    check_saved("cross_entropy", stats, (cpu.STATISTICS, math.prod(samples)), input.dtype)
     return Spec(input.shape, input.dtype)
 
 

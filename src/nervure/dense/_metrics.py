@@ -4,8 +4,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import FLOAT64, INT64, Array, Op, Spec, op
-from nervure.dense._cpu.cross_entropy import check_labels
-from nervure.dense._cross_entropy import check_mask
+from nervure.dense._checks import check_labels, check_mask
 from nervure.errors import ArgumentError, DTypeError
 
 __all__ = ["accuracy", "confusion_matrix", "iou"]
@@ -20,7 +19,8 @@ def _check(caller: str, input: Spec, target: Spec, mask: Spec | None) -> None:
         samples = (input.shape[0], *input.shape[2:])
     else:
         raise ArgumentError(
-            f"{caller}: input must be scores (N, C, ...) or integer labels, got {input.dtype} of shape {input.shape}."
+            f"{caller}: input must be scores (N, C, ...) or integer labels, "
+            f"got {input.dtype} of shape {input.shape}."
         )
     for name, array in (("input", input), ("target", target)):
         if array.dtype.kind not in "biuf":
@@ -28,8 +28,8 @@ def _check(caller: str, input: Spec, target: Spec, mask: Spec | None) -> None:
     soft = target.dtype.kind == "f"
     if target.shape != (input.shape if soft else samples) or (soft and input.dtype.kind != "f"):
         raise ArgumentError(
-            f"{caller}: for an input of shape {input.shape}, target must be integer labels of shape {samples}, "
-            f"got {target.dtype} of shape {target.shape}."
+            f"{caller}: for an input of shape {input.shape}, target must be integer labels "
+            f"of shape {samples}, got {target.dtype} of shape {target.shape}."
         )
     check_mask(caller, mask, samples)
 

@@ -4,20 +4,11 @@ import math
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._checks import axis_of, check_saved
 from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
 
 __all__ = ["log_softmax", "softmax"]
-
-
-def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:
-    """`dim` counted from the front. A scalar has one axis for this purpose, as in PyTorch."""
-    rank = max(len(shape), 1)
-    if not -rank <= dim < rank:
-        raise ArgumentError(
-            f"{caller}: dim must be from {-rank} to {rank - 1} for an input of shape {tuple(shape)}, got {dim}."
-        )
-    return dim % rank
 
 
 @op(cpu=cpu.forward)
@@ -27,9 +18,8 @@ def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:
 
 @op(cpu=cpu.backward)
 def axis_softmax_grad(result: Spec, upstream: Spec, *, axis: int, scale: float, log: bool) -> Spec:
-    if upstream.shape != result.shape:
-        raise ArgumentError(f"softmax: the gradient must have shape {result.shape}, got {upstream.shape}.")
-    return Spec(result.shape, float_dtype("softmax", input=result, grad=upstream))
+    check_saved("softmax", upstream, result.shape, float_dtype("softmax", input=result))
+    return Spec(result.shape, result.dtype)
 
 
 @axis_softmax.vjp("input")

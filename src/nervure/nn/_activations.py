@@ -101,7 +101,7 @@ class Softsign(_Function):
 
 
 class GELU(_Function):
-    """x times the normal distribution function of x, or its usual approximation if `approximate` is "tanh"."""
+    """x times the normal distribution function of x, or an approximation with `approximate="tanh"`."""
 
     _function, _options = _activations.gelu, ("approximate",)
 

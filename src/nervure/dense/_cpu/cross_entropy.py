@@ -14,8 +14,8 @@ from nervure._runtime.launch import launch
 from nervure._runtime.simd import fma, item, scalar, where
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
+from nervure.dense._checks import check_labels
 from nervure.dense._cpu.lines import Line, Step, cut, locate
-from nervure.errors import ArgumentError
 
 # The rows of the statistics. The first two are summed; a sample that is left out is zero in the first three.
 LOSS, COUNT, KEPT, PEAK, LOG_SUM, SHARES = range(6)
@@ -38,7 +38,8 @@ def _label_weight(x: Any, weight: Any, label: Value) -> Value:
 
 @traced
 def _measure(
-    stats: Any, samples: Value, x: Any, soft: Any, weight: Any, place: Any, smoothing: Value, logits: bool, spread: bool
+    stats: Any, samples: Value, x: Any, soft: Any, weight: Any, place: Any,
+    smoothing: Value, logits: bool, spread: bool,
 ) -> None:  # fmt: skip
     line = Line(x, place)
     peak = line.peak() if logits else 0
@@ -131,27 +132,17 @@ def _targets(target: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     return (_NO_LABELS, target) if target.dtype.kind == "f" else (target.astype(np.int64, copy=False), None)
 
 
-def check_labels(caller: str, name: str, labels: np.ndarray, kept: np.ndarray, classes: int) -> None:
-    """Raise for the first kept label that is not a class."""
-    wrong = kept & ((labels < 0) | (labels >= classes))
-    if wrong.any():
-        where = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise ArgumentError(
-            f"{caller}: {name}[{', '.join(map(str, where))}] is {labels[where]}, but the classes are 0 to "
-            f"{classes - 1}. To leave a label out, give it as ignore_index."
-        )
-
-
 def forward(
-    out: tuple[np.ndarray, ...], x: np.ndarray, target: np.ndarray, weight: np.ndarray | None, mask: np.ndarray | None,
-    *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
+    out: tuple[np.ndarray, ...], x: np.ndarray, target: np.ndarray, weight: np.ndarray | None,
+    mask: np.ndarray | None, *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
 ) -> None:  # fmt: skip
     (loss, stats, divisor), (labels, soft), failed = out, _targets(target), np.zeros(1, np.int64)
     items, classes, inner = cut(x, 1)
     launch(
         _forward, items, (2 * x.size if logits else 0) + 64 * items,
         stats, failed, x, labels, soft, weight, _NO_MASK if mask is None else mask.view(np.uint8),
-        classes, inner, inner or 1, ignore_index, smoothing, logits=logits, spread=soft is not None or smoothing > 0,
+        classes, inner, inner or 1, ignore_index, smoothing,
+        logits=logits, spread=soft is not None or smoothing > 0,
     )  # fmt: skip
     if failed[0]:
         kept = labels != ignore_index if mask is None else (labels != ignore_index) & mask

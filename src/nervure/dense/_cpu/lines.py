@@ -1,4 +1,4 @@
-"""Passes along one axis of an array, which is seen as (outer, length, inner). Softmax and its losses share them.
+"""Passes along one axis of an array, which is seen as (outer, length, inner).
 
 When `inner` is 1, an item is one line, and vectors run along it. Otherwise an item is a vector's worth of
 neighbouring lines, one in each lane. The same traced code serves both: what belongs to a whole line is a
@@ -43,7 +43,7 @@ def cut(x: np.ndarray, axis: int) -> tuple[int, int, int | None]:
 
 @traced
 def locate(x: Memory, number: Value, length: Value, inner: Value | None) -> tuple[Any, ...]:
-    """An item's place: its first element, its first line's number, its count of lines, `length` and `inner`."""
+    """An item's place: its first element, its first line, its count of lines, `length` and `inner`."""
     if inner is None:
         return number * length, number, 1, length, None
     outer = number.map(x.builder.udiv, strips := (inner + (x.lanes - 1)) >> (x.lanes.bit_length() - 1))

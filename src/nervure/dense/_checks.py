@@ -1,0 +1,52 @@
+"""Checks of arguments that the activations, losses and metrics share."""
+
+import numpy as np
+
+from nervure._op import Spec
+from nervure.errors import ArgumentError
+
+
+def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:
+    """`dim` counted from the front. A scalar has one axis for this purpose, as in PyTorch."""
+    rank = max(len(shape), 1)
+    if not -rank <= dim < rank:
+        raise ArgumentError(
+            f"{caller}: dim must be from {-rank} to {rank - 1} for shape {tuple(shape)}, got {dim}."
+        )
+    return dim % rank
+
+
+def check_reduction(caller: str, reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"{caller}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+
+
+def check_mask(caller: str, mask: Spec | None, samples: tuple[int, ...]) -> None:
+    if mask is not None and (mask.dtype.kind != "b" or mask.shape != samples):
+        raise ArgumentError(
+            f"{caller}: mask must be booleans of shape {samples}, got {mask.dtype} of shape {mask.shape}."
+        )
+
+
+def check_saved(caller: str, array: Spec, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Check an operand of a backward op, which a compiled graph can call by itself."""
+    if array.shape != shape or array.dtype != dtype:
+        raise ArgumentError(
+            f"{caller}: the backward pass needs {dtype} of shape {shape}, "
+            f"got {array.dtype} of shape {array.shape}."
+        )
+
+
+def first_wrong(name: str, array: np.ndarray, wrong: np.ndarray) -> str:
+    """The first element that `wrong` marks, as in "target[3] is 12"."""
+    place = np.unravel_index(wrong.argmax(), wrong.shape)
+    return f"{name}[{', '.join(map(str, place))}] is {array[place]}"
+
+
+def check_labels(caller: str, name: str, labels: np.ndarray, kept: np.ndarray, classes: int) -> None:
+    wrong = kept & ((labels < 0) | (labels >= classes))
+    if wrong.any():
+        raise ArgumentError(
+            f"{caller}: {first_wrong(name, labels, wrong)}, but the classes are 0 to {classes - 1}. "
+            "To leave a label out, give it as ignore_index."
+        )

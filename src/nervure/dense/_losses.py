@@ -1,0 +1,152 @@
+"""Losses that compare two arrays of one shape element by element."""
+
+import math
+
+from nervure._frameworks import Bridge, apply, bridge_of
+from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._activations import sigmoid
+from nervure.dense._checks import check_reduction, check_saved
+from nervure.dense._cpu import losses as cpu
+from nervure.errors import ArgumentError
+
+__all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "l1_loss", "mse_loss"]
+
+_DISTANCES = ("mse_loss", "l1_loss")
+_ENTROPIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
+
+
+@op(cpu=cpu.forward)
+def pair_loss(input: Spec, target: Spec, positive: Spec | None, *, kind: str, reduction: str) -> Spec:
+    """`positive` is the weight of the positive class's term, where that is not `target` itself."""
+    dtype = float_dtype(kind, input=input, target=target, pos_weight=positive)
+    for other in (target, positive):
+        if other is not None and other.shape != input.shape:
+            raise ArgumentError(
+                f"{kind}: input and target must have one shape, got {input.shape} and {other.shape}. "
+                "Reshape or expand one of them."
+            )
+    return Spec(input.shape if reduction == "none" else (), dtype)
+
+
+@op(cpu=cpu.backward)
+def pair_loss_grad(
+    input: Spec, target: Spec, positive: Spec | None, upstream: Spec, *, kind: str, reduction: str
+) -> Spec:
+    check_saved(kind, upstream, *pair_loss.describe(input, target, positive, kind=kind, reduction=reduction))
+    return Spec(input.shape, input.dtype)
+
+
+def _each(grad: Array, input: Array, reduction: str) -> Array:
+    """The gradient of each element's loss."""
+    return grad / math.prod(input.shape) if reduction == "mean" else grad
+
+
+def _input_gradient(
+    grad: Array, input: Array, target: Array, positive: Array | None, kind: str, reduction: str
+) -> Array:
+    bridge = bridge_of(kind, grad=grad)
+    if not any(bridge.needs_grad(x) for x in (grad, input, target, positive)):
+        return apply(pair_loss_grad, input, target, positive, grad, kind=kind, reduction=reduction)
+    if kind in _DISTANCES:
+        slope = 2 * (input - target) if kind == "mse_loss" else (input - target).sign()
+    elif kind == "binary_cross_entropy":
+        slope = (input - target) / (input * (1 - input)).clamp(min=cpu.LEAST_VARIANCE)
+    else:
+        slope = (1 - target) * sigmoid(input) - (target if positive is None else positive) * sigmoid(-input)
+    return slope * _each(grad, input, reduction)
+
+
+pair_loss.vjp("input")(_input_gradient)
+
+
+@pair_loss.vjp("target", kind=_DISTANCES)
+def _(grad: Array, input: Array, target: Array, kind: str, reduction: str) -> Array:
+    return -_input_gradient(grad, input, target, None, kind, reduction)
+
+
+@pair_loss.vjp("target", "positive", kind=_ENTROPIES)
+def _(
+    grad: Array, input: Array, target: Array, positive: Array | None, kind: str, reduction: str
+) -> tuple[Array, Array]:
+    # The loss is positive * (the loss for a target of 1) + (1 - target) * (the loss for a target of 0).
+    zero, each = target.detach() * 0, _each(grad, input, reduction)
+    no, yes = (each * apply(pair_loss, input, x, None, kind=kind, reduction="none") for x in (zero, zero + 1))
+    return (yes - no, None) if positive is None else (-no, yes)
+
+
+def _factor(kind: str, name: str, bridge: Bridge, factor: Array, input: Array) -> Array:
+    sizes = zip(factor.shape[::-1], input.shape[::-1], strict=False)
+    if factor.ndim > input.ndim or any(size != 1 and size != full for size, full in sizes):
+        raise ArgumentError(
+            f"{kind}: {name} must broadcast to the input's shape {tuple(input.shape)}, "
+            f"got {tuple(factor.shape)}."
+        )
+    return bridge.from_numpy(factor)
+
+
+def _run(
+    kind: str,
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    reduction: str,
+    pos_weight: Array | None = None,
+) -> Array:
+    check_reduction(kind, reduction)
+    bridge = bridge_of(kind, input=input, target=target, weight=weight, pos_weight=pos_weight)
+    positive = None
+    if pos_weight is not None:
+        target = bridge.from_numpy(target)
+        positive = (_factor(kind, "pos_weight", bridge, pos_weight, target) * target)[
+            ...
+        ]  # never a NumPy scalar
+    options = {"kind": kind, "reduction": reduction if weight is None else "none"}
+    loss = bridge.run(pair_loss, (input, target, positive), options)
+    if weight is None:
+        return loss
+    weight = _factor(kind, "weight", bridge, weight, loss)
+    loss = loss * weight
+    if reduction != "mean":
+        return loss if reduction == "none" else loss.sum()
+    if kind in _ENTROPIES:
+        return loss.mean()
+    return loss.mean() / weight.mean()
+
+
+def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Array | None = None) -> Array:
+    """(`input` - `target`)² for two arrays of one shape, reduced by "mean", "sum" or "none".
+
+    `weight` broadcasts to that shape and multiplies each term; "mean" then divides by the total weight.
+    """
+    return _run("mse_loss", input, target, weight, reduction)
+
+
+def l1_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Array | None = None) -> Array:
+    """|`input` - `target`| for two arrays of one shape, with the options of `mse_loss`."""
+    return _run("l1_loss", input, target, weight, reduction)
+
+
+def binary_cross_entropy(
+    input: Array, target: Array, weight: Array | None = None, *, reduction: str = "mean"
+) -> Array:
+    """-t log(p) - (1 - t) log(1 - p) for probabilities `input` and `target` of one shape.
+
+    A logarithm is at least -100, as in PyTorch. `weight` broadcasts to that shape and multiplies each term.
+    `reduction` is "mean" (over the elements), "sum" or "none".
+    """
+    return _run("binary_cross_entropy", input, target, weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Array | None = None,
+) -> Array:
+    """`binary_cross_entropy` of `sigmoid(input)`, accurate for logits of any size.
+
+    `pos_weight` broadcasts to the shape of `input`, and multiplies only the term of the positive class.
+    """
+    return _run("binary_cross_entropy_with_logits", input, target, weight, reduction, pos_weight)

@@ -1,0 +1,106 @@
+"""The places of the greatest and least elements. NaN ranks as in PyTorch, and ties go to the lowest index."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nervure._frameworks import apply, bridge_of
+from nervure._op import INT64, Array, Spec, op
+from nervure.dense._checks import axis_of
+from nervure.dense._cpu import selection as cpu
+from nervure.errors import ArgumentError, DTypeError
+
+__all__ = ["argmax", "argmin", "topk"]
+
+
+class TopK(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def _check_dtype(caller: str, input: Spec) -> None:
+    if input.dtype.kind not in "iuf" or input.dtype == np.float16 or not input.dtype.isnative:
+        raise DTypeError(f"{caller}: input must be float32, float64 or integers, got {input.dtype}.")
+
+
+def _extreme_cpu(out: np.ndarray, input: np.ndarray, *, caller: str, axis: int) -> None:
+    getattr(np, caller)(input, axis, out=out)
+
+
+@op(cpu=_extreme_cpu, strided=True)
+def extreme_place(input: Spec, *, caller: str, axis: int) -> Spec:
+    _check_dtype(caller, input)
+    if input.shape[axis] == 0:
+        raise ArgumentError(
+            f"{caller}: there is nothing to choose from, as axis {axis} of the input is empty."
+        )
+    return Spec((*input.shape[:axis], *input.shape[axis + 1 :]), INT64)
+
+
+@op(cpu=cpu.top)
+def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
+    _check_dtype("topk", input)
+    if not 0 <= k <= input.shape[-1]:
+        raise ArgumentError(f"topk: k must be from 0 to the axis's length, {input.shape[-1]}, got {k}.")
+    return Spec((*input.shape[:-1], k), input.dtype), Spec((*input.shape[:-1], k), INT64)
+
+
+@op(cpu=cpu.scatter)
+def scatter_in_rows(upstream: Spec, indices: Spec, *, length: int) -> Spec:
+    return Spec((*upstream.shape[:-1], length), upstream.dtype)
+
+
+@top_of_rows.vjp("input")
+def _(grad: tuple[Array, ...], out: tuple[Array, ...], input_shape: tuple[int, ...]) -> Array:
+    return apply(scatter_in_rows, grad[0], out[1], length=input_shape[-1])
+
+
+@scatter_in_rows.vjp("upstream")
+def _(grad: Array, indices: Array) -> Array:
+    return grad.gather(-1, indices)
+
+
+def _extreme(caller: str, input: Array, dim: int | None, keepdim: bool) -> Array:
+    bridge = bridge_of(caller, input=input)
+    axis = 0 if dim is None else axis_of(caller, dim, input.shape)
+    x = input.detach() if bridge.needs_grad(input) else input
+    x = x.reshape(-1) if dim is None or x.ndim == 0 else x
+    found = bridge.run(extreme_place, (x,), {"caller": caller, "axis": axis})
+    if not keepdim:
+        return found
+    return found.reshape([1 if dim is None or i == axis else size for i, size in enumerate(input.shape)])
+
+
+def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    """The int64 index of the first greatest element along `dim`, or of the first NaN if there is one.
+
+    The result lacks that axis, unless `keepdim` leaves it with length 1. With no `dim`, it is an index into
+    the flattened input.
+    """
+    return _extreme("argmax", input, dim, keepdim)
+
+
+def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    """The index of the first least element along `dim`, or of the first NaN, in the shape of `argmax`."""
+    return _extreme("argmin", input, dim, keepdim)
+
+
+def _swap_with_last(x: Array, axis: int) -> Array:
+    if axis == x.ndim - 1:
+        return x
+    return x.swapaxes(axis, -1) if isinstance(x, np.ndarray) else x.transpose(axis, -1)
+
+
+def topk(input: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
+    """`(values, indices)` of the `k` greatest or least elements along `dim`, which has length `k` in both.
+
+    NaN is greater than every number. Of equal elements, the one with the lowest index is chosen and listed
+    first. The best comes first; `sorted=False` allows any order. `values` has a gradient.
+    """
+    bridge = bridge_of("topk", input=input)
+    axis, options = axis_of("topk", dim, input.shape), {"k": k, "largest": bool(largest)}
+    if input.ndim == 0:
+        found = bridge.run(top_of_rows, (input.reshape(1),), options)
+        return TopK(*[x.reshape(()) if k else x for x in found])
+    found = bridge.run(top_of_rows, (_swap_with_last(input, axis),), options)
+    return TopK(*[_swap_with_last(x, axis) for x in found])
