@@ -7,6 +7,7 @@ passing over the batches already used, and then winding the generators forward t
 from __future__ import annotations
 
 import copy
+import posixpath
 import random
 import sys
 from collections import deque
@@ -77,11 +78,23 @@ class Checkpoint:
             "batches per epoch": run.length,
         }
 
+    def _options(self) -> dict[str, str]:
+        """The arguments that the optimiser was made with, which no schedule alters."""
+        return {name: repr(value) for name, value in self._run.optimizer.defaults.items()}
+
+    def _changed_options(self, saved: dict[str, str]) -> list[str]:
+        changed = [name for name, value in self._options().items() if saved.get(name, value) != value]
+        if changed and self._run.scheduler is not None:
+            raise self.file.error(
+                f"is of a schedule that began with {changed[0]}={saved[changed[0]]}; use that, or choose another path"
+            )
+        return changed
+
     def start_epoch(self) -> Iterator[Any]:
         """The batches that this epoch has yet to use."""
         batches, skip = self._run.batches, self._run.position
         self._epoch_start = self._now()
-        if isinstance(batches, DataLoader):
+        if getattr(type(batches), "__iter__", None) is DataLoader.__iter__:
             remaining = batches._iterate(skip)
         else:
             remaining = iter(batches)
@@ -100,6 +113,7 @@ class Checkpoint:
             "recipe": self._recipe(),
             "model": run.engine.model,
             "optimizer": run.optimizer,
+            "options": self._options(),
             "scheduler": run.scheduler,
             "history": dict(run.history),
             "totals": {**vars(run.history), "stopped": None},
@@ -117,10 +131,18 @@ class Checkpoint:
         """Continue from the file, if there is one."""
         with self.file.reading("cannot be opened"):
             if not self.file.fs.exists(self.file.path):
+                # A path that cannot be made fails now, and not after the first epoch.
+                self.file.fs.makedirs(posixpath.dirname(self.file.path), exist_ok=True)
                 return
         run, state = self._run, load(self.file.shown)
-        self._check(state)
         with self.file.reading("does not fit this run; choose another path"):
+            self._check(state)
+            # Whoever lowers the rate after a divergence means to go on with the new one.
+            for name in self._changed_options(state["options"]):
+                for old, new in zip(
+                    state["optimizer"]["param_groups"], run.optimizer.param_groups, strict=True
+                ):
+                    old[name] = new[name]
             run.optimizer.load_state_dict(run.engine.tensors(state["optimizer"]))
             run.engine.model.load_state_dict(run.engine.tensors(state["model"]))
             if run.scheduler is not None:

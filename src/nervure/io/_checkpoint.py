@@ -159,7 +159,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if "nervure" not in (header.get("__metadata__") or {}):
             return arrays
         record = json.loads(header["__metadata__"]["nervure"])
-        if record["version"] > _VERSION:
+        if record["version"] != _VERSION:
             raise file.error(
                 f"has format version {record['version']}, but this nervure reads {_VERSION}; upgrade it"
             )
