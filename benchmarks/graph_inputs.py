@@ -55,5 +55,7 @@ def citations(name: str, source: Source) -> Arrays:
 
     with np.load(source.path(f"graphs/{name}.npz")) as file:
         x = csr_array((file["x_data"], file["x_indices"], file["x_indptr"]), tuple(file["x_shape"])).toarray()
+        # Faint features would give all attention scores one sign, and leave a gradient of pure rounding.
+        x /= x.std()
         train = np.flatnonzero(file["train_mask"])
         return {**published(name, source), "x": x, "train": train, "label": file["label"][train]}

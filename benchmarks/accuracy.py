@@ -1,0 +1,80 @@
+"""Train through the `nervure train` command with its default flags, and report the mean test accuracy."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import options, report
+from benchmarks.runner import environment, failure
+from benchmarks.workload import MissingDataError, Source
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model on a data set, with the least mean accuracy and the most seconds that a run may take."""
+
+    model: str
+    data: str
+    accuracy: float
+    seeds: int = 5
+    seconds: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}_{Path(self.data).stem}"
+
+
+TASKS = [
+    Task("gcn", "graphs/cora.npz", 0.805),
+    Task("gcn", "graphs/citeseer.npz", 0.695),
+    Task("gcn", "graphs/pubmed.npz", 0.78),
+    Task("gat", "graphs/cora.npz", 0.815),
+    Task("lenet", "images/mnist", 0.99, seeds=1, seconds=120),
+]
+
+
+def _train(task: Task, data: Path, seed: int, threads: int) -> dict[str, Any]:
+    print(f"{task.name}, seed {seed}", file=sys.stderr, flush=True)
+    with tempfile.TemporaryDirectory() as out:
+        flags = ["--model", task.model, "--out", f"{out}/run", "--seed", str(seed), "--json"]
+        command = [sys.executable, "-m", "nervure", "train", str(data), *flags]
+        process = subprocess.run(command, env=environment(threads), capture_output=True, text=True)
+    if process.returncode:
+        raise ChildProcessError(failure(process))
+    return json.loads(process.stdout)
+
+
+def _row(task: Task, source: Source, threads: int) -> list[str]:
+    target = f"≥ {task.accuracy}" + (f" in {task.seconds:g} s" if task.seconds else "")
+    try:
+        runs = [_train(task, source.path(task.data), seed, threads) for seed in range(task.seeds)]
+    except MissingDataError as error:
+        return [task.name, "", "", "", target, f"skipped: {error}"]
+    except ChildProcessError as error:
+        return [task.name, "", "", "", target, f"FAILED: {error}"]
+    accuracies = [run["test_accuracy"] for run in runs]
+    mean, seconds = statistics.mean(accuracies), statistics.median(run["seconds"] for run in runs)
+    met = round(mean, 6) >= task.accuracy and (task.seconds is None or seconds <= task.seconds)
+    each = " ".join(f"{accuracy:.3f}" for accuracy in accuracies)
+    return [task.name, f"{mean:.4f}", each, report.duration(seconds), target, "met" if met else "MISSED"]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Return 1 if a run failed or a target was missed."""
+    parser = options.parser("benchmarks.accuracy", __doc__)
+    given = parser.parse_args(arguments)
+    rows = [_row(task, Source(given.data), given.threads) for task in options.select(TASKS, given.k, parser)]
+    print(f"## {report.heading(given.threads)}\n")
+    print(
+        report.table(["Task", "Test accuracy", "By seed, from 0", "Median time", "Target", "Verdict"], rows)
+    )
+    return int(any(row[-1].startswith(("FAILED", "MISSED")) for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
