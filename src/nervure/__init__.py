@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nervure import data, dense, graph, io, models, nn, optim
     from nervure import torch as torch
     from nervure._autograd import Tensor, grad, no_grad, tensor
+    from nervure._profiling import Plan, Profile, memory_limit, plan, profile
     from nervure._runtime.memory import empty_cache
     from nervure._training import History, fit, predict, summary
 
@@ -19,6 +20,8 @@ __version__ = "0.1.0"
 # `compat` and `torch` are public too, but a star import must not load PyTorch.
 __all__ = [
     "History",
+    "Plan",
+    "Profile",
     "Tensor",
     "data",
     "dense",
@@ -30,11 +33,14 @@ __all__ = [
     "graph",
     "io",
     "manual_seed",
+    "memory_limit",
     "models",
     "nn",
     "no_grad",
     "optim",
+    "plan",
     "predict",
+    "profile",
     "set_num_threads",
     "summary",
     "tensor",
@@ -49,6 +55,7 @@ __getattr__, __dir__ = _lazy.exports(
         },
         **{name: f"._autograd:{name}" for name in ("Tensor", "grad", "no_grad", "tensor")},
         **{name: f"._training:{name}" for name in ("History", "fit", "predict", "summary")},
+        **{name: f"._profiling:{name}" for name in ("Plan", "Profile", "memory_limit", "plan", "profile")},
         "empty_cache": "._runtime.memory:empty_cache",
     },
 )

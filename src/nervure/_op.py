@@ -3,15 +3,34 @@
 An op's positional parameters are arrays (or None), and its keyword-only ones are ints, floats, bools,
 strings or tuples of ints. A parameter annotated with a `NamedTuple` is a bundle of constant index arrays,
 which compilers see flattened. Call an op through `_frameworks.apply`.
+
+Every op appears in `nv.plan` and `nv.profile` with its time and the bytes of its arrays. To add the rest,
+declare a cost. To honour `nv.memory_limit`, plan from `scratch_limit()` in the cost and in the kernel alike:
+
+    def _product_cpu(out, a, b):
+        blocks = _plan(a.shape, b.shape, scratch_limit())  # the fastest that fits, else the smallest
+        ...
+
+    @product.cost
+    def _(a: np.ndarray, b: np.ndarray, out: Spec) -> Cost:
+        blocks = _plan(a.shape, b.shape, scratch_limit())
+        return Cost(2 * a.size * b.shape[1], scratch=blocks.bytes, split=f"{blocks.count} blocks")
+
+An op whose declared scratch is over the limit is refused before it runs, so one that cannot shrink only
+declares it.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nervure._runtime import memory
+from nervure._watch import Cost as Cost
+from nervure._watch import Watch, check_limit, observe, watching
+from nervure._watch import scratch_limit as scratch_limit
 from nervure.errors import DTypeError, NervureError
 
 Array: TypeAlias = Any  # a NumPy array, a Tensor or a PyTorch tensor
@@ -58,15 +77,53 @@ class Op:
         self.single = signature.return_annotation is Spec
         self.outputs = 1 if self.single else len(signature.return_annotation.__args__)
         self.rules: list[_Rule] = []
+        self._cost: tuple[Callable[..., Cost], tuple[str, ...]] = Cost, ()
 
     def run(self, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
         """Check NumPy inputs, allocate the results and fill them: one array, or a tuple of them."""
         specs = self.describe(*arrays, **attributes)
+        if (watch := watching()) is not None:
+            return self._fill_watched(watch, specs, arrays, attributes)
+        return self._fill(specs, arrays, attributes)
+
+    def _fill(self, specs: Any, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
         out = memory.empty(*specs) if self.single else tuple(memory.empty(*spec) for spec in specs)
         if not self._strided:
             arrays = [memory.contiguous(a) if type(a) is np.ndarray else a for a in arrays]
         self._cpu(out, *arrays, **attributes)
         return out
+
+    def _fill_watched(
+        self, watch: Watch, specs: Any, arrays: Sequence[Any], attributes: dict[str, Any]
+    ) -> Any:
+        function, names = self._cost
+        values = {**dict(zip(self.inputs, arrays, strict=True)), **attributes, "out": specs}
+        cost, label = function(*[values[name] for name in names]), self.label(attributes)
+        loose = [a for a in arrays if isinstance(a, np.ndarray)]
+        if cost.bytes is None:
+            moved = [*loose, *([specs] if self.single else specs)]
+            cost = cost._replace(bytes=sum(math.prod(a.shape) * a.dtype.itemsize for a in moved))
+        if cost.scratch is not None and not self._strided:
+            cost = cost._replace(
+                scratch=cost.scratch + sum(a.nbytes for a in loose if not a.flags.c_contiguous)
+            )
+        check_limit(label, cost.scratch)
+        shapes = tuple(a.shape for a in loose)
+        return observe(watch, label, shapes, lambda: self._fill(specs, arrays, attributes), lambda _: cost)
+
+    def label(self, attributes: dict[str, Any]) -> str:
+        """The name in plans and profiles, with the attributes that choose among the op's forms."""
+        forms = [value for name in self.attributes if isinstance(value := attributes[name], str) and value]
+        return f"{self.name}({', '.join(forms)})" if forms else self.name
+
+    def cost(self, function: Callable[..., Cost]) -> Callable[..., Cost]:
+        """Declare what a call takes. It is asked only under a plan, a profile or a limit, before the kernel.
+
+        The function's parameters name what it needs: an input (a NumPy array whose values are not yet
+        checked), an attribute, or `out`, the `Spec`s of the outputs.
+        """
+        self._cost = function, tuple(inspect.signature(function).parameters)
+        return function
 
     def vjp(
         self, *targets: str, **when: tuple[Any, ...]
@@ -136,6 +193,13 @@ class Backward:
         return saved
 
     def __call__(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+        if (watch := watching()) is not None:
+            return observe(
+                watch, self._op.label(self._known), (), lambda: self._run(grads, saved, needs), None
+            )
+        return self._run(grads, saved, needs)
+
+    def _run(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         op = self._op
         results: list[Any] = [None] * len(needs)
         if all(grad is None for grad in grads):
