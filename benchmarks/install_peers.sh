@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Make DIR/dgl and DIR/pyg, the environments that `python -m benchmarks --peers DIR` times.
-# Each needs a PyTorch of its own. A finished environment is kept; an unfinished one is made again.
+# Make the environments dgl, pyg and dense under DIR, which `python -m benchmarks --peers DIR` times.
+# Each pins a PyTorch or a NumPy of its own. A finished environment is kept; an unfinished one is made again.
 set -euo pipefail
 
-if [ $# -ne 1 ] || [[ $1 == -* ]]; then
-    echo "usage: $0 DIR" >&2
+if [ $# -lt 1 ] || [[ $1 == -* ]]; then
+    echo "usage: $0 DIR [dgl] [pyg] [dense]" >&2
     exit 2
 fi
 if ! command -v micromamba >/dev/null; then
@@ -13,6 +13,8 @@ if ! command -v micromamba >/dev/null; then
 fi
 mkdir -p "$1"
 peers=$(cd "$1" && pwd)
+shift
+[ $# -gt 0 ] || set -- dgl pyg dense
 
 # install NAME MODULE PIP_ARGUMENTS CONDA_PACKAGE...
 install() {
@@ -29,8 +31,15 @@ install() {
     "$prefix/bin/python" -m pip install --quiet $pip_arguments
 }
 
-# This build of DGL has LIBXSMM, its fast path. It depends on TensorFlow, and imports torchdata.
-install dgl dgl "--no-deps torchdata==0.9.0" \
-    "dgl=2.3.0=py311h1772aec_0" "pytorch=2.3.1=cpu*" "tensorflow=*=cpu*" "numpy<2"
-install pyg torch_geometric "torch-geometric==2.8.1" \
-    "pyg-lib=0.4.0=cpu_py311*" "pytorch=2.7.1=cpu_mkl*" numpy
+for name; do
+    case $name in
+        # This build of DGL has LIBXSMM, its fast path. It depends on TensorFlow, and imports torchdata.
+        dgl) install dgl dgl "--no-deps torchdata==0.9.0" \
+            "dgl=2.3.0=py311h1772aec_0" "pytorch=2.3.1=cpu*" "tensorflow=*=cpu*" "numpy<2" ;;
+        pyg) install pyg torch_geometric "torch-geometric==2.8.1" \
+            "pyg-lib=0.4.0=cpu_py311*" "pytorch=2.7.1=cpu_mkl*" numpy ;;
+        dense) install dense "flashlight.lib.text.decoder, pyctcdecode" \
+            "numpy<2 flashlight-text==0.0.7 pyctcdecode==0.5.0" ;;
+        *) echo "$0: the environments are dgl, pyg and dense, got '$name'." >&2; exit 2 ;;
+    esac
+done
