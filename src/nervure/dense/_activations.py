@@ -9,8 +9,6 @@ from nervure.dense._checks import check_saved
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
 from nervure.errors import ArgumentError
 
-__all__ = ["elu", "gelu", "hardsigmoid", "leaky_relu", "relu", "sigmoid", "silu", "softsign", "tanh"]
-
 
 @op(cpu=activate)
 def activation(input: Spec, *, kind: str, parameter: float) -> Spec:

@@ -9,8 +9,6 @@ from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._softmax import log_softmax
 from nervure.errors import ArgumentError, DTypeError
 
-__all__ = ["cross_entropy", "nll_loss"]
-
 
 def _samples(caller: str, input: Spec, target: Spec, weight: Spec | None) -> tuple[int, ...]:
     """Check the operands, and return the input's shape without its classes."""

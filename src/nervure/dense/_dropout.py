@@ -6,8 +6,6 @@ from nervure.dense._activations import overwrite
 from nervure.dense._cpu.dropout import drop
 from nervure.errors import ArgumentError
 
-__all__ = ["dropout"]
-
 
 @op(cpu=drop)
 def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:

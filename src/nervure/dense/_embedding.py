@@ -6,8 +6,6 @@ from nervure.dense._checks import check_saved
 from nervure.dense._cpu import embedding as cpu
 from nervure.errors import ArgumentError, DTypeError
 
-__all__ = ["embedding"]
-
 
 @op(cpu=cpu.lookup)
 def embedding_rows(input: Spec, weight: Spec, *, padding: int) -> Spec:

@@ -9,8 +9,6 @@ from nervure.dense._checks import check_reduction, check_saved
 from nervure.dense._cpu import losses as cpu
 from nervure.errors import ArgumentError
 
-__all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "l1_loss", "mse_loss"]
-
 _DISTANCES = ("mse_loss", "l1_loss")
 _ENTROPIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 

@@ -7,8 +7,6 @@ from nervure._op import FLOAT64, INT64, Array, Op, Spec, op
 from nervure.dense._checks import check_labels, check_mask
 from nervure.errors import ArgumentError, DTypeError
 
-__all__ = ["accuracy", "confusion_matrix", "iou"]
-
 _MOST_CLASSES = {"iou": 1 << 24, "confusion_matrix": 1 << 14}
 
 

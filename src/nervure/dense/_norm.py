@@ -9,16 +9,6 @@ from nervure._op import Array
 from nervure.dense._norm_ops import norm_forward, norm_moments
 from nervure.errors import ArgumentError, DTypeError
 
-__all__ = [
-    "apply_norm",
-    "batch_norm",
-    "group_norm",
-    "instance_norm",
-    "layer_norm",
-    "norm_statistics",
-    "rms_norm",
-]
-
 _Layout = tuple[int, int, int, int, int]
 
 

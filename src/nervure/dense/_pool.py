@@ -12,26 +12,6 @@ from nervure.dense._pool_geometry import Ints, OutputSize, Padding, adaptive, sl
 from nervure.dense._pool_ops import is_small, pool_maxima, pool_sums
 from nervure.errors import ArgumentError
 
-__all__ = [
-    "adaptive_avg_pool",
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "avg_pool",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "max_pool",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "sum_pool",
-]
-
 _INPUTS = {
     None: "the last axes of `input`: one for each size given, or with one number all those after (N, C)",
     1: "the last axis of `input`, (N, C, L) or (C, L)",

@@ -10,8 +10,6 @@ from nervure.dense._checks import axis_of
 from nervure.dense._cpu import selection as cpu
 from nervure.errors import ArgumentError, DTypeError
 
-__all__ = ["argmax", "argmin", "topk"]
-
 
 class TopK(NamedTuple):
     values: Array

@@ -8,8 +8,6 @@ from nervure.dense._checks import axis_of, check_saved
 from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
 
-__all__ = ["log_softmax", "softmax"]
-
 
 @op(cpu=cpu.forward)
 def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:

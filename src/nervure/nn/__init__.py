@@ -1,19 +1,111 @@
-"""Gathers the public names of this package's modules."""
+"""Layers on the built-in engine. `nervure.torch.nn` has each of them as a `torch.nn.Module`."""
 
-from importlib import import_module as _import_module
-from pkgutil import iter_modules as _iter_modules
+from nervure.nn import init, utils
+from nervure.nn._activations import (
+    ELU,
+    GELU,
+    Dropout,
+    Hardsigmoid,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softsign,
+    Tanh,
+)
+from nervure.nn._containers import ModuleDict, ModuleList, Sequential
+from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from nervure.nn._embedding import Embedding
+from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
+from nervure.nn._graph_conv import EdgeConv, GINConv, GINEConv, GraphConv, SAGEConv
+from nervure.nn._linear import Flatten, Identity, Linear
+from nervure.nn._module import Module
+from nervure.nn._norm import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
+from nervure.nn._parameter import Parameter
+from nervure.nn._pool import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
 
-__all__: list[str] = []
-
-for _found in _iter_modules(__path__):
-    try:
-        _module = _import_module(f"{__name__}.{_found.name}")
-    except Exception as _error:
-        print(f"{__name__}.{_found.name} did not import: {_error!r}")
-        continue
-    if not _found.name.startswith("_"):
-        __all__.append(_found.name)
-        continue
-    for _name in getattr(_module, "__all__", ()):
-        globals()[_name] = getattr(_module, _name)
-        __all__.append(_name)
+__all__ = [
+    "ELU",
+    "GELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "DotGatConv",
+    "Dropout",
+    "EdgeConv",
+    "Embedding",
+    "Flatten",
+    "GATConv",
+    "GATv2Conv",
+    "GINConv",
+    "GINEConv",
+    "GraphConv",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Parameter",
+    "RMSNorm",
+    "ReLU",
+    "SAGEConv",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softsign",
+    "Tanh",
+    "init",
+    "utils",
+]

@@ -7,21 +7,6 @@ from nervure._op import Array
 from nervure.dense import _activations, _dropout, _softmax
 from nervure.nn._module import Module
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "Dropout",
-    "Hardsigmoid",
-    "LeakyReLU",
-    "LogSoftmax",
-    "ReLU",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softsign",
-    "Tanh",
-]
-
 
 class _Function(Module):
     """Calls `_function` with the attributes that `_options` names."""

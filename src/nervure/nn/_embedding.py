@@ -6,8 +6,6 @@ from nervure._op import Array
 from nervure.dense._embedding import embedding, padding_row
 from nervure.nn._module import Module
 
-__all__ = ["Embedding"]
-
 
 class Embedding(Module):
     """A trained vector for each id, from integers (...) to (..., embedding_dim).

@@ -9,18 +9,6 @@ from nervure.dense import _norm
 from nervure.errors import ArgumentError
 from nervure.nn._module import Module
 
-__all__ = [
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
-    "GroupNorm",
-    "InstanceNorm1d",
-    "InstanceNorm2d",
-    "InstanceNorm3d",
-    "LayerNorm",
-    "RMSNorm",
-]
-
 
 class _Norm(Module):
     """A layer with a weight that starts at one and a bias that starts at zero. Either may be None."""

@@ -9,21 +9,6 @@ from nervure.dense import _pool
 from nervure.dense._pool_geometry import Ints, OutputSize, Padding
 from nervure.nn._module import Module
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-]
-
 
 class _Pool(Module):
     """A layer that passes the attributes named in `_options` to the function of its `_kind` and `_axes`."""
