@@ -8,7 +8,7 @@ from nervure._runtime.threads import get_num_threads, set_num_threads  # also in
 
 if TYPE_CHECKING:
     from nervure import compat as compat
-    from nervure import data, dense, graph, io, models, nn, optim
+    from nervure import data, dense, graph, io, models, nn, optim, sequence
     from nervure import torch as torch
     from nervure._autograd import Tensor, grad, no_grad, tensor
     from nervure._profiling import Plan, Profile, memory_limit, plan, profile
@@ -41,6 +41,7 @@ __all__ = [
     "plan",
     "predict",
     "profile",
+    "sequence",
     "set_num_threads",
     "summary",
     "tensor",
@@ -51,7 +52,18 @@ __getattr__, __dir__ = _lazy.exports(
     {
         **{
             name: f".{name}"
-            for name in ("compat", "data", "dense", "graph", "io", "models", "nn", "optim", "torch")
+            for name in (
+                "compat",
+                "data",
+                "dense",
+                "graph",
+                "io",
+                "models",
+                "nn",
+                "optim",
+                "sequence",
+                "torch",
+            )
         },
         **{name: f"._autograd:{name}" for name in ("Tensor", "grad", "no_grad", "tensor")},
         **{name: f"._training:{name}" for name in ("History", "fit", "predict", "summary")},
