@@ -23,7 +23,9 @@ def relation_of(caller: str, graph: object) -> Relation:
 
 def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+        raise ArgumentError(
+            f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}."
+        )
 
 
 def check_rows(caller: str, name: str, array: Array, relation: Relation, target: str) -> None:
@@ -31,4 +33,6 @@ def check_rows(caller: str, name: str, array: Array, relation: Relation, target:
     rows = relation.num_src if target == "u" else relation.num_dst if target == "v" else relation.num_edges
     if array is None or not array.ndim or array.shape[0] != rows:
         found = "is None" if array is None else f"has shape {tuple(array.shape)}"
-        raise ArgumentError(f"{caller}: {name} {found}, but needs one row for each of the {rows} {_ROWS[target]}.")
+        raise ArgumentError(
+            f"{caller}: {name} {found}, but needs one row for each of the {rows} {_ROWS[target]}."
+        )

@@ -26,7 +26,14 @@ def attend(
 
     No key means the value, and no query the first rows of the key: their gradients then share one array.
     """
-    arrays = {"query": query, "key": key, "value": value, "attn": key_vector, "attn_r": query_vector, "bias": bias}
+    arrays = {
+        "query": query,
+        "key": key,
+        "value": value,
+        "attn": key_vector,
+        "attn_r": query_vector,
+        "bias": bias,
+    }
     dtype, rows = float_dtype(f"{form}_attention", **arrays), edges.in_ptr.shape[0] - 1
     return Spec((rows, *value.shape[1:]), dtype), Spec((rows, 2, value.shape[1]), dtype)
 
@@ -52,10 +59,18 @@ def _(grad: Array, seed: Array, dropout: float) -> Array:
 
 
 def _composed(
-    inputs: tuple[Array, ...], edge_weight: Array, seed: Array, edges: Edges, form: str, factor: float, dropout: float
+    inputs: tuple[Array, ...],
+    edge_weight: Array,
+    seed: Array,
+    edges: Edges,
+    form: str,
+    factor: float,
+    dropout: float,
 ) -> tuple[Array, Array]:
     """`attend` without its bias, in ops that have every derivative, and the weights that it used."""
-    bridge = bridge_of("attention", **{f"input {i}": x for i, x in enumerate(inputs)}, edge_weight=edge_weight)
+    bridge = bridge_of(
+        "attention", **{f"input {i}": x for i, x in enumerate(inputs)}, edge_weight=edge_weight
+    )
     query, key, value, key_vector, query_vector = [bridge.from_numpy(x) for x in inputs]
     key = value if key is None else key
     query = key[: edges.in_ptr.shape[0] - 1] if query is None else query
@@ -83,8 +98,12 @@ def _(
 ) -> Any:  # fmt: skip
     inputs, bridge = (query, key, value, key_vector, query_vector), bridge_of("attention", grad=grad[0])
     if any(bridge.needs_grad(x) for x in inputs):  # this gradient is itself being recorded
-        return differentiate(lambda *xs: _composed(xs, None, seed, edges, form, factor, dropout)[0], inputs, grad[0], needs)
-    return apply(attend_backward, grad[0], *inputs, seed, out_1, edges, form=form, factor=factor, dropout=dropout)
+        return differentiate(
+            lambda *xs: _composed(xs, None, seed, edges, form, factor, dropout)[0], inputs, grad[0], needs
+        )
+    return apply(
+        attend_backward, grad[0], *inputs, seed, out_1, edges, form=form, factor=factor, dropout=dropout
+    )
 
 
 @attend.vjp("bias")
@@ -105,7 +124,9 @@ def _attention(
     if edge_weight is not None:
         check_rows(caller, "edge_weight", edge_weight, relation, "e")
         if any(size != 1 for size in edge_weight.shape[1:]):
-            raise ArgumentError(f"{caller}: edge_weight must have one number an edge, got shape {tuple(edge_weight.shape)}.")
+            raise ArgumentError(
+                f"{caller}: edge_weight must have one number an edge, got shape {tuple(edge_weight.shape)}."
+            )
     seed = bridge.seed() if dropout else None
     edges = relation.edges(bridge, by_dst=True, by_src=any(bridge.needs_grad(x) for x in inputs))
     if edge_weight is None and not get_attention:
@@ -133,12 +154,16 @@ def _check_ends(caller: str, g: Graph, **arrays: Array) -> Relation:
     (name, source), (other, destination) = list(arrays.items())[:2]
     check_rows(caller, name, source, relation, "u")
     if source.ndim != 3 or 0 in source.shape[1:]:
-        raise ArgumentError(f"{caller}: {name} must be (nodes, heads, width), got shape {tuple(source.shape)}.")
+        raise ArgumentError(
+            f"{caller}: {name} must be (nodes, heads, width), got shape {tuple(source.shape)}."
+        )
     if destination is not None or relation.num_dst > relation.num_src:
         check_rows(caller, other, destination, relation, "v")
         if destination.shape[1:] != source.shape[1:]:
             shapes = f"{tuple(source.shape)} and {tuple(destination.shape)}"
-            raise ArgumentError(f"{caller}: {name} and {other} must have the same heads and width, got {shapes}.")
+            raise ArgumentError(
+                f"{caller}: {name} and {other} must have the same heads and width, got {shapes}."
+            )
     for name, array in list(arrays.items())[2:]:
         if array is None:
             raise ArgumentError(f"{caller}: {name} must be an array, got None.")

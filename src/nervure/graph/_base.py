@@ -33,7 +33,13 @@ class GraphBase:
     """Facts about the whole graph, such as the `class_names` that `read_graph` found."""
 
     def _set_up(
-        self, relation: Relation, framework: str, *, int64: bool, block: bool, etype: tuple[str, str, str] = DEFAULT_TYPE
+        self,
+        relation: Relation,
+        framework: str,
+        *,
+        int64: bool,
+        block: bool,
+        etype: tuple[str, str, str] = DEFAULT_TYPE,
     ) -> Self:
         named(framework)
         if not int64 and relation.src.dtype != np.int32:
@@ -84,7 +90,9 @@ class GraphBase:
         if not sides:
             raise ArgumentError(f"there is no node type {ntype!r}. The graph has: {', '.join(self.ntypes)}.")
         if self.is_block and len(sides) > 1:
-            raise ArgumentError("a block has two sets of nodes. Use srcdata or dstdata, srcnodes or dstnodes.")
+            raise ArgumentError(
+                "a block has two sets of nodes. Use srcdata or dstdata, srcnodes or dstnodes."
+            )
         return self._src if sides[0] == "src" else self._dst
 
     def _node_ids(self, ids: Any, name: str, side: str = "", ntype: str | None = None) -> np.ndarray:

@@ -16,7 +16,12 @@ from nervure.graph._graph import Graph
 
 
 def from_scipy(
-    sp_mat: Any, eweight_name: str | None = None, idtype: Any = None, device: Any = None, *, framework: str | None = None
+    sp_mat: Any,
+    eweight_name: str | None = None,
+    idtype: Any = None,
+    device: Any = None,
+    *,
+    framework: str | None = None,
 ) -> Graph:
     """An edge for each stored entry of a square sparse matrix, from its row to its column.
 
@@ -33,7 +38,9 @@ def from_scipy(
     return g
 
 
-def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None, *, framework: str | None = None) -> Graph:
+def rand_graph(
+    num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None, *, framework: str | None = None
+) -> Graph:
     """A graph whose edges are distinct pairs, loops among them, drawn uniformly. `manual_seed` seeds it."""
     nodes, edges = _ids.node_count(num_nodes, "num_nodes"), _ids.node_count(num_edges, "num_edges")
     if edges > nodes**2 or nodes**2 >= 2**63:
@@ -63,7 +70,10 @@ def from_networkx(
     numbers = {label: number for number, label in enumerate(sorted(directed.nodes))}
     edges = list(directed.edges(data=True))
     if edge_id_attr_name is not None:
-        edges = [edges[i] for i in np.argsort(_column([e[2] for e in edges], edge_id_attr_name, "edge"), kind="stable")]
+        edges = [
+            edges[i]
+            for i in np.argsort(_column([e[2] for e in edges], edge_id_attr_name, "edge"), kind="stable")
+        ]
     pairs = [(numbers[u], numbers[v]) for u, v, _ in edges]
     g = Graph(pairs, num_nodes=len(numbers), idtype=idtype, device=device, framework=framework)
     for name in node_attrs or ():
@@ -73,14 +83,19 @@ def from_networkx(
     return g
 
 
-def to_networkx(g: Graph, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None) -> Any:
+def to_networkx(
+    g: Graph, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None
+) -> Any:
     """A `networkx.MultiDiGraph` with the listed features as attributes, and each edge's id as `id`."""
     try:
         import networkx
     except ImportError:
         raise MissingExtraError("to_networkx needs NetworkX. Install it with: pip install networkx") from None
     relation, result = relation_of("to_networkx", g), networkx.MultiDiGraph()
-    nodes, edges = {name: g.ndata[name] for name in node_attrs or ()}, {name: g.edata[name] for name in edge_attrs or ()}
+    nodes, edges = (
+        {name: g.ndata[name] for name in node_attrs or ()},
+        {name: g.edata[name] for name in edge_attrs or ()},
+    )
     result.add_nodes_from((i, {name: x[i] for name, x in nodes.items()}) for i in range(len(g.nodes())))
     for i, (u, v) in enumerate(zip(relation.src.tolist(), relation.dst.tolist(), strict=True)):
         result.add_edge(u, v, **{"id": i, **{name: x[i] for name, x in edges.items()}})

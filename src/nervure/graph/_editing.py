@@ -23,7 +23,9 @@ NID = EID = "_ID"
 class Editing(GraphBase):
     def _rebuild(self, src: np.ndarray, dst: np.ndarray, frames: tuple[Frame, Frame, Frame]) -> None:
         relation = Relation.checked(NUMPY, src, dst, frames[0]._rows, frames[1]._rows)
-        self._relation = self._with(relation)._relation  # which refuses a size that the id dtype cannot number
+        self._relation = self._with(
+            relation
+        )._relation  # which refuses a size that the id dtype cannot number
         self._take_frames(*frames)
 
     def _one_node_set(self, caller: str, ntype: str | None = None) -> Frame:
@@ -36,14 +38,23 @@ class Editing(GraphBase):
         nodes = self._one_node_set("add_nodes", ntype)._extended(_ids.node_count(num, "num"), data)
         self._rebuild(self._relation.src, self._relation.dst, (nodes, nodes, self._edge))
 
-    def add_edges(self, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None) -> None:
+    def add_edges(
+        self, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None
+    ) -> None:
         """Append edges from `u` to `v`, in place, with any nodes that they need. A single end stands for all."""
         old = self._relation_of(etype)
-        u, v = _ids.pair_up(*(_ids.checked(ids, _ids.MOST_NODES, name, "possible nodes") for ids, name in ((u, "u"), (v, "v"))))
+        u, v = _ids.pair_up(
+            *(
+                _ids.checked(ids, _ids.MOST_NODES, name, "possible nodes")
+                for ids, name in ((u, "u"), (v, "v"))
+            )
+        )
         counts = [max(old.num_src, _ids.count_for(u, "u")), max(old.num_dst, _ids.count_for(v, "v"))]
         src, dst = (
             frame._extended(count - frame._rows, None) if count > frame._rows else frame
-            for frame, count in zip(self._frames[:2], counts if self.is_block else [max(counts)] * 2, strict=True)
+            for frame, count in zip(
+                self._frames[:2], counts if self.is_block else [max(counts)] * 2, strict=True
+            )
         )
         frames = src, dst, self._edge._extended(len(u), data)
         self._rebuild(np.concatenate([old.src, u]), np.concatenate([old.dst, v]), frames)
@@ -60,7 +71,9 @@ class Editing(GraphBase):
         old = self._relation_of(etype)
         keep = np.ones(old.num_edges, bool)
         keep[self._edge_ids(eids, "eids")] = False
-        self._rebuild(old.src[keep], old.dst[keep], (self._src, self._dst, self._kept(self._edge, keep, store_ids)))
+        self._rebuild(
+            old.src[keep], old.dst[keep], (self._src, self._dst, self._kept(self._edge, keep, store_ids))
+        )
 
     def remove_nodes(self, nids: Any, ntype: str | None = None, store_ids: bool = False) -> None:
         """Remove nodes and their edges in place. `store_ids` keeps the old ids as the features `NID` and `EID`."""

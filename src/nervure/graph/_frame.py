@@ -41,7 +41,9 @@ def put(name: str, old: Array | None, rows: int, ids: np.ndarray, new: Array) ->
 
 def check_columns(columns: Any, rows: int, what: str) -> None:
     if not isinstance(columns, Mapping):
-        raise DTypeError(f"features of {what} must be a dict from names to arrays, got {type(columns).__name__}.")
+        raise DTypeError(
+            f"features of {what} must be a dict from names to arrays, got {type(columns).__name__}."
+        )
     for name, value in columns.items():
         if owner(value) is None:
             raise DTypeError(f"feature {name!r} must be an array or a tensor, got {type(value).__name__}.")
@@ -50,7 +52,9 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
                 f"feature {name!r} has shape {tuple(value.shape)}, but needs one row for each of the {rows} {what}."
             )
         if not getattr(value, "is_cpu", True):
-            raise DTypeError(f"feature {name!r} is on {value.device}, but the graph is on the CPU. Use .cpu().")
+            raise DTypeError(
+                f"feature {name!r} is on {value.device}, but the graph is on the CPU. Use .cpu()."
+            )
 
 
 class Frame(MutableMapping[str, Array]):
@@ -124,10 +128,14 @@ class Rows(MutableMapping[str, Array]):
     def update(self, columns: Any = (), /, **more: Array) -> None:  # type: ignore[override]
         frame, columns = self._frame, dict(columns, **more)
         check_columns(columns, len(self._ids), f"chosen {frame._what}")
-        frame.update({name: put(name, frame.get(name), frame._rows, self._ids, x) for name, x in columns.items()})
+        frame.update(
+            {name: put(name, frame.get(name), frame._rows, self._ids, x) for name, x in columns.items()}
+        )
 
     def __delitem__(self, name: str) -> None:
-        raise ArgumentError(f"feature {name!r} cannot be deleted from some rows only. Delete it from the graph.")
+        raise ArgumentError(
+            f"feature {name!r} cannot be deleted from some rows only. Delete it from the graph."
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._frame)

@@ -54,7 +54,12 @@ def send(
 
     if reducer in ("max", "min"):
         if operator == "dot":
-            lhs, rhs, operator, targets = send(caller, relation, operator, lhs, rhs, targets, None), None, "copy", "e"
+            lhs, rhs, operator, targets = (
+                send(caller, relation, operator, lhs, rhs, targets, None),
+                None,
+                "copy",
+                "e",
+            )
         edges = relation.edges(bridge, by_dst=True, by_src=False)
         return extreme(bridge, operator, reducer, lhs, rhs, edges, targets, shape)
 
@@ -68,10 +73,16 @@ def send(
         dst_norm=relation.norm(bridge, "in", lhs) if reducer == "mean" else norms[1],
     )
     to, operator = "e" if reducer is None else "v", "mul" if operator == "dot" else operator
-    return bridge.run(contract_edges, (lhs, rhs, edges), {"operator": operator, "targets": targets, "to": to, "shape": shape})
+    return bridge.run(
+        contract_edges,
+        (lhs, rhs, edges),
+        {"operator": operator, "targets": targets, "to": to, "shape": shape},
+    )
 
 
-def _dispatch(caller: str, g: Graph, op: str, lhs: Array, rhs: Array, targets: str, reducer: str | None) -> Array:
+def _dispatch(
+    caller: str, g: Graph, op: str, lhs: Array, rhs: Array, targets: str, reducer: str | None
+) -> Array:
     relation = relation_of(caller, g)
     if op == "copy_rhs":
         return send(caller, relation, "copy", rhs, None, targets[1], reducer, names=("rhs_data", "lhs_data"))
@@ -93,7 +104,12 @@ def gspmm(g: Graph, op: str, reduce_op: str, lhs_data: Array | None, rhs_data: A
 
 
 def gsddmm(
-    g: Graph, op: str, lhs_data: Array | None, rhs_data: Array | None, lhs_target: str = "u", rhs_target: str = "v"
+    g: Graph,
+    op: str,
+    lhs_data: Array | None,
+    rhs_data: Array | None,
+    lhs_target: str = "u",
+    rhs_target: str = "v",
 ) -> Array:
     """For each edge, in id order, `op` of two rows: its source's ("u"), its destination's ("v") or its own ("e").
 

@@ -23,7 +23,9 @@ _FORMS = "(src, dst), a list of pairs, ('coo', (src, dst)) or ('csr' or 'csc', (
 
 def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.ndarray, np.ndarray, int]:
     """The rows and columns of a compressed matrix in edge-id order, and its number of rows."""
-    ptr, columns, order = (_ids.as_numpy(*pair) for pair in ((indptr, "indptr"), (indices, "indices"), (eids, "eids")))
+    ptr, columns, order = (
+        _ids.as_numpy(*pair) for pair in ((indptr, "indptr"), (indices, "indices"), (eids, "eids"))
+    )
     if not len(ptr) or ptr[0] != 0 or ptr[-1] != len(columns) or (ptr[1:] < ptr[:-1]).any():
         raise ArgumentError(f"{form}: indptr must rise from 0 to the {len(columns)} indices, got {ptr}.")
     rows = np.repeat(np.arange(len(ptr) - 1), np.diff(ptr.astype(np.int64)))
@@ -31,7 +33,9 @@ def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.nda
         return rows, columns, len(ptr) - 1
     slots = np.argsort(order)
     if not np.array_equal(order[slots], np.arange(len(columns))):
-        raise ArgumentError(f"{form}: eids must be empty or hold each id from 0 to {len(columns) - 1} once, got {order}.")
+        raise ArgumentError(
+            f"{form}: eids must be empty or hold each id from 0 to {len(columns) - 1} once, got {order}."
+        )
     return rows[slots], columns[slots], len(ptr) - 1
 
 
@@ -41,7 +45,11 @@ def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
         form, parts = data
         if form in ("csr", "csc") and len(parts) == 3:
             rows, columns, count = _decompress(form, *parts)
-            return (rows, columns, (count, 0), parts[0]) if form == "csr" else (columns, rows, (0, count), parts[0])
+            return (
+                (rows, columns, (count, 0), parts[0])
+                if form == "csr"
+                else (columns, rows, (0, count), parts[0])
+            )
         data = tuple(parts) if form == "coo" else None
     elif isinstance(data, list):
         pairs = _ids.as_array(data, "the list of edges")
@@ -65,12 +73,24 @@ class Graph(Passing, Editing):
     _default_framework: str | None = None
 
     def __init__(
-        self, data: Any = None, *, num_nodes: int | None = None, idtype: Any = None, device: Any = None, framework: str | None = None
+        self,
+        data: Any = None,
+        *,
+        num_nodes: int | None = None,
+        idtype: Any = None,
+        device: Any = None,
+        framework: str | None = None,
     ) -> None:
         self._build([] if data is None else data, (num_nodes, num_nodes), idtype, device, framework, None)
 
     def _build(
-        self, data: Any, counts: tuple[Any, Any], idtype: Any, device: Any, framework: str | None, block: tuple[str, str, str] | None
+        self,
+        data: Any,
+        counts: tuple[Any, Any],
+        idtype: Any,
+        device: Any,
+        framework: str | None,
+        block: tuple[str, str, str] | None,
     ) -> Self:
         check_device(device)
         src, dst, fewest, given = _parse(data)
@@ -78,20 +98,28 @@ class Graph(Passing, Editing):
         names = ("num_src_nodes", "num_dst_nodes") if block else ("num_nodes", "num_nodes")
         sizes = [
             max(least, _ids.count_for(ids, end)) if count is None else _ids.node_count(count, name)
-            for count, least, ids, end, name in zip(counts, fewest, (src, dst), ("src", "dst"), names, strict=True)
+            for count, least, ids, end, name in zip(
+                counts, fewest, (src, dst), ("src", "dst"), names, strict=True
+            )
         ]
         sizes = sizes if block else [max(sizes)] * 2
         relation = Relation.checked(bridge_of("graph", src=src, dst=dst), src, dst, *sizes)
         int64 = (home is NUMPY or given.dtype.itemsize != 4) if idtype is None else _ids.is_int64(idtype)
         framework = framework or self._default_framework or home.NAME
-        return self._set_up(relation, framework, int64=int64, block=block is not None, etype=block or DEFAULT_TYPE)
+        return self._set_up(
+            relation, framework, int64=int64, block=block is not None, etype=block or DEFAULT_TYPE
+        )
 
     @classmethod
-    def _block(cls, data: Any, counts: tuple[Any, Any], idtype: Any, device: Any, framework: str | None) -> Self:
+    def _block(
+        cls, data: Any, counts: tuple[Any, Any], idtype: Any, device: Any, framework: str | None
+    ) -> Self:
         etype = DEFAULT_TYPE
         if isinstance(data, Mapping):
             if len(data) != 1 or not isinstance(etype := next(iter(data)), tuple) or len(etype) != 3:
-                raise ArgumentError(f"create_block takes one (source, edge, destination) type, got {list(data)}.")
+                raise ArgumentError(
+                    f"create_block takes one (source, edge, destination) type, got {list(data)}."
+                )
             data = data[etype]
         named = zip(counts, etype[::2], strict=True)
         src, dst = (count.get(ntype) if isinstance(count, Mapping) else count for count, ntype in named)
@@ -116,38 +144,56 @@ class Graph(Passing, Editing):
         new._int64 = _ids.is_int64(idtype)
         return new._with(new._relation)._take_frames(*new._frames)
 
-    def adj_external(self, transpose: bool = False, ctx: Any = None, scipy_fmt: str | None = None, etype: EdgeType = None) -> Any:
+    def adj_external(
+        self, transpose: bool = False, ctx: Any = None, scipy_fmt: str | None = None, etype: EdgeType = None
+    ) -> Any:
         """The adjacency matrix, a row for each source, in which repeated edges add up.
 
         It is SciPy's if `scipy_fmt` is "coo" or "csr", and otherwise a sparse PyTorch tensor on the device `ctx`.
         """
         check_device(ctx)
         relation = self._relation_of(etype).reversed() if transpose else self._relation_of(etype)
-        ends, shape = np.stack([relation.src, relation.dst]).astype(np.int64), (relation.num_src, relation.num_dst)
+        ends, shape = (
+            np.stack([relation.src, relation.dst]).astype(np.int64),
+            (relation.num_src, relation.num_dst),
+        )
         if scipy_fmt is not None:
             from scipy import sparse
 
             check_choice("adj_external", "scipy_fmt", scipy_fmt, ("coo", "csr"))
-            return sparse.coo_matrix((np.ones(relation.num_edges, np.int64), tuple(ends)), shape).asformat(scipy_fmt)
+            return sparse.coo_matrix((np.ones(relation.num_edges, np.int64), tuple(ends)), shape).asformat(
+                scipy_fmt
+            )
         try:
             import torch
         except ImportError:
-            raise MissingExtraError("adj_external gives a PyTorch tensor. Install PyTorch, or pass scipy_fmt='csr'.") from None
-        return torch.sparse_coo_tensor(torch.from_numpy(ends), torch.ones(relation.num_edges), shape, check_invariants=False)
+            raise MissingExtraError(
+                "adj_external gives a PyTorch tensor. Install PyTorch, or pass scipy_fmt='csr'."
+            ) from None
+        return torch.sparse_coo_tensor(
+            torch.from_numpy(ends), torch.ones(relation.num_edges), shape, check_invariants=False
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         relation = self._relation
         return {
             "version": _PICKLE_VERSION,
             "edges": (relation.src, relation.dst, relation.num_src, relation.num_dst),
-            "kind": {"framework": self._framework, "int64": self._int64, "block": self.is_block, "etype": self._etype},
+            "kind": {
+                "framework": self._framework,
+                "int64": self._int64,
+                "block": self.is_block,
+                "etype": self._etype,
+            },
             "features": [dict(frame) for frame in self._frames],
             "metadata": self.metadata,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _PICKLE_VERSION:
-            raise FileError(f"this graph was pickled in format {state.get('version')}. Upgrade nervure to open it.")
+            raise FileError(
+                f"this graph was pickled in format {state.get('version')}. Upgrade nervure to open it."
+            )
         self._set_up(Relation.checked(NUMPY, *state["edges"]), **state["kind"])
         for frame, columns in zip(self._frames, state["features"], strict=True):
             frame.update(columns)
@@ -155,7 +201,11 @@ class Graph(Passing, Editing):
 
     def __repr__(self) -> str:
         def features(columns: Mapping[str, Array]) -> str:
-            return "{" + ", ".join(f"{name!r}: {x.dtype}{list(x.shape[1:])}" for name, x in columns.items()) + "}"
+            return (
+                "{"
+                + ", ".join(f"{name!r}: {x.dtype}{list(x.shape[1:])}" for name, x in columns.items())
+                + "}"
+            )
 
         src, dst, edge = self._frames
         if self.is_block:
@@ -179,7 +229,12 @@ Graph.__module__ = "nervure.graph"  # pickles name the public home
 
 
 def graph(
-    data: Any, *, num_nodes: int | None = None, idtype: Any = None, device: Any = None, framework: str | None = None
+    data: Any,
+    *,
+    num_nodes: int | None = None,
+    idtype: Any = None,
+    device: Any = None,
+    framework: str | None = None,
 ) -> Graph:
     """Build a `Graph`, which describes the arguments.
 

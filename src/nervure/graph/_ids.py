@@ -29,7 +29,9 @@ def as_array(ids: Any, name: str) -> Array:
     try:
         array = np.asarray(ids)
     except ValueError:
-        raise ArgumentError(f"{name} must be a flat list of integers, but its items differ in length.") from None
+        raise ArgumentError(
+            f"{name} must be a flat list of integers, but its items differ in length."
+        ) from None
     return array if array.size else array.astype(np.int64)
 
 
@@ -55,7 +57,9 @@ def checked(ids: Any, count: int, name: str, what: str) -> np.ndarray:
 def count_for(ids: Array, name: str) -> int:
     """The fewest nodes that `ids` could belong to."""
     array = as_numpy(ids, name)
-    return node_count(max(int(array.max()), 0) + 1 if array.size else 0, f"the largest id in {name}, plus one,")
+    return node_count(
+        max(int(array.max()), 0) + 1 if array.size else 0, f"the largest id in {name}, plus one,"
+    )
 
 
 def node_count(count: Any, name: str) -> int:
@@ -65,7 +69,9 @@ def node_count(count: Any, name: str) -> int:
         except TypeError:
             raise DTypeError(f"{name} must be an integer, got {count!r}.") from None
     if not 0 <= count <= MOST_NODES:
-        raise ArgumentError(f"{name} must be from 0 to 2**40, got {count}. Number the nodes from 0, without gaps.")
+        raise ArgumentError(
+            f"{name} must be from 0 to 2**40, got {count}. Number the nodes from 0, without gaps."
+        )
     return count  # type: ignore[no-any-return]
 
 
@@ -79,7 +85,9 @@ def is_int64(idtype: Any) -> bool:
 def pair_up(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Ends of equal length, a single one standing for all."""
     if len(u) != len(v) and 1 not in (len(u), len(v)):
-        raise ArgumentError(f"u has {len(u)} ids but v has {len(v)}. Give as many of each, or just one of either.")
+        raise ArgumentError(
+            f"u has {len(u)} ids but v has {len(v)}. Give as many of each, or just one of either."
+        )
     u, v = np.broadcast_arrays(u, v)
     return u, v
 

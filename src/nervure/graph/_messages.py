@@ -22,7 +22,15 @@ _SWAP_ENDS = str.maketrans("uv", "vu")
 
 
 def _contract_cpu(
-    out: np.ndarray, lhs: np.ndarray, rhs: np.ndarray | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape
+    out: np.ndarray,
+    lhs: np.ndarray,
+    rhs: np.ndarray | None,
+    edges: Edges,
+    *,
+    operator: str,
+    targets: str,
+    to: str,
+    shape: Shape,
 ) -> None:
     runs = layout(lhs.shape[1:], () if rhs is None else rhs.shape[1:], shape)
     if to == "e":
@@ -30,7 +38,9 @@ def _contract_cpu(
     elif to == "v":
         spmm.reduce_rows(out, None, lhs, rhs, edges, targets, operator, "sum", runs)
     else:
-        spmm.reduce_rows(out, None, lhs, rhs, edges.reversed(), targets.translate(_SWAP_ENDS), operator, "sum", runs)
+        spmm.reduce_rows(
+            out, None, lhs, rhs, edges.reversed(), targets.translate(_SWAP_ENDS), operator, "sum", runs
+        )
 
 
 def _rows(edges: Edges, target: str) -> int:
@@ -44,11 +54,15 @@ def _dtype(operator: str, lhs: Spec, rhs: Spec | None) -> np.dtype:
 
 
 @op(cpu=_contract_cpu)
-def contract_edges(lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape) -> Spec:
+def contract_edges(
+    lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape
+) -> Spec:
     return Spec((_rows(edges, to), *shape), _dtype(operator, lhs, rhs))
 
 
-def contract(operator: str, lhs: Array, rhs: Array | None, edges: Edges, targets: str, to: str, shape: Shape) -> Array:
+def contract(
+    operator: str, lhs: Array, rhs: Array | None, edges: Edges, targets: str, to: str, shape: Shape
+) -> Array:
     """Each edge's message, summed into its row of the target `to` and over the axes that `shape` lacks."""
     attributes = {"operator": operator, "targets": targets, "to": to, "shape": tuple(shape)}
     return bridge_of(operator, lhs=lhs, rhs=rhs).run(contract_edges, (lhs, rhs, edges), attributes)
@@ -96,7 +110,15 @@ def _extreme_cpu(
 
 @op(cpu=_extreme_cpu)
 def extreme_edges(
-    lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, reducer: str, shape: Shape, tracked: bool
+    lhs: Spec,
+    rhs: Spec | None,
+    edges: Edges,
+    *,
+    operator: str,
+    targets: str,
+    reducer: str,
+    shape: Shape,
+    tracked: bool,
 ) -> tuple[Spec, Spec]:
     """The largest or smallest message into each destination and, if `tracked`, the slot that sent it."""
     whole = (_rows(edges, "v"), *shape)
@@ -104,10 +126,23 @@ def extreme_edges(
 
 
 def extreme(
-    bridge: Bridge, operator: str, reducer: str, lhs: Array, rhs: Array | None, edges: Edges, targets: str, shape: Shape
+    bridge: Bridge,
+    operator: str,
+    reducer: str,
+    lhs: Array,
+    rhs: Array | None,
+    edges: Edges,
+    targets: str,
+    shape: Shape,
 ) -> Array:
     tracked = bridge.needs_grad(lhs) or bridge.needs_grad(rhs)
-    attributes = {"operator": operator, "targets": targets, "reducer": reducer, "shape": shape, "tracked": tracked}
+    attributes = {
+        "operator": operator,
+        "targets": targets,
+        "reducer": reducer,
+        "shape": shape,
+        "tracked": tracked,
+    }
     return bridge.run(extreme_edges, (lhs, rhs, edges), attributes)[0]
 
 
@@ -115,7 +150,9 @@ def _index(edges: Edges, target: str) -> np.ndarray | None:
     return None if target == "v" else edges.in_src if target == "u" else edges.in_eid  # type: ignore[no-any-return]
 
 
-def _pick_cpu(out: np.ndarray, x: np.ndarray, winners: np.ndarray, edges: Edges, *, target: str, fill: float) -> None:
+def _pick_cpu(
+    out: np.ndarray, x: np.ndarray, winners: np.ndarray, edges: Edges, *, target: str, fill: float
+) -> None:
     winners_cpu.pick(out, x, winners, _index(edges, target), fill)
 
 
@@ -125,7 +162,9 @@ def pick_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, fill: flo
     return Spec(winners.shape, x.dtype)
 
 
-def _place_cpu(out: np.ndarray, x: np.ndarray, winners: np.ndarray, edges: Edges, *, target: str, shape: Shape) -> None:
+def _place_cpu(
+    out: np.ndarray, x: np.ndarray, winners: np.ndarray, edges: Edges, *, target: str, shape: Shape
+) -> None:
     winners_cpu.place(out, x, winners, _index(edges, target))
 
 
@@ -136,11 +175,15 @@ def place_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, shape: S
 
 
 def _pick(x: Array, winners: Array, edges: Edges, target: str, fill: float = 0.0) -> Array:
-    return bridge_of("max", x=x, winners=winners).run(pick_winners, (x, winners, edges), {"target": target, "fill": fill})
+    return bridge_of("max", x=x, winners=winners).run(
+        pick_winners, (x, winners, edges), {"target": target, "fill": fill}
+    )
 
 
 def _place(x: Array, winners: Array, edges: Edges, target: str, shape: Shape) -> Array:
-    return bridge_of("max", x=x).run(place_winners, (x, winners, edges), {"target": target, "shape": tuple(shape)})
+    return bridge_of("max", x=x).run(
+        place_winners, (x, winners, edges), {"target": target, "shape": tuple(shape)}
+    )
 
 
 @pick_winners.vjp("x")
@@ -159,9 +202,13 @@ def _(grad: Array, out_1: Array, edges: Edges, targets: str, lhs_shape: Shape) -
 
 
 @extreme_edges.vjp("lhs", operator=("mul", "div"))
-def _(grad: Array, out_1: Array, rhs: Array, edges: Edges, operator: str, targets: str, lhs_shape: Shape) -> Array:
+def _(
+    grad: Array, out_1: Array, rhs: Array, edges: Edges, operator: str, targets: str, lhs_shape: Shape
+) -> Array:
     factor = _pick(rhs, out_1, edges, targets[1], fill=1.0)
-    return _place(grad[0] * factor if operator == "mul" else grad[0] / factor, out_1, edges, targets[0], lhs_shape)
+    return _place(
+        grad[0] * factor if operator == "mul" else grad[0] / factor, out_1, edges, targets[0], lhs_shape
+    )
 
 
 @extreme_edges.vjp("rhs", operator=("add", "sub"))

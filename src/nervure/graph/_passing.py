@@ -40,7 +40,9 @@ class Reducer:
 class _Part:
     """The edges and destinations that take part in a pass, renumbered from 0. None means all of them."""
 
-    def __init__(self, graph: Queries, eids: np.ndarray | None = None, nodes: np.ndarray | None = None) -> None:
+    def __init__(
+        self, graph: Queries, eids: np.ndarray | None = None, nodes: np.ndarray | None = None
+    ) -> None:
         self.graph, self.eids, self.nodes = graph, eids, nodes
         relation = graph._relation if eids is None else graph._relation.subset(eids)
         if nodes is not None:
@@ -50,8 +52,13 @@ class _Part:
         self.data = {"u": graph._src, "v": _rows(graph._dst, nodes), "e": _rows(graph._edge, eids)}
 
     def send(self, message: Message, reducer: str | None) -> Array:
-        operands = [self.data[target][field] for target, field in zip(message.targets, message.fields, strict=True)]
-        names = [f"feature {field!r} of {target}" for target, field in zip(message.targets, message.fields, strict=True)]
+        operands = [
+            self.data[target][field] for target, field in zip(message.targets, message.fields, strict=True)
+        ]
+        names = [
+            f"feature {field!r} of {target}"
+            for target, field in zip(message.targets, message.fields, strict=True)
+        ]
         lhs, rhs = operands[0], operands[1] if len(operands) > 1 else None
         if rhs is None and reducer is None:
             return self.on_edges(lhs, message.targets)
@@ -79,7 +86,9 @@ def _rows(frame: Frame, ids: np.ndarray | None) -> Frame | Rows:
 
 def _call(function: Any, role: str, batch: Any, rows: int, what: str) -> Features:
     if not callable(function):
-        raise DTypeError(f"the {role} function must be callable or a built-in {role} function, got {function!r}.")
+        raise DTypeError(
+            f"the {role} function must be callable or a built-in {role} function, got {function!r}."
+        )
     result = function(batch)
     check_columns(result, rows, f"{what} given to the {role} function")
     return result  # type: ignore[no-any-return]
@@ -108,7 +117,9 @@ class EdgeBatch:
 class NodeBatch:
     """What a reduce or node function receives: `data` (nodes, ...) and, for a reducer, `mailbox` (nodes, degree, ...)."""
 
-    def __init__(self, graph: Queries, ids: np.ndarray, data: Features, mailbox: Features | None = None) -> None:
+    def __init__(
+        self, graph: Queries, ids: np.ndarray, data: Features, mailbox: Features | None = None
+    ) -> None:
         self._graph, self._ids, self.data, self.mailbox = graph, ids, data, mailbox
 
     def nodes(self) -> Array:
@@ -134,9 +145,13 @@ def _reduce_by_degree(part: _Part, messages: Features, function: Any) -> Feature
         batch = NodeBatch(part.graph, ids, Rows(part.graph._dst, ids), mailbox)
         results.append(_call(function, "reduce", batch, len(bucket), "nodes"))
         if results[-1].keys() != results[0].keys():
-            raise ArgumentError(f"the reduce function returned {list(results[0])}, and then {list(results[-1])}.")
+            raise ArgumentError(
+                f"the reduce function returned {list(results[0])}, and then {list(results[-1])}."
+            )
     names = results[0] if results else ()
-    return {name: put(name, None, len(degrees), rows, join(name, *(r[name] for r in results))) for name in names}
+    return {
+        name: put(name, None, len(degrees), rows, join(name, *(r[name] for r in results))) for name in names
+    }
 
 
 def _reduce(part: _Part, message: Any, reducer: Any) -> Features:
@@ -144,25 +159,37 @@ def _reduce(part: _Part, message: Any, reducer: Any) -> Features:
         return _reduce_by_degree(part, part.messages(message), reducer) if part.relation.num_edges else {}
     messages = {message.out: None} if isinstance(message, Message) else part.messages(message)
     if reducer.msg not in messages:
-        raise ArgumentError(f"the reducer reads the message {reducer.msg!r}, but the messages are {list(messages)}.")
+        raise ArgumentError(
+            f"the reducer reads the message {reducer.msg!r}, but the messages are {list(messages)}."
+        )
     if isinstance(message, Message):
         return {reducer.out: part.send(message, reducer.name)}
-    return {reducer.out: send(reducer.name, part.relation, "copy", messages[reducer.msg], None, "e", reducer.name)}
+    return {
+        reducer.out: send(reducer.name, part.relation, "copy", messages[reducer.msg], None, "e", reducer.name)
+    }
 
 
 class Passing(Queries):
     def _node_batch(self, frame: Frame, ids: np.ndarray | None, newer: Features | None = None) -> NodeBatch:
-        data = Gathered(ChainMap(dict(newer or {}), _rows(frame, ids)), lambda x: x) if newer else _rows(frame, ids)
+        data = (
+            Gathered(ChainMap(dict(newer or {}), _rows(frame, ids)), lambda x: x)
+            if newer
+            else _rows(frame, ids)
+        )
         return NodeBatch(self, np.arange(frame._rows) if ids is None else ids, data)
 
-    def _pass(self, part: _Part, message: Any, reducer: Any, node_function: Callable[..., Any] | None) -> None:
+    def _pass(
+        self, part: _Part, message: Any, reducer: Any, node_function: Callable[..., Any] | None
+    ) -> None:
         results = _reduce(part, message, reducer)
         if node_function is not None:
             batch = self._node_batch(self._dst, part.nodes, results)
             results = {**results, **_call(node_function, "node", batch, part.relation.num_dst, "nodes")}
         part.data["v"].update(results)
 
-    def update_all(self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+    def update_all(
+        self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
+    ) -> None:
         """Send a message along every edge, and write what each destination reduces them to, or 0 if it gets none.
 
         The first two are built-ins from `nervure.graph.function`, or functions from an `EdgeBatch` and a
@@ -171,24 +198,38 @@ class Passing(Queries):
         self.to_canonical_etype(etype)
         self._pass(_Part(self), message_func, reduce_func, apply_node_func)
 
-    def pull(self, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+    def pull(
+        self, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
+    ) -> None:
         """`update_all` for the destinations `v` alone."""
         nodes = np.unique(self._node_ids(v, "v", "dst"))
         part = _Part(self, self._incident("in", nodes, etype).astype(np.int64), nodes)
         if len(nodes):
             self._pass(part, message_func, reduce_func, apply_node_func)
 
-    def push(self, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None) -> None:
+    def push(
+        self, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
+    ) -> None:
         """`send_and_recv` along the edges out of the sources `u`."""
         self.send_and_recv(self._incident("out", u, etype), message_func, reduce_func, apply_node_func)
 
     def send_and_recv(
-        self, edges: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
+        self,
+        edges: Any,
+        message_func: Any,
+        reduce_func: Any,
+        apply_node_func: Any = None,
+        etype: EdgeType = None,
     ) -> None:
         """`update_all` along `edges`, ids or a (sources, destinations) tuple. Only their destinations change."""
         dst, eids = self._relation_of(etype).dst, np.sort(self._chosen_edges(edges))
         if len(eids):
-            self._pass(_Part(self, eids, np.unique(dst[eids]).astype(np.int64)), message_func, reduce_func, apply_node_func)
+            self._pass(
+                _Part(self, eids, np.unique(dst[eids]).astype(np.int64)),
+                message_func,
+                reduce_func,
+                apply_node_func,
+            )
 
     def apply_edges(self, func: Any, edges: Any = ALL, etype: EdgeType = None) -> None:
         """Store a message function's results as edge features. Other edges keep theirs, or get 0 in a new one."""
@@ -196,18 +237,26 @@ class Passing(Queries):
         part = _Part(self, None if is_all(edges) else self._chosen_edges(edges))
         part.data["e"].update(part.messages(func))
 
-    def apply_nodes(self, func: Callable[[NodeBatch], Features], v: Any = ALL, ntype: str | None = None) -> None:
+    def apply_nodes(
+        self, func: Callable[[NodeBatch], Features], v: Any = ALL, ntype: str | None = None
+    ) -> None:
         """Store what `func` makes of the nodes `v`. Other nodes keep their features, or get 0 in a new one."""
         frame, ids = self._frame(ntype), None if is_all(v) else self._node_ids(v, "v", ntype=ntype)
         batch = self._node_batch(frame, ids)
         _rows(frame, ids).update(_call(func, "node", batch, len(batch), "nodes"))
 
-    def filter_nodes(self, predicate: Callable[[NodeBatch], Array], nodes: Any = ALL, ntype: str | None = None) -> Array:
+    def filter_nodes(
+        self, predicate: Callable[[NodeBatch], Array], nodes: Any = ALL, ntype: str | None = None
+    ) -> Array:
         """The ids among `nodes` at which `predicate` gives a true mask."""
         ids = self._node_ids(nodes, "nodes", ntype=ntype)
-        return self._where(ids, predicate(self._node_batch(self._frame(ntype), None if is_all(nodes) else ids)))
+        return self._where(
+            ids, predicate(self._node_batch(self._frame(ntype), None if is_all(nodes) else ids))
+        )
 
-    def filter_edges(self, predicate: Callable[[EdgeBatch], Array], edges: Any = ALL, etype: EdgeType = None) -> Array:
+    def filter_edges(
+        self, predicate: Callable[[EdgeBatch], Array], edges: Any = ALL, etype: EdgeType = None
+    ) -> Array:
         """The ids among `edges` at which `predicate` gives a true mask."""
         self.to_canonical_etype(etype)
         eids = self._chosen_edges(edges)

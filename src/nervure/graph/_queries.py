@@ -34,7 +34,9 @@ class _Nodes:
     def __getitem__(self, key: Any) -> _Selection:
         if _is_everything(key) or isinstance(key, str):
             return _Selection(self._graph._frame(None if _is_everything(key) else key, self._side))
-        return _Selection(Rows(self._graph._frame(None, self._side), self._graph._node_ids(key, "nodes", self._side)))
+        return _Selection(
+            Rows(self._graph._frame(None, self._side), self._graph._node_ids(key, "nodes", self._side))
+        )
 
 
 class _Edges:
@@ -127,7 +129,9 @@ class Queries(GraphBase):
         """The number of edges out of each node of `u`, repeats included. An int gives an int."""
         return self._degrees("out", u, etype)
 
-    def _find_pairs(self, u: Any, v: Any, etype: EdgeType, *, strict: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _find_pairs(
+        self, u: Any, v: Any, etype: EdgeType, *, strict: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The edge ids in (source, destination) order, and where each pair's run starts and how long it is."""
         relation = self._relation_of(etype)
         u, v = pair_up(self._node_ids(u, "u", "src"), self._node_ids(v, "v", "dst"))
@@ -135,7 +139,9 @@ class Queries(GraphBase):
         low, high = (np.searchsorted(keys, u * relation.num_dst + v, side) for side in ("left", "right"))
         if strict and (low == high).any():
             absent = np.argmax(low == high)
-            raise ArgumentError(f"there is no edge from {u[absent]} to {v[absent]}. Ask has_edges_between first.")
+            raise ArgumentError(
+                f"there is no edge from {u[absent]} to {v[absent]}. Ask has_edges_between first."
+            )
         return eids, low, high - low
 
     def has_edges_between(self, u: Any, v: Any, etype: EdgeType = None) -> Any:
@@ -148,7 +154,11 @@ class Queries(GraphBase):
         eids, low, counts = self._find_pairs(u, v, etype, strict=not return_uv)
         if return_uv:
             return self._in_form("all", eids[runs(low, counts)])
-        return int(eids[low[0]]) if isinstance(u, Integral) and isinstance(v, Integral) else self._export(eids[low])
+        return (
+            int(eids[low[0]])
+            if isinstance(u, Integral) and isinstance(v, Integral)
+            else self._export(eids[low])
+        )
 
     def _chosen_edges(self, edges: Any) -> np.ndarray:
         """The ids of edges given as ids or as a (sources, destinations) tuple."""
@@ -191,4 +201,6 @@ class Queries(GraphBase):
         check_choice("adj_tensors", "fmt", fmt, ("coo", "csr", "csc"))
         if fmt == "coo":
             return self._in_form("uv", None)  # type: ignore[no-any-return]
-        return tuple(self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out"))
+        return tuple(
+            self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out")
+        )

@@ -55,10 +55,14 @@ def check_ids(ids: np.ndarray, count: int, name: str, what: str) -> None:
     if ids.size and (ids.min() < 0 or ids.max() >= count):
         position = int(np.argmax((ids < 0) | (ids >= count)))
         valid = f"Use ids from 0 to {count - 1}" if count else "No id is valid"
-        raise ArgumentError(f"{name}[{position}] is {ids.flat[position]}, but there are {count} {what}. {valid}.")
+        raise ArgumentError(
+            f"{name}[{position}] is {ids.flat[position]}, but there are {count} {what}. {valid}."
+        )
 
 
-def _checked_ids_cpu(out: np.ndarray, ids: np.ndarray, *, count: int, wide: bool, name: str, what: str) -> None:
+def _checked_ids_cpu(
+    out: np.ndarray, ids: np.ndarray, *, count: int, wide: bool, name: str, what: str
+) -> None:
     check_ids(ids, count, name, what)
     np.copyto(out, ids, casting="unsafe")
 
@@ -129,26 +133,34 @@ class Relation:
 
     def reversed(self) -> Relation:
         flipped = Relation(self.dst, self.src, self.num_dst, self.num_src)
-        flipped.derived = {new: self.derived[old] for old, new in (("in", "out"), ("out", "in")) if old in self.derived}
+        flipped.derived = {
+            new: self.derived[old] for old, new in (("in", "out"), ("out", "in")) if old in self.derived
+        }
         return flipped
 
     def subset(self, eids: np.ndarray) -> Relation:
         """The listed edges, which the caller has checked, among the same nodes."""
         dtype = INT64 if is_wide(len(eids)) else self.src.dtype
-        return Relation(self.src[eids].astype(dtype), self.dst[eids].astype(dtype), self.num_src, self.num_dst)
+        return Relation(
+            self.src[eids].astype(dtype), self.dst[eids].astype(dtype), self.num_src, self.num_dst
+        )
 
     def grouped(self, bridge: Bridge, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(offsets, other ends, edge ids) of each node's "in" edges (CSC) or "out" edges (CSR)."""
         if side not in self.derived:
             ends = (self.dst, self.src) if side == "in" else (self.src, self.dst)
-            self.derived[side] = build(bridge, compress_edges, *ends, rows=self.num_dst if side == "in" else self.num_src)
+            self.derived[side] = build(
+                bridge, compress_edges, *ends, rows=self.num_dst if side == "in" else self.num_src
+            )
         return self.derived[side]  # type: ignore[no-any-return]
 
     def sorted_pairs(self, bridge: Bridge) -> tuple[np.ndarray, np.ndarray]:
         """The keys `source * num_dst + destination` in ascending order, and the edge id of each."""
         if "pairs" not in self.derived:
             if self.num_src * self.num_dst >= 2**63:
-                raise ArgumentError(f"edges cannot be looked up by their ends among {self.num_src} nodes; the limit is 3e9.")
+                raise ArgumentError(
+                    f"edges cannot be looked up by their ends among {self.num_src} nodes; the limit is 3e9."
+                )
             _, sources, by_dst = self.grouped(bridge, "in")
             eids = build(bridge, compress_edges, sources, by_dst, rows=self.num_src)[1]
             self.derived["pairs"] = self.src[eids].astype(np.int64) * self.num_dst + self.dst[eids], eids
@@ -159,14 +171,18 @@ class Relation:
         dtype = "float64" if like.dtype.itemsize == 8 else "float32"
         key = f"{side} {dtype} {root}"
         if key not in self.derived:
-            self.derived[key] = build(bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype)
+            self.derived[key] = build(
+                bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype
+            )
         return self.derived[key]  # type: ignore[no-any-return]
 
     def require_in_edges(self, bridge: Bridge, layer: str) -> None:
         if "reached" not in self.derived:
             self.derived["reached"] = build(bridge, no_empty_rows, self.grouped(bridge, "in")[0], layer=layer)
 
-    def edges(self, bridge: Bridge, *, by_dst: bool, by_src: bool, src_norm: Array = None, dst_norm: Array = None) -> Edges:
+    def edges(
+        self, bridge: Bridge, *, by_dst: bool, by_src: bool, src_norm: Array = None, dst_norm: Array = None
+    ) -> Edges:
         incoming = self.grouped(bridge, "in") if by_dst else (None, None, None)
         outgoing = self.grouped(bridge, "out") if by_src else (None, None, None)
         return Edges(self.src, self.dst, *incoming, *outgoing, src_norm, dst_norm)

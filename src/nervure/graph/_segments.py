@@ -19,10 +19,14 @@ def _segment_rows_cpu(out: tuple[np.ndarray, ...], lengths: np.ndarray, *, rows:
     # Bounding each length first keeps the sum from wrapping round.
     if len(lengths) and (lengths.min() < 0 or lengths.max() > rows):
         position = int(np.argmax((lengths < 0) | (lengths > rows)))
-        raise ArgumentError(f"{name}[{position}] is {lengths[position]}, but a length must be from 0 to the {rows} rows.")
+        raise ArgumentError(
+            f"{name}[{position}] is {lengths[position]}, but a length must be from 0 to the {rows} rows."
+        )
     lengths = lengths.astype(np.int64)
     if lengths.sum() != rows:
-        raise ArgumentError(f"{name} sums to {lengths.sum()}, but there are {rows} rows. Give lengths, not offsets.")
+        raise ArgumentError(
+            f"{name} sums to {lengths.sum()}, but there are {rows} rows. Give lengths, not offsets."
+        )
     ptr[0], ptr[1:] = 0, np.cumsum(lengths)
     segment[:] = np.repeat(np.arange(len(lengths), dtype=ptr.dtype), lengths)
     order[:] = np.arange(rows, dtype=ptr.dtype)
@@ -32,13 +36,17 @@ def _segment_rows_cpu(out: tuple[np.ndarray, ...], lengths: np.ndarray, *, rows:
 def segment_rows(lengths: Spec, *, rows: int, name: str) -> tuple[Spec, Spec, Spec]:
     """Each segment's offset, each row's segment, and the rows in order."""
     if lengths.dtype.kind not in "iu" or lengths.ndim != 1:
-        raise DTypeError(f"{name} must be a 1-D array of integers, got {lengths.dtype} with shape {lengths.shape}.")
+        raise DTypeError(
+            f"{name} must be a 1-D array of integers, got {lengths.dtype} with shape {lengths.shape}."
+        )
     dtype = INT64 if is_wide(rows, lengths.shape[0]) else INT32
     return Spec((lengths.shape[0] + 1,), dtype), Spec((rows,), dtype), Spec((rows,), dtype)
 
 
 def _integers(values: Array) -> Array:
-    return np.asarray(values, None if len(values) else np.int64) if isinstance(values, list | tuple) else values
+    return (
+        np.asarray(values, None if len(values) else np.int64) if isinstance(values, list | tuple) else values
+    )
 
 
 def _segments(caller: str, name: str, lengths: Array, value: Array) -> Relation:
@@ -58,7 +66,15 @@ def segment_reduce(seglen: Array, value: Array, reducer: str = "sum") -> Array:
     `reducer` is "sum", "mean", "max" or "min". An empty segment gives 0.
     """
     check_choice("segment_reduce", "reducer", reducer, REDUCERS)
-    return send("segment_reduce", _segments("segment_reduce", "seglen", seglen, value), "copy", value, None, "e", reducer)
+    return send(
+        "segment_reduce",
+        _segments("segment_reduce", "seglen", seglen, value),
+        "copy",
+        value,
+        None,
+        "e",
+        reducer,
+    )
 
 
 def segment_softmax(seglen: Array, value: Array) -> Array:
@@ -101,7 +117,9 @@ def _check_product(caller: str, a: Array, b: Array, name: str, index: Array) -> 
     bridge = bridge_of(caller, **{"a": a, "b": b, name: index})
     shapes = [None if x is None else tuple(x.shape) for x in (a, b, index)]
     if a is None or b is None or a.ndim != 2 or b.ndim != 3 or a.shape[1] != b.shape[1]:
-        raise ArgumentError(f"{caller}: a must be (N, I) and b (R, I, O), got shapes {shapes[0]} and {shapes[1]}.")
+        raise ArgumentError(
+            f"{caller}: a must be (N, I) and b (R, I, O), got shapes {shapes[0]} and {shapes[1]}."
+        )
     wanted = (a.shape[0],) if name == "idx_b" else (b.shape[0],)
     if shapes[2] != wanted:
         raise ArgumentError(f"{caller}: {name} must have shape {wanted}, got {shapes[2]}.")
@@ -120,6 +138,14 @@ def gather_mm(a: Array, b: Array, *, idx_b: Array) -> Array:
     idx_b = _integers(idx_b)
     bridge = _check_product("gather_mm", a, b, "idx_b", idx_b)
     rows, kinds = a.shape[0], b.shape[0]
-    ids = build(bridge, checked_ids, idx_b, count=kinds, wide=is_wide(rows, kinds), name="gather_mm: idx_b", what="matrices")
+    ids = build(
+        bridge,
+        checked_ids,
+        idx_b,
+        count=kinds,
+        wide=is_wide(rows, kinds),
+        name="gather_mm: idx_b",
+        what="matrices",
+    )
     groups = Relation(ids, ids, kinds, kinds).edges(bridge, by_dst=True, by_src=False)
     return bridge.run(multiply_groups, (a, b, groups), {})

@@ -40,7 +40,9 @@ def add_nodes(g: Graph, num: int, data: Mapping[str, Array] | None = None, ntype
     return g
 
 
-def add_edges(g: Graph, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None) -> Graph:
+def add_edges(
+    g: Graph, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None
+) -> Graph:
     """`Graph.add_edges` on a copy."""
     g = _clone("add_edges", g)
     g.add_edges(u, v, data, etype)

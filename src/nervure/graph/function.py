@@ -38,14 +38,20 @@ def _define_message(operator: str, lhs: str, rhs: str) -> None:
     def message(lhs_field: str, rhs_field: str, out: str) -> _Message:
         return _Message(operator, lhs + rhs, (lhs_field, rhs_field), out)
 
-    _publish(f"{lhs}_{operator}_{rhs}", message, f"The message `out` is `{operator}(lhs_field[{lhs}], rhs_field[{rhs}])`.")
+    _publish(
+        f"{lhs}_{operator}_{rhs}",
+        message,
+        f"The message `out` is `{operator}(lhs_field[{lhs}], rhs_field[{rhs}])`.",
+    )
 
 
 def _define_reducer(name: str) -> None:
     def reducer(msg: str, out: str) -> _Reducer:
         return _Reducer(name, msg, out)
 
-    _publish(name, reducer, f"The node feature `out` is the {name} of the messages `msg`, or 0 if none arrives.")
+    _publish(
+        name, reducer, f"The node feature `out` is the {name} of the messages `msg`, or 0 if none arrives."
+    )
 
 
 for _pair in _permutations("uve", 2):

@@ -63,7 +63,13 @@ class _Additive(_MultiHead):
     def _add_residual(self, inputs: int, residual: bool, bias: bool) -> None:
         width = self._out_feats * self._num_heads
         projected = residual and inputs != width
-        self.res_fc = self._kit.Linear(inputs, width, bias=bias) if projected else self._kit.Identity() if residual else None
+        self.res_fc = (
+            self._kit.Linear(inputs, width, bias=bias)
+            if projected
+            else self._kit.Identity()
+            if residual
+            else None
+        )
 
     def _reset(self, *members: Any) -> None:
         """Xavier normal, gain √2, for parameters and the weights of linear layers, whose biases become zero."""
@@ -73,7 +79,9 @@ class _Additive(_MultiHead):
             if getattr(member, "bias", None) is not None:
                 self._init.zeros_(member.bias)
 
-    def _attend(self, attention: Any, graph: Graph, feat: Any, vectors: tuple[Array, ...], bias: Array, **options: Any) -> Any:
+    def _attend(
+        self, attention: Any, graph: Graph, feat: Any, vectors: tuple[Array, ...], bias: Array, **options: Any
+    ) -> Any:
         relation, src, dst = self._ends(graph, feat)
         src, dst = self.feat_drop(src), None if dst is None else self.feat_drop(dst)
         result = attention(
@@ -100,7 +108,9 @@ class GATConv(_Additive):
         negative_slope: float = 0.2, residual: bool = False, activation: Callable[[Array], Array] | None = None,
         allow_zero_in_degree: bool = False, bias: bool = True,
     ) -> None:  # fmt: skip
-        super().__init__(out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree)
+        super().__init__(
+            out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
+        )
         self._add_projections(in_feats)
         self.attn_l, self.attn_r = (self._parameter((1, num_heads, out_feats)) for _ in range(2))
         self._add_residual(both(in_feats)[1], residual, bias)
@@ -116,10 +126,20 @@ class GATConv(_Additive):
         if self.bias is not None:
             self._init.zeros_(self.bias)
 
-    def forward(self, graph: Graph, feat: Any, edge_weight: Array | None = None, get_attention: bool = False) -> Any:
+    def forward(
+        self, graph: Graph, feat: Any, edge_weight: Array | None = None, get_attention: bool = False
+    ) -> Any:
         """`feat` (sources, in), or a pair, to (destinations, heads, out), and weights (edges, heads, 1) if asked."""
         vectors = self.attn_l, self.attn_r
-        return self._attend(gat_attention, graph, feat, vectors, self.bias, edge_weight=edge_weight, get_attention=get_attention)
+        return self._attend(
+            gat_attention,
+            graph,
+            feat,
+            vectors,
+            self.bias,
+            edge_weight=edge_weight,
+            get_attention=get_attention,
+        )
 
 
 class GATv2Conv(_Additive):
@@ -130,7 +150,9 @@ class GATv2Conv(_Additive):
         negative_slope: float = 0.2, residual: bool = False, activation: Callable[[Array], Array] | None = None,
         allow_zero_in_degree: bool = False, bias: bool = True, share_weights: bool = False,
     ) -> None:  # fmt: skip
-        super().__init__(out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree)
+        super().__init__(
+            out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
+        )
         (in_src, in_dst), width = both(in_feats), num_heads * out_feats
         self.share_weights = share_weights
         self.fc_src = self._kit.Linear(in_src, width, bias=bias)
@@ -155,7 +177,9 @@ class DotGatConv(_MultiHead):
     A pair of `in_feats` gives `fc_src`, for keys and values, and `fc_dst`, for queries.
     """
 
-    def __init__(self, in_feats: Widths, out_feats: int, num_heads: int, allow_zero_in_degree: bool = False) -> None:
+    def __init__(
+        self, in_feats: Widths, out_feats: int, num_heads: int, allow_zero_in_degree: bool = False
+    ) -> None:
         super().__init__(out_feats, num_heads, allow_zero_in_degree)
         self._add_projections(in_feats)
 
@@ -168,4 +192,6 @@ class DotGatConv(_MultiHead):
         """`feat` (sources, in), or a pair, to (destinations, heads, out), and weights (edges, heads, 1) if asked."""
         relation, src, dst = self._ends(graph, feat)
         key, query = self._project(src, dst, relation)
-        return self._finish(dot_attention(graph, query, key, key, get_attention=get_attention), src, None, None)
+        return self._finish(
+            dot_attention(graph, query, key, key, get_attention=get_attention), src, None, None
+        )

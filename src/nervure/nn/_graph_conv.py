@@ -24,10 +24,14 @@ __all__ = ["EdgeConv", "GINConv", "GINEConv", "GraphConv", "SAGEConv"]
 Function = Callable[[Array], Array]
 
 
-def _aggregate(layer: Any, relation: Relation, x: Array, edge_weight: Array, reducer: str, norms: Any = (None, None)) -> Array:
+def _aggregate(
+    layer: Any, relation: Relation, x: Array, edge_weight: Array, reducer: str, norms: Any = (None, None)
+) -> Array:
     operator, targets = ("copy", "u") if edge_weight is None else ("mul", "ue")
     names = "feat", "edge_weight"
-    return send(type(layer).__name__, relation, operator, x, edge_weight, targets, reducer, names=names, norms=norms)
+    return send(
+        type(layer).__name__, relation, operator, x, edge_weight, targets, reducer, names=names, norms=norms
+    )
 
 
 class GraphConv(NeedsInEdges):
@@ -56,11 +60,15 @@ class GraphConv(NeedsInEdges):
         if self.bias is not None:
             self._init.zeros_(self.bias)
 
-    def forward(self, graph: Graph, feat: Any, weight: Array | None = None, edge_weight: Array | None = None) -> Array:
+    def forward(
+        self, graph: Graph, feat: Any, weight: Array | None = None, edge_weight: Array | None = None
+    ) -> Array:
         """`feat` (sources, ..., in) to (destinations, ..., out). `weight` is for a layer built without one."""
         relation, x, _ = self._ends(graph, feat, needs_dst=False)
         if weight is not None and self.weight is not None:
-            raise ArgumentError("GraphConv: a weight was passed, but the layer has its own. Build it with weight=False.")
+            raise ArgumentError(
+                "GraphConv: a weight was passed, but the layer has its own. Build it with weight=False."
+            )
         weight = self.weight if weight is None else self._array(weight)
         bridge, root = bridge_of("GraphConv", feat=x), self._norm == "both"
         norms = (
@@ -71,7 +79,9 @@ class GraphConv(NeedsInEdges):
         if weight is not None and self._in_feats <= self._out_feats:
             out = matmul(_aggregate(self, relation, x, edge_weight, "sum", norms), weight, self.bias)
         else:
-            out = _aggregate(self, relation, x if weight is None else matmul(x, weight), edge_weight, "sum", norms)
+            out = _aggregate(
+                self, relation, x if weight is None else matmul(x, weight), edge_weight, "sum", norms
+            )
             out = out if self.bias is None else out + self.bias
         return out if self._activation is None else self._activation(out)
 
@@ -116,13 +126,17 @@ class SAGEConv(GraphLayer):
         """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
         relation, src, dst = self._ends(graph, feat)
         src, dst = self.feat_drop(src), None if dst is None else self.feat_drop(dst)
-        early = self._in_src_feats > self._out_feats and self._aggre_type != "pool"  # aggregate the narrower side
+        early = (
+            self._in_src_feats > self._out_feats and self._aggre_type != "pool"
+        )  # aggregate the narrower side
         if self._aggre_type == "gcn":
             if early:
                 src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
             ptr = self._array(relation.grouped(bridge_of("SAGEConv", feat=src), "in")[0])
             counts = (ptr[1:] - ptr[:-1] + 1).reshape(-1, *[1] * (src.ndim - 1))
-            out = (_aggregate(self, relation, src, edge_weight, "sum") + destinations(relation, src, dst)) / counts
+            out = (
+                _aggregate(self, relation, src, edge_weight, "sum") + destinations(relation, src, dst)
+            ) / counts
             out = out if early else self.fc_neigh(out)
             out = out if self.bias is None else out + self.bias
         else:
@@ -130,7 +144,9 @@ class SAGEConv(GraphLayer):
                 near = _aggregate(self, relation, relu(self.fc_pool(src)), edge_weight, "max")
             else:
                 near = _aggregate(self, relation, self.fc_neigh(src) if early else src, edge_weight, "mean")
-            out = linear_plus(self.fc_self, destinations(relation, src, dst), near if early else self.fc_neigh(near))
+            out = linear_plus(
+                self.fc_self, destinations(relation, src, dst), near if early else self.fc_neigh(near)
+            )
         out = out if self.activation is None else self.activation(out)
         return out if self.norm is None else self.norm(out)
 
@@ -176,13 +192,17 @@ class GINConv(_Isomorphism):
 class GINEConv(_Isomorphism):
     """`GINConv` with edge features: `apply_func((1 + eps) * feat[v] + sum(relu(feat[u] + edge_feat[e])))`."""
 
-    def __init__(self, apply_func: Function | None = None, init_eps: float = 0, learn_eps: bool = False) -> None:
+    def __init__(
+        self, apply_func: Function | None = None, init_eps: float = 0, learn_eps: bool = False
+    ) -> None:
         super().__init__(apply_func, init_eps, learn_eps)
 
     def forward(self, graph: Graph, node_feat: Any, edge_feat: Array) -> Array:
         """`node_feat` (sources, D), or a pair, and `edge_feat` (edges, D) to (destinations, ...)."""
         relation, src, dst = self._ends(graph, node_feat)
-        joined = send("GINEConv", relation, "add", src, edge_feat, "ue", None, names=("node_feat", "edge_feat"))
+        joined = send(
+            "GINEConv", relation, "add", src, edge_feat, "ue", None, names=("node_feat", "edge_feat")
+        )
         near = send("GINEConv", relation, "copy", relu(joined), None, "e", "sum")
         return self._update(destinations(relation, src, dst), near)
 
@@ -190,7 +210,9 @@ class GINEConv(_Isomorphism):
 class EdgeConv(NeedsInEdges):
     """The maximum over in-edges of `theta(feat[v] - feat[u]) + phi(feat[v])`, batch-normalised first if asked."""
 
-    def __init__(self, in_feat: int, out_feat: int, batch_norm: bool = False, allow_zero_in_degree: bool = False) -> None:
+    def __init__(
+        self, in_feat: int, out_feat: int, batch_norm: bool = False, allow_zero_in_degree: bool = False
+    ) -> None:
         super().__init__(allow_zero_in_degree)
         self.batch_norm = batch_norm
         self.theta, self.phi = self._kit.Linear(in_feat, out_feat), self._kit.Linear(in_feat, out_feat)

@@ -21,7 +21,9 @@ def both(in_feats: Widths) -> tuple[int, int]:
 
 
 class GraphLayer(Module):
-    def _ends(self, graph: Graph, feat: Any, *, needs_dst: bool = True) -> tuple[Relation, Array, Array | None]:
+    def _ends(
+        self, graph: Graph, feat: Any, *, needs_dst: bool = True
+    ) -> tuple[Relation, Array, Array | None]:
         """The structure and both ends' features. None stands for the first rows of the sources'."""
         name = type(self).__name__
         relation = relation_of(name, graph)
@@ -53,7 +55,9 @@ class NeedsInEdges(GraphLayer):
         """Whether a node without in-edges is accepted instead of raising an error."""
         self._allow_zero_in_degree = set_value
 
-    def _ends(self, graph: Graph, feat: Any, *, needs_dst: bool = True) -> tuple[Relation, Array, Array | None]:
+    def _ends(
+        self, graph: Graph, feat: Any, *, needs_dst: bool = True
+    ) -> tuple[Relation, Array, Array | None]:
         relation, src, dst = super()._ends(graph, feat, needs_dst=needs_dst)
         if not self._allow_zero_in_degree:
             relation.require_in_edges(bridge_of("layer", feat=src), type(self).__name__)

@@ -12,7 +12,9 @@ class DGLGraph(native.Graph):
     __module__ = "nervure.compat.dgl"  # pickles name the public home
     _default_framework = "torch"
 
-    def to_networkx(self, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None) -> Any:
+    def to_networkx(
+        self, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None
+    ) -> Any:
         """See `nervure.graph.to_networkx`."""
         return native.to_networkx(self, node_attrs, edge_attrs)
 
@@ -31,13 +33,19 @@ def graph(
 
 
 def create_block(
-    data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None, device: Any = None
+    data_dict: Any,
+    num_src_nodes: Any = None,
+    num_dst_nodes: Any = None,
+    idtype: Any = None,
+    device: Any = None,
 ) -> DGLGraph:
     """See `nervure.graph.create_block`."""
     return DGLGraph._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, None)
 
 
-def from_scipy(sp_mat: Any, eweight_name: str | None = None, idtype: Any = None, device: Any = None) -> DGLGraph:
+def from_scipy(
+    sp_mat: Any, eweight_name: str | None = None, idtype: Any = None, device: Any = None
+) -> DGLGraph:
     """See `nervure.graph.from_scipy`."""
     return _bound(native.from_scipy(sp_mat, eweight_name, idtype, device, framework="torch"))
 
@@ -52,4 +60,8 @@ def from_networkx(
     edge_id_attr_name: str | None = None, idtype: Any = None, device: Any = None,
 ) -> DGLGraph:  # fmt: skip
     """See `nervure.graph.from_networkx`."""
-    return _bound(native.from_networkx(nx_graph, node_attrs, edge_attrs, edge_id_attr_name, idtype, device, framework="torch"))
+    return _bound(
+        native.from_networkx(
+            nx_graph, node_attrs, edge_attrs, edge_id_attr_name, idtype, device, framework="torch"
+        )
+    )
