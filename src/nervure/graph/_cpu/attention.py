@@ -1,7 +1,7 @@
-"""Attention's forward pass: score, softmax, dropout and weighted sum, one piece of a row at a time.
+"""Attention's forward pass: score, online softmax, dropout and weighted sum, in one pass over each row.
 
-A piece's scores live in scratch. All that outlives it is `stats`: for each row and head, the largest
-score and one over the sum of exponentials. The pieces of a hub are rescaled and merged, as online softmax does.
+All that outlives it is `stats`: for each row and head, the largest score and one over the sum of
+exponentials. The pieces of a hub are normalised on their own, then rescaled and merged.
 """
 
 from __future__ import annotations
@@ -10,74 +10,87 @@ from typing import Any
 
 import numpy as np
 
+from nervure._primitives._cpu.indirect_gemm_tile import loop
 from nervure._runtime import memory
-from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
+from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.maths import exp_nonpositive
-from nervure._runtime.simd import fma, full, greater_of, item, lanes, load, scalar, store
-from nervure.graph._cpu.operands import look_ahead, tail_for
+from nervure._runtime.simd import fma, full, greater_of, item, lanes, load, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+from nervure.graph._cpu.heads import Group, Place, Sums, group_size, lane, sums_scratch
+from nervure.graph._cpu.operands import look_ahead, lookahead
 from nervure.graph._cpu.pieces import cut, hub_tasks, piece, task_rows
-from nervure.graph._cpu.scores import FORMS, GAT, LONGEST_PIECE, dropout_arguments, dropped, head_score, leaky, scoring
+from nervure.graph._cpu.scores import FORMS, Scorer, dropout_arguments, dropped, kept, score_arguments
 from nervure.graph._cpu.softmax import inverse, lowest, partial_at, weigh_pieces
 
-AHEAD = 16
+
+@traced
+def _gather(
+    form: int, size: int, shared: bool, first: Value, heads: Value, row: Value, slots: Any, scoring: Any,
+    factor: Value, value: Memory, width: Value, dropout: Any, scratch: Memory,
+) -> tuple[Value, Value]:  # fmt: skip
+    """Leave a piece's weighted sums in `scratch`, and give the maxima and totals that they are relative to."""
+    sources, low, high, ahead, last = slots
+    group = Group(value, size, first, heads)
+    score, sums = Scorer(form, group, scoring, factor), Sums(group, scratch, width)
+    own, top, total = score.end(row, False), group.total(), group.total()
+    top.set(full(value, lowest(value)))
+    with loop(value, low, high) as slot:
+        for array, each in [(value, width)] if shared else [(value, width), (score.key, score.depth)]:
+            look_ahead(array, sources, slot + ahead, last, heads * each, first * each, size * each)
+        source = item(sources, slot)
+        logit = score(score.end(source, True), own)
+        # One exponential serves both cases: a new maximum shrinks the past, and any other score shrinks itself.
+        rise = logit - top.get()
+        ratio = exp_nonpositive(-abs(rise))
+        fade, weight = where(rise > 0, ratio, 1), where(rise > 0, 1, ratio)
+        top.set(greater_of(logit, top.get()))
+        total.set(fma(total.get(), fade, weight))
+        message, weight = group.row(value, source, width), kept(weight, group, slot, dropout)
+
+        def add(place: Place) -> None:
+            sums[place] = fma(sums[place], lane(fade, place), message[place] * lane(weight, place))
+
+        group.sweep(width, add)
+    return top.get(), total.get() + (top.get() - top.get())  # an infinite score gives NaN, as in edge_softmax
+
+
+@traced
+def _emit(
+    size: int, first: Value, heads: Value, scratch: Memory, scale: Value, bias: Memory, biased: Value,
+    out: Memory, row: Value, width: Value,
+) -> None:  # fmt: skip
+    group = Group(out, size, first, heads)
+    sums, target, offset = Sums(group, scratch), group.row(out, row, width), group.row(bias, 0, width)
+
+    def put(place: Place) -> None:
+        target[place] = fma(sums[place], lane(scale, place), where(biased, offset[place], 0))
+
+    group.sweep(width, put)
 
 
 @kernel
 def _attend(
-    start: int, stop: int, ptr: Ints, span: int, sources: Ints, eids: Ints,
-    query: Floats, key: Floats, vector: Floats, heads: int, depth: int, stride: int, tail: Any, slope: float,
-    value: Floats, width: int, tile: Any, bias: Floats, seed: Ints, below: int, boost: float,
-    out: Floats, carry: Floats, stats: Floats, partial: Floats, scores: Floats, *, form: int,
+    start: int, stop: int, ptr: Ints, span: int, sources: Ints, ahead: int, heads: int,
+    query: Floats, key: Floats, query_vector: Floats, key_vector: Floats, depth: int, factor: float,
+    value: Floats, width: int, bias: Floats, eids: Ints, seed: Ints, below: int, boost: float,
+    out: Floats, carry: Floats, stats: Floats, partial: Floats, sums: Floats,
+    *, form: int, size: int, shared: bool,
 ) -> None:  # fmt: skip
-    rows, last, factor = len(ptr) - 1, len(sources) - 1, scalar(out, slope)
+    scoring, dropout = (query, key, query_vector, key_vector, depth), (eids, seed, below, boost)
     for task in range(start, stop):
-        first, end = task_rows(ptr, rows, span, task)
+        first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end):
             low, high, hub, carried = piece(ptr, span, task, row)
-            count = high - low
-            for i in range(0 if form == GAT else count):
-                look_ahead(key, sources, low + i + AHEAD, last, heads * depth, 0, heads * depth)
-                u = item(sources, low + i)
-                for head in range(heads):
-                    q, k = (row * heads + head) * depth, (u * heads + head) * depth
-                    score = head_score(form, query, q, key, k, vector, head * depth, depth, tail, factor)
-                    store(scores, i * stride + head, score)
-
-            for head in range(0, heads, lanes(out)):
-                used = min(lanes(out), heads - head)
-                top, total = full(out, lowest(out)), full(out, 0)
-                for i in range(count):
-                    if form == GAT:
-                        look_ahead(key, sources, low + i + 2 * AHEAD, last, heads, head, used)
-                        joined = load(key, item(sources, low + i) * heads + head, used)
-                        some = leaky(joined + load(query, row * heads + head, used), factor)
-                        store(scores, i * stride + head, some)
-                    else:
-                        some = load(scores, i * stride + head, used)
-                    top = greater_of(some, top)
-                for i in range(count):
-                    weight = exp_nonpositive(load(scores, i * stride + head, used) - top)
-                    total += weight
-                    store(scores, i * stride + head, dropped(weight, seed, item(eids, low + i), head, below, boost))
-                scale = inverse(total, hub or count == 0)
-                store(scores, span * stride + head, scale)
-                at = partial_at(task, carried, heads) if hub else 2 * row * heads
-                store(partial if hub else stats, at + head, top, used)
-                store(partial if hub else stats, at + heads + head, total if hub else scale, used)
-
-            for head in range(heads):
-                for step in range(0, width, len(tile)):
-                    column = head * width + min(step, width - len(tile))
-                    sums = full(out, 0, tile)
-                    for i in range(count):
-                        look_ahead(value, sources, low + i + AHEAD, last, heads * width, column, tile)
-                        message = load(value, item(sources, low + i) * heads * width + column, tile)
-                        sums = fma(message, item(scores, i * stride + head), sums)
-                    sums *= item(scores, span * stride + head)
-                    if len(bias) and not hub:
-                        sums += load(bias, column, tile)
-                    store(carry if carried else out, (task if carried else row) * heads * width + column, sums, tile)
+            slots = sources, low, high, ahead, len(sources) - 1
+            for head in range(0, heads, size):
+                top, total = _gather(form, size, shared, head, heads, row, slots, scoring, factor, value, width, dropout, sums)
+                scale = inverse(total, hub or low == high)
+                at = (partial_at(task, carried, heads) if hub else 2 * row * heads) + head
+                store(partial if hub else stats, at, top, size)
+                store(partial if hub else stats, at + heads, total if hub else scale, size)
+                _emit(size, head, heads, sums, scale, bias, not hub, carry if carried else out, task if carried else row, width)
 
 
 @kernel
@@ -89,7 +102,7 @@ def _merge_pieces(
         for head in range(heads if end > task + 1 else 0):
             at, share = (row * heads + head) * width, item(partial, partial_at(task, False, heads) + heads + head)
             for k in range(width):
-                store(out, at + k, item(out, at + k) * share + (item(bias, head * width + k) if len(bias) else 0))
+                store(out, at + k, item(out, at + k) * share + item(bias, head * width + k))
             for later in range(task + 1, end):
                 share = item(partial, partial_at(later, True, heads) + heads + head)
                 for k in range(width):
@@ -103,15 +116,16 @@ def attend(
     out, stats = results
     if not out.size:
         return
-    (rows, heads, width), ptr, itemsize = out.shape, edges.in_ptr, out.itemsize
-    score = scoring(form, rows, query, key, value, key_vector, query_vector)
-    span, tasks = cut(ptr, len(edges.dst), heads * width, LONGEST_PIECE)
-    carry, partial = memory.empty((tasks, heads * width), out.dtype), memory.empty((tasks, 2, 2, heads), out.dtype)
-    bias = np.empty(0, out.dtype) if bias is None else bias
+    (rows, heads, width), ptr, dtype = out.shape, edges.in_ptr, out.dtype
+    scoring, size = score_arguments(query, key, value, key_vector, query_vector), group_size(heads, out.itemsize)
+    work = heads * (width + scoring[-1] + 8)
+    span, tasks = cut(ptr, len(edges.dst), heads * width)
+    carry, partial = memory.empty((tasks, heads * width), dtype), memory.empty((tasks, 2, 2, heads), dtype)
+    bias = np.zeros(heads * width, dtype) if bias is None else bias
     launch(
-        _attend, tasks, (len(edges.dst) + rows) * heads * (width + score.depth + 8), ptr, span, edges.in_src, edges.in_eid,
-        *score, tail_for(score.depth, itemsize), factor, value, width, tile_for(width, itemsize), bias,
-        *dropout_arguments(seed, dropout), out, carry, stats, partial, score.scratch(span), form=FORMS[form],
+        _attend, tasks, (len(edges.dst) + rows) * work, ptr, span, edges.in_src, lookahead(heads * width * out.itemsize),
+        heads, *scoring, factor, value, width, bias, edges.in_eid, *dropout_arguments(seed, dropout),
+        out, carry, stats, partial, sums_scratch(size, width, dtype), form=FORMS[form], size=size, shared=key is None,
     )  # fmt: skip
     if tasks > 1:
         launch(weigh_pieces, tasks, 256 * tasks, ptr, span, heads, partial, stats)

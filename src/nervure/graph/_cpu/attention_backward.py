@@ -1,9 +1,10 @@
 """Attention's backward pass, which recomputes each edge's weight from its destination's statistics.
 
 With `a` an edge's weight and `p` the gradient of that weight, a score's gradient is `a * (p - mean)`,
-where `mean` sums `a * p` over the destination's edges. One kernel runs by destination, for `mean` and the
-query, and then by source, for the key and the value. No piece of a hub sees all of `mean`, so hubs
-get a first run that finds only that.
+where `mean` sums `a * p` over the destination's edges. A pass by destination gives the query's gradient,
+and leaves a record for each node: its statistics, `mean` and, for GAT, its half of the score. A pass by
+source then gives the key's and the value's. No piece of a hub sees all of `mean`, so hubs get a first
+run that finds only that.
 """
 
 from __future__ import annotations
@@ -12,141 +13,180 @@ from typing import Any
 
 import numpy as np
 
-from nervure._runtime import cpu, memory
-from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
+from nervure._primitives._cpu.indirect_gemm_tile import loop
+from nervure._runtime import memory
+from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.maths import exp_nonpositive
-from nervure._runtime.simd import fma, full, iota, item, lanes, load, scalar, store, where
-from nervure.graph._cpu.attention import AHEAD
-from nervure.graph._cpu.operands import MUL, fold_message, look_ahead, tail_for
+from nervure._runtime.simd import fma, item, load, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+from nervure.graph._cpu.heads import Group, Place, Sums, group_size, lane, sums_scratch
+from nervure.graph._cpu.operands import look_ahead, lookahead
 from nervure.graph._cpu.pieces import cut, piece, task_rows
-from nervure.graph._cpu.scores import FORMS, GAT, GATV2, LONGEST_PIECE, dropout_arguments, dropped, head_score, leaky, scoring
+from nervure.graph._cpu.scores import DOT, FORMS, GAT, Scorer, dropout_arguments, kept, score_arguments
 from nervure.graph._cpu.spmm import merge_hubs
 
-_ROWS_PER_PARTIAL = 1024
+_TOP, _SCALE, _MEAN, _HALF, _FIELDS = range(5)  # a record has one of each for every head
+
+
+def _through_score(score: Scorer, group: Group, row: Value, is_source: bool, halves: Any, pull: Any) -> Any:
+    """From `pull`, the gradient of a row short of the score's vector or scale, to the row's whole gradient.
+
+    The function that is returned also adds the row's share of the vector's gradient to `halves`. A leaky ReLU
+    of a sum is its slope times one term plus its slope times the other, so each end adds its own half.
+    """
+    if score.form == DOT:
+        return lambda place: pull(place) * score.factor
+    array, task, has_edges = halves
+    own, vector, half = score.row(row, is_source), score.vector(is_source), group.row(array, task, score.depth)
+
+    def gradient(place: Place) -> Value:
+        some = pull(place)
+        half[place] = fma(some, where(has_edges, own[place], 0), half[place])
+        return some * vector[place]
+
+    return gradient
+
+
+@traced
+def _destination_piece(
+    form: int, size: int, shared: bool, first: Value, heads: Value, row: Value, slots: Any, scoring: Any,
+    factor: Value, messages: Any, dropout: Any, nodes: Any, role: Any, target: Any, halves: Any, scratch: Any,
+) -> None:  # fmt: skip
+    (sources, low, high, ahead, last), (value, grad, width) = slots, messages
+    (stats, means, records), (finds_mean, hub, carried) = nodes, role
+    group = Group(value, size, first, heads)
+    score, upstream = Scorer(form, group, scoring, factor), group.row(grad, row, width)
+    own, top, scale = score.end(row, False), group.load(stats, 2 * row), group.load(stats, 2 * row + 1)
+    # `mean` is known only at the end, so the sums of `a * p * pull` and `a * pull` are kept apart.
+    total = group.total()
+    with_p, without_p = (group.total() if form == GAT else Sums(group, part, score.depth) for part in scratch)
+    with loop(value, low, high) as slot:
+        for array, each in [(value, width)] if shared else [(value, width), (score.key, score.depth)]:
+            look_ahead(array, sources, slot + ahead, last, heads * each, first * each, size * each)
+        source = item(sources, slot)
+        other, message = score.end(source, True), group.row(value, source, width)
+        weight = exp_nonpositive(score(other, own) - top) * scale
+        product = kept(weight, group, slot, dropout) * group.dot(width, lambda at: (upstream[at], message[at]))
+        total.set(total.get() + product)
+        _add_pull(score, group, own, other, [(with_p, product), (without_p, weight)])
+
+    builder, mean = value.builder, total.get()
+    with builder.if_else(finds_mean.parts[0]) as (first_run, second_run):
+        with first_run:
+            group.store(*target, mean)
+        with second_run:
+            with builder.if_then(hub.parts[0]):
+                total.set(group.load(means, row))
+            mean = total.get()
+            with builder.if_then((~carried).parts[0]):
+                for field, numbers in enumerate([top, scale, mean, own] if form == GAT else [top, scale, mean]):
+                    store(records, group.at(row, _FIELDS) + field * size, numbers, size)
+
+            def pull(place: Place) -> Value:
+                return _pulled(with_p, place) - _pulled(without_p, place) * lane(mean, place)
+
+            gradient, out = _through_score(score, group, row, False, halves, pull), group.row(*target, score.depth)
+            group.sweep(score.depth, lambda place: out.__setitem__(place, gradient(place)))
+
+
+def _add_pull(score: Scorer, group: Group, own: Any, other: Any, weighted: list[tuple[Any, Value]]) -> None:
+    """Add the score's derivative by `own`, times each weight, to its total. For GAT that is a number a head."""
+    if score.form == GAT:
+        for total, weight in weighted:
+            total.set(fma(weight, score.bend(own + other), total.get()))
+        return
+
+    def add(place: Place) -> None:
+        pull = score.pull(own, other, place)
+        for sums, weight in weighted:
+            sums.add(place, pull, weight)
+
+    group.sweep(score.depth, add)
+
+
+def _pulled(total: Any, place: Place) -> Value:
+    return total[place] if isinstance(total, Sums) else lane(total.get(), place)
+
+
+@traced
+def _source_piece(
+    form: int, size: int, shared: bool, first: Value, heads: Value, row: Value, slots: Any, scoring: Any,
+    factor: Value, messages: Any, dropout: Any, records: Memory, adds: Value, targets: Any, halves: Any, scratch: Any,
+) -> None:  # fmt: skip
+    (destinations, low, high, ahead, last), (value, grad, width), (d_key, d_value, home) = slots, messages, targets
+    group = Group(value, size, first, heads)
+    score, message = Scorer(form, group, scoring, factor), group.row(value, row, width)
+    own, direct = score.end(row, True), Sums(group, scratch[0], width)
+    total = group.total() if form == GAT else Sums(group, scratch[1], score.depth)
+    with loop(value, low, high) as slot:
+        for array, each in [(grad, width), (records, _FIELDS), (score.query, score.depth)][: 2 if form == GAT else 3]:
+            look_ahead(array, destinations, slot + ahead, last, heads * each, first * each, size * each)
+        node = item(destinations, slot)
+        record = [load(records, group.at(node, _FIELDS) + field * size, size) for field in range(_FIELDS)]
+        other, upstream = record[_HALF] if form == GAT else score.end(node, False), group.row(grad, node, width)
+        weight = exp_nonpositive(score(own, other) - record[_TOP]) * record[_SCALE]
+        used = kept(weight, group, slot, dropout)
+        change = used * group.dot(width, lambda at: (upstream[at], message[at])) - weight * record[_MEAN]
+        group.sweep(width, lambda place: direct.add(place, upstream[place], used))
+        _add_pull(score, group, own, other, [(total, change)])
+
+    gradient = _through_score(score, group, row, True, halves, lambda place: _pulled(total, place))
+    out = group.row(d_key, home, score.depth)
+
+    def put(place: Place) -> None:
+        some = gradient(place) + where(adds, out[place], 0)
+        out[place] = some + direct[place] if shared else some
+
+    group.sweep(score.depth, put)
+    if not shared:
+        values = group.row(d_value, home, width)
+        group.sweep(width, lambda place: values.__setitem__(place, direct[place]))
 
 
 @kernel
-def _attend_backward(
-    start: int, stop: int, ptr: Ints, span: int, others: Ints, eids: Ints,
-    query: Floats, key: Floats, vector: Floats, heads: int, depth: int, stride: int, tail: Any, tile: Any, slope: float,
-    value: Floats, grad: Floats, width: int, value_tail: Any, value_tile: Any, seed: Ints, below: int, boost: float,
-    stats: Floats, means: Floats, hubs_only: int, shared: int,
-    d_own: Floats, own_carry: Floats, d_value: Floats, value_carry: Floats, d_vector: Floats,
-    weights: Floats, slopes: Floats, *, form: int, by_source: bool,
+def _by_destination(
+    start: int, stop: int, ptr: Ints, span: int, sources: Ints, ahead: int, heads: int,
+    query: Floats, key: Floats, query_vector: Floats, key_vector: Floats, depth: int, factor: float,
+    value: Floats, grad: Floats, width: int, eids: Ints, seed: Ints, below: int, boost: float,
+    records: Floats, halves: Floats, sums: Floats, more_sums: Floats, out: Floats, carry: Floats,
+    stats: Floats, means: Floats, hubs_only: int, *, form: int, size: int, shared: bool,
 ) -> None:  # fmt: skip
-    rows, last, factor = len(ptr) - 1, len(others) - 1, scalar(grad, slope)
-    own, other = (key, query) if by_source else (query, key)
+    scoring, dropout = (query, key, query_vector, key_vector, depth), (eids, seed, below, boost)
     for task in range(start, stop):
-        first, end = task_rows(ptr, rows, span, task)
+        first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end, max(end - first - 1, 1) if hubs_only else 1):
             low, high, hub, carried = piece(ptr, span, task, row)
-            count, home = high - low, task if carried else row
-            if hubs_only and not hub:
-                continue
-
-            for i in range(count):
-                soon = low + i + AHEAD
-                look_ahead(grad if by_source else value, others, soon, last, heads * width, 0, heads * width)
-                if by_source or not shared:
-                    look_ahead(other, others, soon, last, heads * depth, 0, heads * depth)
-                if by_source:
-                    look_ahead(stats, others, soon, last, 2 * heads, 0, 2 * heads)
-                    look_ahead(means, others, soon, last, heads, 0, heads)
-                u, v = (row, item(others, low + i)) if by_source else (item(others, low + i), row)
-                for head in range(heads):
-                    k, q = u * heads + head, v * heads + head
-                    store(slopes, i * stride + head, fold_message(MUL, grad, q * width, value, k * width, width, value_tail))
-                    if form != GAT:
-                        score = head_score(form, query, q * depth, key, k * depth, vector, head * depth, depth, tail, factor)
-                        store(weights, i * stride + head, score)
-
-            # `weights` turns from scores into weights, and `slopes` from their gradients into the scores'.
-            for head in range(0, heads, lanes(grad)):
-                used = min(lanes(grad), heads - head)
-                mean, total = full(grad, 0), full(grad, 0)
-                for i in range(count):
-                    at, neighbour = i * stride + head, item(others, low + i)
-                    v = neighbour if by_source else row
-                    if form == GAT:
-                        joined = load(own, row * heads + head, used) + load(other, neighbour * heads + head, used)
-                        some, bend = leaky(joined, factor), where(joined > 0, full(grad, 1), factor)
-                    else:
-                        some, bend = load(weights, at, used), full(grad, 1)
-                    weight = exp_nonpositive(some - load(stats, 2 * v * heads + head, used))
-                    weight *= load(stats, (2 * v + 1) * heads + head, used)
-                    kept = dropped(weight, seed, item(eids, low + i), head, below, boost)
-                    product = kept * load(slopes, at, used)
-                    if by_source:
-                        product = (product - weight * load(means, v * heads + head, used)) * bend
-                        total += product
-                        store(weights, at, kept)
-                        store(slopes, at, product)
-                    else:
-                        mean += product
-                        store(weights, at, weight * bend)
-                        store(slopes, at, product * bend)
-                if not by_source:
-                    if hub and not hubs_only:
-                        mean = load(means, row * heads + head, used)
-                    else:
-                        store(own_carry if carried else means, home * heads + head, mean, used)
-                    for i in range(count):
-                        change = load(slopes, i * stride + head) - load(weights, i * stride + head) * mean
-                        total += change
-                        store(slopes, i * stride + head, change)
-                if form == GAT and not hubs_only:
-                    store(own_carry if carried else d_own, home * heads + head, total, used)
-
-            for head in range(0 if hubs_only else heads):
-                for step in range(0, width if by_source and not shared else 0, len(value_tile)):
-                    column, sums = head * width + min(step, width - len(value_tile)), full(grad, 0, value_tile)
-                    for i in range(count):
-                        message = load(grad, item(others, low + i) * heads * width + column, value_tile)
-                        sums = fma(message, item(weights, i * stride + head), sums)
-                    store(value_carry if carried else d_value, home * heads * width + column, sums, value_tile)
-                for step in range(0, 0 if form == GAT else depth, len(tile)):
-                    skipped = max(step + len(tile) - depth, 0)  # lanes that the pass before has done
-                    column = head * depth + step - skipped
-                    mine, pull = load(own, row * heads * depth + column, tile), full(grad, 0, tile)
-                    direct = full(grad, 0, tile)
-                    for i in range(count):
-                        at = item(others, low + i) * heads * depth + column
-                        theirs = load(other, at, tile)
-                        if form == GATV2:
-                            theirs = where(mine + theirs > 0, full(grad, 1, tile), factor)
-                        pull = fma(theirs, item(slopes, i * stride + head), pull)
-                        if by_source and shared:
-                            direct = fma(load(grad, at, tile), item(weights, i * stride + head), direct)
-                    if form == GATV2:
-                        # leaky(q + k) is its slope times q plus its slope times k: each side adds its half.
-                        at = task * heads * depth + column
-                        half = where(iota(pull) >= skipped, pull * mine, 0) if count else pull
-                        store(d_vector, at, load(d_vector, at, tile) + half, tile)
-                    pull = fma(pull, load(vector, column, tile) if form == GATV2 else full(grad, factor, tile), direct)
-                    store(own_carry if carried else d_own, home * heads * depth + column, pull, tile)
+            for head in range(0, heads if hub or not hubs_only else 0, size):
+                _destination_piece(
+                    form, size, shared, head, heads, row, (sources, low, high, ahead, len(sources) - 1), scoring, factor,
+                    (value, grad, width), dropout, (stats, means, records), (hubs_only != 0, hub, carried),
+                    (carry if carried else out, task if carried else row), (halves, task, low < high), (sums, more_sums),
+                )  # fmt: skip
 
 
 @kernel
-def _unproject(
-    start: int, stop: int, x: Floats, vector: Floats, d_score: Floats, heads: int, depth: int, d_x: Floats, partial: Floats
-) -> None:
-    for chunk in range(start, stop):
-        for row in range(chunk * _ROWS_PER_PARTIAL, min((chunk + 1) * _ROWS_PER_PARTIAL, len(d_score) // heads)):
-            for head in range(heads):
-                change = item(d_score, row * heads + head)
-                for column in range(head * depth, (head + 1) * depth, lanes(x)):
-                    used = min(lanes(x), (head + 1) * depth - column)
-                    at, into = row * heads * depth + column, chunk * heads * depth + column
-                    store(d_x, at, fma(load(vector, column, used), change, load(d_x, at, used)), used)
-                    store(partial, into, fma(load(x, at, used), change, load(partial, into, used)), used)
-
-
-def _add_projection(d_x: np.ndarray, d_vector: np.ndarray, x: np.ndarray, vector: np.ndarray, d_score: np.ndarray) -> None:
-    """The gradients of `scores.project`: that of `x` is added to `d_x`."""
-    partial = np.zeros((-(-len(d_score) // _ROWS_PER_PARTIAL), *vector.shape), x.dtype)
-    launch(_unproject, len(partial), 2 * x.size, x, vector, d_score, *x.shape[1:], d_x, partial)
-    np.sum(partial, axis=0, out=d_vector)
+def _by_source(
+    start: int, stop: int, ptr: Ints, span: int, destinations: Ints, ahead: int, heads: int,
+    query: Floats, key: Floats, query_vector: Floats, key_vector: Floats, depth: int, factor: float,
+    value: Floats, grad: Floats, width: int, eids: Ints, seed: Ints, below: int, boost: float,
+    records: Floats, halves: Floats, sums: Floats, more_sums: Floats, d_key: Floats, key_carry: Floats,
+    d_value: Floats, value_carry: Floats, filled: int, *, form: int, size: int, shared: bool,
+) -> None:  # fmt: skip
+    # The first `filled` rows of `d_key` already hold the query's gradient.
+    scoring, dropout = (query, key, query_vector, key_vector, depth), (eids, seed, below, boost)
+    for task in range(start, stop):
+        first, end = task_rows(ptr, len(ptr) - 1, span, task)
+        for row in range(first, end):
+            low, high, _, carried = piece(ptr, span, task, row)
+            targets = (key_carry, value_carry, task) if carried else (d_key, d_value, row)
+            for head in range(0, heads, size):
+                _source_piece(
+                    form, size, shared, head, heads, row, (destinations, low, high, ahead, len(destinations) - 1), scoring,
+                    factor, (value, grad, width), dropout, records, row < filled and not carried, targets,
+                    (halves, task, low < high), (sums, more_sums),
+                )  # fmt: skip
 
 
 @np.errstate(all="ignore")
@@ -160,42 +200,36 @@ def attend_backward(
             result.fill(0)
         return
     (rows, heads, width), dtype, count = grad.shape, grad.dtype, len(edges.dst)
-    score = scoring(form, rows, query, key, value, key_vector, query_vector)
-    means, halves = memory.empty((rows, heads), dtype), []
-    tiles = tail_for(score.depth, dtype.itemsize), tile_for(score.depth, dtype.itemsize, cpu.REGISTERS // 8)
-    value_tiles = tail_for(width, dtype.itemsize), tile_for(width, dtype.itemsize)
-    shared = key is None and form != "gat"
+    scoring, size = score_arguments(query, key, value, key_vector, query_vector), group_size(heads, dtype.itemsize)
+    depth, records = scoring[-1], memory.empty((rows, heads, _FIELDS), dtype)
+    sums = sums_scratch(size, max(width, depth), dtype)
 
-    def run(side: Any, d_own: np.ndarray, *, by_source: bool, hubs_only: bool = False) -> None:
-        span, tasks = cut(side.in_ptr, count, heads * width, LONGEST_PIECE)
-        if hubs_only and tasks == 1:
-            return
-        own_carry = memory.empty((tasks, d_own[0].size), dtype)
-        value_carry = memory.empty((tasks, heads * width), dtype) if by_source and not shared else own_carry
-        halves.append(np.zeros((tasks if form == "gatv2" and not hubs_only else 0, heads * score.depth), dtype))
+    def run(passing: Any, side: Any, outs: list[np.ndarray], *rest: Any) -> np.ndarray:
+        """Fill `outs`, and give this end's half of the gradient of the score's vector."""
+        span, tasks = cut(side.in_ptr, count, heads * width)
+        carries = [memory.empty((tasks, *out.shape[1:]), dtype) for out in outs]
+        halves = np.zeros((0 if form == "dot" else tasks, heads, depth), dtype)
         launch(
-            _attend_backward, tasks, (count + rows) * heads * (width + score.depth + 8), side.in_ptr, span, side.in_src,
-            side.in_eid, *score, *tiles, factor, value, grad, width, *value_tiles, *dropout_arguments(seed, dropout),
-            stats, means, hubs_only, shared, d_own, own_carry, d_value, value_carry, halves[-1],
-            score.scratch(span), score.scratch(span), form=FORMS[form], by_source=by_source,
+            passing, tasks, (count + rows) * heads * (width + depth + 8), side.in_ptr, span, side.in_src,
+            lookahead(heads * width * dtype.itemsize), heads, *scoring, factor, value, grad, width, side.in_eid,
+            *dropout_arguments(seed, dropout), records, halves, sums, sums,
+            *(array for pair in zip(outs, carries, strict=True) for array in pair), *rest,
+            form=FORMS[form], size=size, shared=key is None,
         )  # fmt: skip
-        merge_hubs(side.in_ptr, span, d_own, own_carry)
-        if value_carry is not own_carry:
-            merge_hubs(side.in_ptr, span, d_value, value_carry)
+        for out, carry in zip(outs, carries, strict=True):
+            merge_hubs(side.in_ptr, span, out, carry)
+        return halves.sum(0)
 
-    d_key = d_value if key is None else d_key
-    d_row = memory.empty(score.query.shape, dtype) if query is None or form == "gat" else d_query
-    d_column = memory.empty(score.key.shape, dtype) if form == "gat" else d_key
-    run(edges, means, by_source=False, hubs_only=True)
-    run(edges, d_row, by_source=False)
-    run(edges.reversed(), d_column, by_source=True)
-
+    means, d_key = memory.empty((rows, heads), dtype), d_value if key is None else d_key
+    if cut(edges.in_ptr, count, heads * width)[1] > 1:
+        run(_by_destination, edges, [means], stats, means, True)
+    by_query = run(_by_destination, edges, [d_key if query is None else d_query], stats, means, False)
+    filled = rows if query is None else 0
+    if key is None:
+        by_key = run(_by_source, edges.reversed(), [d_key], d_key, d_key, filled)
+    else:
+        by_key = run(_by_source, edges.reversed(), [d_key, d_value], filled)
     if form == "gat":
-        d_query.fill(0)
-        _add_projection(d_key, d_key_vector, value, key_vector, d_column)
-        target, x = (d_key, value) if query is None else (d_query, query)
-        _add_projection(target, d_query_vector, x, query_vector, d_row)
-    elif query is None:
-        d_key[:rows] += d_row
-    if form == "gatv2":
-        np.sum(np.concatenate(halves), axis=0, out=d_key_vector.reshape(-1))
+        d_query_vector[...], d_key_vector[...] = by_query, by_key
+    elif form == "gatv2":
+        np.add(by_query, by_key, out=d_key_vector)

@@ -2,45 +2,69 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nervure._runtime import cpu
 from nervure._runtime.counter import random_bits, threshold
-from nervure._runtime.kernel import Floats, Scratch, kernel
-from nervure._runtime.launch import launch
-from nervure._runtime import memory
-from nervure._runtime.simd import fma, iota, item, load, store, where
-from nervure._runtime.tracing import Extent, Memory, traced
+from nervure._runtime.simd import iota, item, scalar, where
+from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
-from nervure.graph._cpu.operands import MUL, fold, fold_message, tail_for
+from nervure.graph._cpu.heads import Group, Place
 
 GAT, GATV2, DOT = range(3)
 FORMS = {"gat": GAT, "gatv2": GATV2, "dot": DOT}
 
-LONGEST_PIECE = 512  # a piece's scores stay in the first-level cache, and its rows in the second
+
+def score_arguments(query: Any, key: Any, value: np.ndarray, key_vector: Any, query_vector: Any) -> tuple[Any, ...]:
+    """The arguments of `Scorer` that come from arrays. No key means the value, and no query the key."""
+    key = value if key is None else key
+    return key if query is None else query, key, query_vector, key_vector, key.shape[2]
 
 
-@traced
-def leaky(x: Value, slope: Value) -> Value:
-    return where(x > 0, x, x * slope)
+class Scorer:
+    """The scores of a group of heads. `factor` is the slope of the leaky ReLU, or the scale of a dot product.
 
+    Every pass computes an edge's score by the same operations, so none exceeds its row's stored maximum.
+    """
 
-@traced
-def head_score(
-    form: int, query: Memory, query_at: Value, key: Memory, key_at: Value,
-    vector: Memory, vector_at: Value, depth: Value, tail: Extent, factor: Value,
-) -> Value:  # fmt: skip
-    """One head's GATv2 score, `factor` being the slope, or its dot product times `factor`."""
-    if form != GATV2:
-        return fold_message(MUL, query, query_at, key, key_at, depth, tail) * factor
+    def __init__(self, form: int, group: Group, arguments: tuple[Any, ...], factor: Value) -> None:
+        self.form, self._group = form, group
+        self.query, self.key, self._query_vector, self._key_vector, self.depth = arguments
+        self.factor = scalar(self.key, factor)
 
-    def add(sums: Value, column: Value, tile: Extent) -> Value:
-        joined = load(query, query_at + column, tile) + load(key, key_at + column, tile)
-        return fma(leaky(joined, factor), load(vector, vector_at + column, tile), sums)
+    def end(self, node: Value, is_source: bool) -> Any:
+        """What one end brings to a score: a number a head for GAT, otherwise its row."""
+        row = self.row(node, is_source)
+        if self.form != GAT:
+            return row
+        vector = self.vector(is_source)
+        return self._group.dot(self.depth, lambda place: (row[place], vector[place]))
 
-    return fold(key, depth, tail, add)
+    def row(self, node: Value, is_source: bool) -> Any:
+        return self._group.row(self.key if is_source else self.query, node, self.depth)
+
+    def vector(self, is_source: bool) -> Any:
+        return self._group.row(self._key_vector if is_source or self.form == GATV2 else self._query_vector, 0, self.depth)
+
+    def __call__(self, source: Any, destination: Any) -> Value:
+        if self.form == GAT:
+            return self._leaky(source + destination)
+        if self.form == DOT:
+            return self._group.dot(self.depth, lambda place: (source[place], destination[place])) * self.factor
+        vector = self.vector(True)
+        return self._group.dot(self.depth, lambda place: (self._leaky(source[place] + destination[place]), vector[place]))
+
+    def _leaky(self, x: Value) -> Value:
+        return where(x > 0, x, x * self.factor)
+
+    def bend(self, x: Value) -> Value:
+        """The derivative of the leaky ReLU."""
+        return where(x > 0, x.like(1), self.factor)
+
+    def pull(self, own: Any, other: Any, place: Place) -> Value:
+        """The derivative of a GATv2 or dot score by one end's row, short of the vector or the scale."""
+        return other[place] if self.form == DOT else self.bend(own[place] + other[place])
 
 
 @traced
@@ -52,44 +76,11 @@ def dropped(x: Value, seed: Memory | None, edge: Value, head: Value, below: Valu
     return x * where(bits < below, 0, x.like(boost))
 
 
+def kept(weight: Value, group: Group, slot: Value, dropout: tuple[Any, ...]) -> Value:
+    """The weights of the edge in a slot, after dropout."""
+    eids, seed, below, boost = dropout
+    return weight if seed is None else dropped(weight, seed, item(eids, slot), group.first, below, boost)
+
+
 def dropout_arguments(seed: np.ndarray | None, probability: float) -> tuple[np.ndarray | None, int, float]:
     return seed, threshold(probability), 1 / (1 - probability) if probability < 1 else 0.0
-
-
-@kernel
-def _project(start: int, stop: int, x: Floats, vector: Floats, heads: int, depth: int, tail: Any, out: Floats) -> None:
-    for row in range(start, stop):
-        for head in range(heads):
-            at = row * heads + head
-            store(out, at, fold_message(MUL, x, at * depth, vector, head * depth, depth, tail))
-
-
-def project(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Each head of each row of `x` (N, H, D) dotted with that head of `vector`: one end's GAT score."""
-    rows, heads, depth = x.shape
-    out = memory.empty((rows, heads), x.dtype)
-    launch(_project, rows, x.size, x, vector, heads, depth, tail_for(depth, x.itemsize), out)
-    return out
-
-
-class Scoring(NamedTuple):
-    """The arrays that kernels score with. For GAT they hold one number a head, and `depth` is 1."""
-
-    query: np.ndarray
-    key: np.ndarray
-    vector: np.ndarray
-    heads: int
-    depth: int
-    stride: int  # the heads, rounded up to whole vectors
-
-    def scratch(self, span: int) -> Scratch:
-        return Scratch((span + 1) * self.stride, self.key.dtype)
-
-
-def scoring(form: str, rows: int, query: Any, key: Any, value: np.ndarray, key_vector: Any, query_vector: Any) -> Scoring:
-    key = value if key is None else key
-    query = key[:rows] if query is None else query
-    heads, depth, lanes = key.shape[1], key.shape[2], cpu.VECTOR_BYTES // key.itemsize
-    if form == "gat":
-        query, key, depth = project(query, query_vector), project(key, key_vector), 1
-    return Scoring(query, key, key if key_vector is None else key_vector, heads, depth, -(-heads // lanes) * lanes)
