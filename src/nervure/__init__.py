@@ -7,8 +7,8 @@ from nervure._runtime.random import manual_seed
 from nervure._runtime.threads import get_num_threads, set_num_threads  # also installs the fork hook
 
 if TYPE_CHECKING:
+    from nervure import blas, data, dense, graph, io, models, nn, optim, sequence
     from nervure import compat as compat
-    from nervure import data, dense, graph, io, models, nn, optim, sequence
     from nervure import torch as torch
     from nervure._autograd import Tensor, grad, no_grad, tensor
     from nervure._profiling import Plan, Profile, memory_limit, plan, profile
@@ -23,6 +23,7 @@ __all__ = [
     "Plan",
     "Profile",
     "Tensor",
+    "blas",
     "data",
     "dense",
     "empty_cache",
@@ -53,6 +54,7 @@ __getattr__, __dir__ = _lazy.exports(
         **{
             name: f".{name}"
             for name in (
+                "blas",
                 "compat",
                 "data",
                 "dense",

@@ -2,6 +2,7 @@
 
 __all__ = [
     "ArgumentError",
+    "BlasError",
     "DTypeError",
     "FileError",
     "MissingExtraError",
@@ -16,6 +17,10 @@ class NervureError(Exception):
 
 class ArgumentError(NervureError, ValueError):
     """An argument has a wrong value or shape."""
+
+
+class BlasError(NervureError, RuntimeError):
+    """A BLAS library is missing, or fails its self-check."""
 
 
 class DTypeError(NervureError, TypeError):
