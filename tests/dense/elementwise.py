@@ -36,7 +36,7 @@ def derivatives(function, arrays, tensor, order=1, constant=()):
         outputs = (
             grad(outputs, leaves, list(map(tensor, seeds)), **options) if outputs else [None] * len(leaves)
         )
-        found += [x.detach() * 0 if y is None else y for x, y in zip(leaves, outputs, strict=True)]
+        found += [np.zeros_like(to_numpy(x)) if y is None else y for x, y in zip(leaves, outputs, strict=True)]
     return list(map(to_numpy, found))
 
 

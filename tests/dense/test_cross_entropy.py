@@ -154,3 +154,12 @@ def test_threads_do_not_change_bits(shape):
 def test_bad_arguments(target, options, error, message):
     with pytest.raises(error, match=message):
         dense.cross_entropy(normal(3, 4), np.array(target), **options)
+
+
+@pytest.mark.parametrize("tensor", [nv.tensor, torch.tensor], ids=["nervure", "torch"])
+def test_the_loss_may_be_scaled_in_place(tensor):
+    x = tensor(np.zeros((1, 2)), requires_grad=True)
+    loss = dense.cross_entropy(x, tensor(np.array([0])))
+    loss /= 2
+    loss.backward()
+    assert x.grad.tolist() == [[-0.25, 0.25]]

@@ -74,10 +74,10 @@ def _composed(
 
 @class_loss.vjp("input", "target", "weight")
 def _(
-    grad: tuple[Array, ...], out: tuple[Array, ...], input: Array, target: Array, weight: Array | None,
+    grad: tuple[Array, ...], out_1: Array, out_2: Array, input: Array, target: Array, weight: Array | None,
     needs: tuple[bool, ...], logits: bool, smoothing: float, reduction: str,
 ) -> list[Array]:  # fmt: skip
-    bridge, (_, stats, divisor) = bridge_of("cross_entropy", grad=grad[0]), out
+    bridge, stats, divisor = bridge_of("cross_entropy", grad=grad[0]), out_1, out_2
     if not (needs[1] or needs[2] or bridge.needs_grad(input) or bridge.needs_grad(grad[0])):
         arrays = (input, target, weight, stats, divisor, grad[0])
         return [apply(class_loss_grad, *arrays, logits=logits, smoothing=smoothing), None, None]

@@ -76,6 +76,9 @@ def _with_running_statistics(
     )
     if (running_mean is None) != (running_var is None):
         raise ArgumentError(f"{caller}: give both running_mean and running_var, or neither.")
+    for name, running in (("running_mean", running_mean), ("running_var", running_var)):
+        if running is not None and "float" not in str(running.dtype):
+            raise DTypeError(f"{caller}: {name} must be float32 or float64, got {running.dtype}.")
     layout = _layout(caller, input, None)
     samples, channels, length = layout[1:4]
     if not measure:

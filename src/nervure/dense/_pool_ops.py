@@ -102,15 +102,15 @@ def pool_maxima(
 
 
 @pool_maxima.vjp("x", ties=("first",))
-def _(grad: Any, out: Any, source: Sizes, target: Sizes, window: Sizes) -> Array:
-    return apply(pool_route, grad[0], out[1], source=source, target=target, window=window, spread=True)
+def _(grad: Any, out_1: Array, source: Sizes, target: Sizes, window: Sizes) -> Array:
+    return apply(pool_route, grad[0], out_1, source=source, target=target, window=window, spread=True)
 
 
 @pool_maxima.vjp("x", ties=("all", "share"))
-def _(grad: Any, x: Array, out: Any, source: Sizes, target: Sizes, window: Sizes, ties: str) -> Array:
+def _(grad: Any, x: Array, out_0: Array, source: Sizes, target: Sizes, window: Sizes, ties: str) -> Array:
     geometry = {"source": source, "target": target, "window": window}
     return apply(
-        pool_ties, grad[0], x.detach(), out[0].detach(), **geometry, share=ties == "share", spread=True
+        pool_ties, grad[0], x.detach(), out_0.detach(), **geometry, share=ties == "share", spread=True
     )
 
 

@@ -49,8 +49,8 @@ def scatter_in_rows(upstream: Spec, indices: Spec, *, length: int) -> Spec:
 
 
 @top_of_rows.vjp("input")
-def _(grad: tuple[Array, ...], out: tuple[Array, ...], input_shape: tuple[int, ...]) -> Array:
-    return apply(scatter_in_rows, grad[0], out[1], length=input_shape[-1])
+def _(grad: tuple[Array, ...], out_1: Array, input_shape: tuple[int, ...]) -> Array:
+    return apply(scatter_in_rows, grad[0], out_1, length=input_shape[-1])
 
 
 @scatter_in_rows.vjp("upstream")
