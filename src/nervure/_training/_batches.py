@@ -23,8 +23,8 @@ def check_batches(name: str, batches: Any) -> None:
         or not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__"))
     ):
         raise DTypeError(
-            f"fit: {name} must yield (inputs, target) or (inputs, target, mask). Write [(x, y)] for one batch, "
-            "or nervure.data.DataLoader((x, y), batch_size)."
+            f"fit: {name} must yield (inputs, target) or (inputs, target, mask). "
+            "Write [(x, y)] for one batch, or nervure.data.DataLoader((x, y), batch_size)."
         )
 
 
@@ -46,7 +46,8 @@ def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
         raise DTypeError(
-            f"fit: a batch must be (inputs, target) or (inputs, target, mask), got a {type(batch).__name__}{size}."
+            f"fit: a batch must be (inputs, target) or (inputs, target, mask), "
+            f"got a {type(batch).__name__}{size}."
         )
     output, target = engine.forward(batch[0]), engine.bridge.from_numpy(batch[1])
     if len(batch) == 2 or batch[2] is None:
@@ -54,8 +55,8 @@ def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
     shapes = [tuple(getattr(x, "shape", ())) for x in (output, target)]
     if not shapes[0] or shapes[0][:1] != shapes[1][:1]:
         raise ArgumentError(
-            f"fit: with a mask, output and target must be arrays with the same rows, got shapes {shapes[0]} and "
-            f"{shapes[1]}. Pass the targets of all rows."
+            f"fit: with a mask, output and target must be arrays with the same rows, "
+            f"got shapes {shapes[0]} and {shapes[1]}. Pass the targets of all rows."
         )
     rows = engine.bridge.from_numpy(_rows(batch[2], shapes[0][0]))
     return output[rows], target[rows], len(rows)

@@ -10,6 +10,7 @@ import copy
 import posixpath
 import random
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -32,6 +33,7 @@ class Checkpoint:
     def __init__(self, path: Any, run: Run) -> None:
         self.file, self._run = File.at(path), run
         self._torch = run.engine.torch
+        self.written = time.monotonic()
         self._epoch_start: dict[str, Any] = {}
         self._interrupted: dict[str, Any] | None = None
 
@@ -86,7 +88,8 @@ class Checkpoint:
         changed = [name for name, value in self._options().items() if saved.get(name, value) != value]
         if changed and self._run.scheduler is not None:
             raise self.file.error(
-                f"is of a schedule that began with {changed[0]}={saved[changed[0]]}; use that, or choose another path"
+                f"is of a schedule that began with {changed[0]}={saved[changed[0]]}; "
+                "use that, or choose another path"
             )
         return changed
 
@@ -126,6 +129,7 @@ class Checkpoint:
             "means": vars(run.means),
         }
         save(state, self.file.shown)
+        self.written = time.monotonic()
 
     def resume(self) -> None:
         """Continue from the file, if there is one."""
@@ -174,5 +178,6 @@ class Checkpoint:
         for name in {**theirs, **ours}:
             if theirs.get(name) != ours.get(name):
                 raise self.file.error(
-                    f"is of a run with {name} {theirs.get(name)}, but this has {ours.get(name)}; choose another path"
+                    f"is of a run with {name} {theirs.get(name)}, but this has {ours.get(name)}; "
+                    "choose another path"
                 )

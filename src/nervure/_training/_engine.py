@@ -26,8 +26,8 @@ class Engine:
             )
         if self.torch is not None and (stray := builtin_member(model)) is not None:
             raise DTypeError(
-                f"{caller}: this PyTorch model holds the built-in {type(stray).__name__}, which it cannot train. "
-                "Take that from nervure.torch.nn."
+                f"{caller}: this PyTorch model holds the built-in {type(stray).__name__}, "
+                "which it cannot train. Take that from nervure.torch.nn."
             )
         self.bridge = named("torch" if self.torch else "nervure")
         self.no_grad = (self.torch or _autograd).no_grad

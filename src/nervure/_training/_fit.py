@@ -37,6 +37,7 @@ def fit(
     max_seconds: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_steps: int | None = None,
+    checkpoint_seconds: float | None = None,
     progress: bool = True,
 ) -> History:
     """Train a built-in model with `nervure.optim`, or a PyTorch one with `torch.optim`.
@@ -66,6 +67,7 @@ def fit(
         checkpoint: A file that is written after every epoch and at a limit. If it exists, the run continues
             from it, to the same bits as an unbroken run.
         checkpoint_steps: Also write the checkpoint after every so many steps.
+        checkpoint_seconds: Write the checkpoint every so many seconds and at the end, not after every epoch.
         progress: Show a bar if standard error is a terminal.
     """
     began = time.monotonic()
@@ -74,8 +76,10 @@ def fit(
     _check_numbers(Integral, 0, epochs=epochs, max_steps=max_steps)
     _check_numbers(Integral, 1, patience=patience, checkpoint_steps=checkpoint_steps)
     _check_numbers(Real, 0, min_delta=min_delta, clip_norm=clip_norm, max_seconds=max_seconds)
-    if checkpoint_steps is not None and checkpoint is None:
-        raise ArgumentError("fit: checkpoint_steps needs a checkpoint path.")
+    _check_numbers(Real, 0, checkpoint_seconds=checkpoint_seconds)
+    for name, value in (("checkpoint_steps", checkpoint_steps), ("checkpoint_seconds", checkpoint_seconds)):
+        if value is not None and checkpoint is None:
+            raise ArgumentError(f"fit: {name} needs a checkpoint path.")
     if epochs is None and max_steps is None and max_seconds is None:
         epochs = 1
     for name, source in (("batches", batches), ("validation", [] if validation is None else validation)):
@@ -111,6 +115,7 @@ def fit(
         clip_norm=clip_norm,
         callbacks=callbacks,
         checkpoint_steps=checkpoint_steps,
+        checkpoint_seconds=checkpoint_seconds,
         epochs=_limit(epochs),
         patience=_limit(patience),
         max_steps=_limit(max_steps),

@@ -10,7 +10,7 @@ _DIRECTIONS = {"loss": "min", "accuracy": "max", "iou": "max"}
 
 
 class History(dict[str, list[float]]):
-    """One list for each figure, with a value for each epoch: "loss", each metric, their "val_" twins and "lr".
+    """A list for each figure, with a value an epoch: "loss", each metric, their "val_" twins and "lr".
 
     Attributes:
         steps: The optimiser steps taken.

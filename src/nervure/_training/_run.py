@@ -39,6 +39,7 @@ class Run:
     clip_norm: float | None
     callbacks: Sequence[Callable[[History], Any]]
     checkpoint_steps: int | None
+    checkpoint_seconds: float | None
     epochs: float
     patience: float
     max_steps: float
@@ -54,16 +55,17 @@ class Run:
     def train(self, checkpoint: Checkpoint | None, bar: Bar) -> History:
         history = self.history
         with bar, self.engine.mode(True):
-            while (reason := self._finished() or self._spent()) is None:
+            reason = self._finished() or self._spent()
+            while reason is None:
                 if self._epoch(checkpoint, bar):
                     self._end_epoch(bar)
                     answers = [callback(history) for callback in self.callbacks]
-                    if any(answer is True for answer in answers):
-                        reason = "callback"
-                if checkpoint is not None:
+                    asked = any(answer is True for answer in answers)
+                    reason = "callback" if asked else self._finished() or self._spent()
+                else:
+                    reason = self._spent()
+                if checkpoint and (reason or self.checkpoint_seconds is None or self._due(checkpoint)):
                     checkpoint.write()
-                if reason is not None:
-                    break
             self.check_weights()
             if self.means.count:  # part of an epoch is reported, but the checkpoint goes on from inside it
                 self._record(bar)
@@ -90,6 +92,12 @@ class Run:
         # Every call takes a step, so that runs that are cut short again and again still get to the end.
         return "max_seconds" if self.stepped and time.monotonic() >= self.deadline else None
 
+    def _due(self, checkpoint: Checkpoint) -> bool:
+        steps, seconds = self.checkpoint_steps, self.checkpoint_seconds
+        return (steps is not None and self.history.steps % steps == 0) or (
+            seconds is not None and time.monotonic() - checkpoint.written >= seconds
+        )
+
     def _epoch(self, checkpoint: Checkpoint | None, bar: Bar) -> bool:
         """Train to the end of the epoch or to a limit, and say whether it was the end."""
         for batch in self.batches if checkpoint is None else checkpoint.start_epoch():
@@ -99,7 +107,7 @@ class Run:
                 continue
             if self._spent():
                 return False
-            if checkpoint and self.checkpoint_steps and self.history.steps % self.checkpoint_steps == 0:
+            if checkpoint and self._due(checkpoint):
                 checkpoint.write()
         if not self.means.count:
             raise ArgumentError(

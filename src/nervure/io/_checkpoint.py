@@ -92,46 +92,58 @@ def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
     return total
 
 
-def write_whole(file: File, content: bytes) -> None:
-    """Write a hidden file beside `file` and rename it, so that `file` is always either the old or the new."""
-    local = "local" in file.fs.protocol
-    target = os.path.realpath(file.path).replace(os.sep, "/") if local else file.path
-    folder = posixpath.dirname(target)
-    draft = posixpath.join(folder, f".nervure-{secrets.token_hex(8)}.tmp")
-    with file.reading("cannot be written"):
-        if file.fs.exists(target) and not file.fs.isfile(target):
-            raise file.error("is a folder or a device; give the path of a file")
-        file.fs.makedirs(folder, exist_ok=True)
-        try:
-            with file.fs.open(draft, "wb") as stream:
-                stream.write(content)
-                if local:  # the rename must not reach the disk before the bytes do
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            if local and os.path.exists(target):
-                shutil.copymode(target, draft)
-            (os.replace if local else file.fs.mv)(draft, target)
-        except BaseException:
+def write_together(contents: Mapping[File, bytes]) -> None:
+    """Write a hidden file beside each, then rename them all. Each is always either the old or the new."""
+    drafts: list[tuple[File, str, str]] = []
+    try:
+        for file, content in contents.items():
+            target = os.path.realpath(file.path).replace(os.sep, "/") if file.is_local else file.path
+            draft = posixpath.join(posixpath.dirname(target), f".nervure-{secrets.token_hex(8)}.tmp")
+            drafts.append((file, draft, target))
+            with file.reading("cannot be written"):
+                _write_draft(file, draft, target, content)
+        for file, draft, target in drafts:
+            with file.reading("cannot be written"):
+                (os.replace if file.is_local else file.fs.mv)(draft, target)
+    except BaseException:
+        for file, draft, _ in drafts:
             with suppress(OSError):
                 file.fs.rm_file(draft)
-            raise
+        raise
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Write `obj` as a safetensors file, at a local path or an fsspec URL. An earlier file stays whole until then.
+def _write_draft(file: File, draft: str, target: str, content: bytes) -> None:
+    if file.fs.exists(target) and not file.fs.isfile(target):
+        raise file.error("is a folder or a device; give the path of a file")
+    file.fs.makedirs(posixpath.dirname(target), exist_ok=True)
+    with file.fs.open(draft, "wb") as stream:
+        stream.write(content)
+        if file.is_local:  # the rename must not reach the disk before the bytes do
+            stream.flush()
+            os.fsync(stream.fileno())
+    if file.is_local and os.path.exists(target):
+        shutil.copymode(target, draft)
 
-    `obj` is any nesting of dicts, lists and tuples over arrays, numbers, text and None. A module or an optimiser
-    of either engine, at any depth, stands for its `state_dict()`.
-    """
+
+def serialised(obj: Any) -> bytes:
     import safetensors.numpy
 
-    file = File.at(path)
     arrays: dict[str, np.ndarray] = {}
     tree = _encode(obj, (), arrays)
     record = json.dumps({"version": _VERSION, "checksum": _checksum(tree, arrays), "tree": tree})
+    return safetensors.numpy.save(arrays, {"nervure": record})
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write `obj` as a safetensors file, at a path or an fsspec URL. An earlier file stays whole till then.
+
+    `obj` is any nesting of dicts, lists and tuples over arrays, numbers, text and None. A module or an
+    optimiser of either engine, at any depth, stands for its `state_dict()`.
+    """
+    file = File.at(path)
     with file.reading("cannot be written"):
-        content = safetensors.numpy.save(arrays, {"nervure": record})
-    write_whole(file, content)
+        content = serialised(obj)
+    write_together({file: content})
 
 
 def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
@@ -145,7 +157,7 @@ def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """What `save` wrote, with NumPy arrays. Any other safetensors file gives a flat dict. Nothing is unpickled."""
+    """What `save` wrote, with NumPy arrays. Other safetensors files give a flat dict. Nothing is unpickled."""
     import safetensors
 
     file = File.at(path)

@@ -65,6 +65,13 @@ class File:
     def suffix(self) -> str:
         return posixpath.splitext(self.name)[1]
 
+    @property
+    def is_local(self) -> bool:
+        return "local" in self.fs.protocol
+
+    def child(self, name: str) -> "File":
+        return File(self.fs, posixpath.join(self.path, name), posixpath.join(self.shown, name))
+
     def error(self, cause: str) -> FileError:
         """A one-line error that names this file."""
         message = f"{self.shown}: {cause}"
@@ -103,11 +110,7 @@ class File:
             names = sorted(
                 posixpath.basename(path.rstrip("/")) for path in self.fs.ls(self.path, detail=False)
             )
-        return [
-            File(self.fs, posixpath.join(self.path, name), posixpath.join(self.shown, name))
-            for name in names
-            if not name.startswith((".", "~$"))
-        ]
+        return [self.child(name) for name in names if not name.startswith((".", "~$"))]
 
     def sibling(self, name: str) -> "File | None":
         """The file in the same folder whose `name` this is, if there is one."""
@@ -115,7 +118,7 @@ class File:
         try:
             return next((file for file in folder.children() if file.name == name), None)
         except FileError:  # some folders let their files be read but not listed
-            file = File(self.fs, posixpath.join(folder.path, name), posixpath.join(folder.shown, name))
+            file = folder.child(name)
             with file.reading("cannot be opened"):
                 return file if self.fs.exists(file.path) else None
 

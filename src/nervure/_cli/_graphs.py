@@ -1,0 +1,134 @@
+"""Classifying the nodes of one graph, all at once."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from nervure import dense, models, nn, optim
+from nervure._cli import _features, _splits
+from nervure._cli._settings import Settings
+from nervure._cli._task import Task
+from nervure.errors import FileError
+from nervure.graph import Graph, graph
+from nervure.io._checkpoint import to_host
+from nervure.io._graph_data import GraphData, Options
+from nervure.io._read_graph import read_graph_data
+
+_MODELS = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gatv2": models.GATv2}
+_EMBEDDING = 64
+
+
+class _Embedded(nn.Module):
+    """A model for nodes without features, which learns a vector for each. Row 0 is for unknown nodes."""
+
+    def __init__(self, nodes: int, model: nn.Module) -> None:
+        super().__init__()
+        self.embedding, self.model = nn.Embedding(nodes + 1, _EMBEDDING, padding_idx=0), model
+        self.embedding.weight.numpy()[:] /= _EMBEDDING
+
+    def forward(self, g: Graph, places: Any) -> Any:
+        return self.model(g, self.embedding(places))
+
+
+def read(path: str, options: dict[str, Any]) -> GraphData:
+    return read_graph_data(path, Options(**options))
+
+
+def sample(classes: int) -> GraphData:
+    """Random data with a hub and many edges, which needs the kernels that real data does."""
+    rng, nodes = np.random.default_rng(0), 6000
+    src, dst = rng.integers(nodes, size=(2, 4 * nodes))
+    src[:nodes], dst[:nodes] = np.arange(nodes), 0
+    data = GraphData(src, dst, {"id": np.arange(nodes), "feat": (rng.random((nodes, 128)) < 0.1).astype("f")})
+    data.set_labels(np.arange(nodes) % classes, list(map(str, range(classes))))
+    return data
+
+
+def _structure(data: GraphData, settings: dict[str, Any], notes: list[str]) -> Graph:
+    src, dst, nodes = data.src, data.dst, len(data.ndata["id"])
+    if not settings["directed"]:
+        lacking = ~np.isin(dst * nodes + src, src * nodes + dst)
+        if lacking.any():
+            notes.append(f"Added the reverse of {lacking.sum():,} one-way edges (--directed does not).")
+            src, dst = np.concatenate([src, dst[lacking]]), np.concatenate([dst, src[lacking]])
+    if "weight" in data.edata:
+        notes.append("The edges have weights, which this model does not use.")
+    g = graph((np.ascontiguousarray(src), np.ascontiguousarray(dst)), num_nodes=nodes)
+    # GraphSAGE has weights of its own for the node itself; the others see it only through a loop.
+    return g if settings["model"] == "sage" else g.remove_self_loop().add_self_loop()
+
+
+def _top_is_a_label(output: Any, target: Any) -> float:
+    scores, labels = to_host(output), to_host(target)
+    return float(labels[np.arange(len(labels)), scores.argmax(axis=1)].mean())
+
+
+def _micro_f1(output: Any, target: Any) -> float:
+    chosen, labels = chosen_labels(to_host(output)), to_host(target) > 0
+    return float(2 * (chosen & labels).sum() / (chosen.sum() + labels.sum()))
+
+
+def chosen_labels(scores: np.ndarray) -> np.ndarray:
+    """Of several labels (N, C): those more likely than not, and always the likeliest."""
+    return (scores > 0) | (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None])
+
+
+def prepare(source: str, data: GraphData, settings: Settings) -> Task:
+    if "label" not in data.ndata:
+        raise FileError(
+            f"{source}: has no labels to train on; give a node table with a label column, "
+            "or put NAME_labels.txt beside NAME.txt"
+        )
+    label, names = data.ndata["label"], data.metadata["class_names"]
+    several = label.ndim == 2
+    if len(names) < 2:
+        raise FileError(f"{source}: needs labels of two classes or more, but has {len(names)}")
+    classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
+    plan = _features.describe(data)
+    notes = [
+        f"{source}: {len(label):,} nodes, {len(data.src):,} edges, {plan.get('width', 0):,} features, "
+        f"{len(names):,} classes."
+    ]
+    if plan["scaling"] == "ids":
+        notes.append("The nodes have no features, so the model learns a vector for each.")
+    if several:
+        notes.append("Nodes have several labels: accuracy counts those whose likeliest label is right.")
+    parts, made = _splits.split_nodes(source, classes, data.ndata, settings.seed, notes)
+    sizes = {part: len(rows) for part, rows in parts.items()}
+    notes.append(_splits.described(sizes, made, settings.seed, "nodes"))
+
+    recipe = {"settings": asdict(settings), "class_names": names, "several": several, "features": plan}
+    _, [(arguments,)] = inputs(source, data, recipe, notes)
+    target = label.astype(np.float32) if several else label
+    train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
+    model = build(recipe)
+    optimizer = optim.Adam(model.parameters(), settings.lr, weight_decay=settings.weight_decay)
+    return Task(
+        recipe,
+        model,
+        train,
+        validation,
+        test,
+        fitting={"optimizer": optimizer, "patience": settings.patience},
+        loss=dense.binary_cross_entropy_with_logits if several else dense.cross_entropy,
+        metrics={"accuracy": _top_is_a_label, "micro_f1": _micro_f1}
+        if several
+        else {"accuracy": dense.accuracy},
+        split={**sizes, "made": made},
+        arrays=[data.src, data.dst, data.ndata.get("feat", label), label, *parts.values()],
+        notes=notes,
+    )
+
+
+def build(recipe: dict[str, Any]) -> nn.Module:
+    settings, plan = recipe["settings"], recipe["features"]
+    sizes = plan.get("width", _EMBEDDING), settings["hidden"], len(recipe["class_names"])
+    model = _MODELS[settings["model"]](*sizes, settings["layers"], settings["dropout"])
+    return _Embedded(plan["nodes"], model) if plan["scaling"] == "ids" else model
+
+
+def inputs(source: str, data: GraphData, recipe: dict[str, Any], notes: list[str]) -> tuple[np.ndarray, Any]:
+    """The id of each node, and the batches for `predict`."""
+    x = _features.prepared(source, data, recipe["features"], notes)
+    return data.ndata["id"], [((_structure(data, recipe["settings"], notes), x),)]

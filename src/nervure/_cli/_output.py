@@ -1,0 +1,46 @@
+"""Lines for the user. Results go to standard output, and everything else to standard error."""
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import TextIO
+
+# The library's advice names its arguments; here they are flags.
+_FLAGS = {
+    r"\bheader=True\b": "--header",
+    r"\bheader=False\b": "--no-header",
+    r"\bweight=False\b": "--weight none",
+    r"\bstring_ids=True\b": "--string-ids",
+    r"(?<= )(header|weight|label|features|unlabelled)=(?=[ ,.;]|$)": r"--\1",
+    r"(?<= )(weight|label|features|unlabelled)=(?=['\[\d])": r"--\1=",
+    r"(?<= )string_ids=": "--string-ids",
+    r"^(?:read_graph|read_images|fit): ": "",
+    r"lower the learning rate or set clip_norm": "or lower --lr",
+}
+
+
+def in_flags(message: str) -> str:
+    for pattern, flag in _FLAGS.items():
+        message = re.sub(pattern, flag, message)
+    return message
+
+
+def _write(stream: TextIO, line: str) -> None:
+    """One line, in which no name from the user's data can move the cursor or fail to be encoded."""
+    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    encoding = stream.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def say(line: str) -> None:
+    _write(sys.stderr, line)
+
+
+def result(line: str) -> None:
+    _write(sys.stdout, line)
+
+
+def facts(rows: Mapping[str, object]) -> None:
+    width = max(map(len, rows), default=0)
+    for name, value in rows.items():
+        result(f"{name:{width}}  {value}")

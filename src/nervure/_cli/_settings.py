@@ -1,0 +1,67 @@
+"""The models that the command trains, with their default settings."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nervure.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides a run, beside its data. None marks what does not apply to a model."""
+
+    model: str
+    kind: str
+    epochs: int
+    lr: float
+    weight_decay: float
+    dropout: float | None = None
+    hidden: int | None = None
+    layers: int | None = None
+    patience: int | None = None
+    directed: bool | None = None
+    batch_size: int | None = None
+    augment: bool | None = None
+    weights: str | None = None
+    seed: int = 0
+
+
+def _graph(model: str, epochs: int, lr: float, dropout: float, hidden: int, patience: int) -> Settings:
+    return Settings(model, "graphs", epochs, lr, 5e-4, dropout, hidden, 2, patience, directed=False)
+
+
+def _image(model: str, lr: float, **others: Any) -> Settings:
+    return Settings(model, "images", 10, lr, 0.05, batch_size=128, augment=True, **others)
+
+
+MODELS = {
+    settings.model: settings
+    for settings in (
+        _graph("gcn", 200, 0.01, 0.5, 16, 50),
+        _graph("sage", 200, 0.01, 0.5, 16, 50),
+        _graph("gat", 500, 0.005, 0.6, 8, 100),
+        _graph("gatv2", 500, 0.005, 0.6, 8, 100),
+        _image("mlp", 3e-3, dropout=0.1, hidden=256, layers=3),
+        _image("lenet", 5e-3),
+        _image("alexnet", 1e-3, dropout=0.5),
+        *(_image(f"vgg{depth}", 1e-3, dropout=0.5) for depth in (11, 13, 16, 19)),
+        *(_image(f"resnet{depth}", 1e-3, weights="") for depth in (18, 34, 50, 101, 152)),
+    )
+}
+
+
+def choose(model: str, **flags: Any) -> Settings:
+    """The defaults of `model`, changed by the flags that are not None."""
+    name = model.lower().replace("-", "").replace("_", "")
+    name = {"graphsage": "sage", "vgg": "vgg11", "resnet": "resnet18"}.get(name, name)
+    if name not in MODELS:
+        raise ArgumentError(f"unknown model {model!r}; --model is one of {', '.join(MODELS)}")
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key, value in given.items():
+        flag = f"--{key.replace('_', '-')}"
+        if getattr(MODELS[name], key) is None:
+            raise ArgumentError(f"{flag} does not apply to --model {name}")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ArgumentError(f"{flag} must be a finite number, got {value}")
+    return replace(MODELS[name], **given)

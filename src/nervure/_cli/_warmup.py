@@ -1,0 +1,22 @@
+"""`nervure warmup`."""
+
+import time
+from collections.abc import Sequence
+
+from nervure._cli._output import result
+from nervure._cli._settings import Settings
+from nervure._cli._task import kind_of
+from nervure._cli._train import run
+from nervure._runtime import cache
+
+_CLASSES = (7, 10)  # a kernel is compiled for the number of vectors in a row
+
+
+def warmup(chosen: Sequence[Settings]) -> None:
+    """Train each model for an epoch on random data."""
+    for settings in chosen:
+        kind, began = kind_of(settings.kind), time.monotonic()
+        for classes in _CLASSES:
+            run(kind.prepare("random data", kind.sample(classes), settings), settings, None, None)
+        result(f"{settings.model}: ready after {time.monotonic() - began:.1f} s")
+    result(f"{cache.usage()[0]} kernels are cached in {cache.folder()}.")
