@@ -30,7 +30,7 @@ def _gather(
     form: int, size: int, shared: bool, first: Value, heads: Value, row: Value, slots: Any, scoring: Any,
     factor: Value, value: Memory, width: Value, dropout: Any, scratch: Memory,
 ) -> tuple[Value, Value]:  # fmt: skip
-    """Leave a piece's weighted sums in `scratch`, and give the maxima and totals that they are relative to."""
+    """Leave a piece's weighted sums in `scratch`, and give the maxima and totals that they go with."""
     sources, low, high, ahead, last = slots
     group = Group(value, size, first, heads)
     score, sums = Scorer(form, group, scoring, factor), Sums(group, scratch, width)
@@ -41,7 +41,7 @@ def _gather(
             look_ahead(array, sources, slot + ahead, last, heads * each, first * each, size * each)
         source = item(sources, slot)
         logit = score(score.end(source, True), own)
-        # One exponential serves both cases: a new maximum shrinks the past, and any other score shrinks itself.
+        # One exponential serves both cases: a new maximum shrinks the past, any other score itself.
         rise = logit - top.get()
         ratio = exp_nonpositive(-abs(rise))
         fade, weight = where(rise > 0, ratio, 1), where(rise > 0, 1, ratio)
@@ -85,47 +85,64 @@ def _attend(
             low, high, hub, carried = piece(ptr, span, task, row)
             slots = sources, low, high, ahead, len(sources) - 1
             for head in range(0, heads, size):
-                top, total = _gather(form, size, shared, head, heads, row, slots, scoring, factor, value, width, dropout, sums)
+                top, total = _gather(
+                    form, size, shared, head, heads, row, slots, scoring, factor, value, width, dropout, sums
+                )
                 scale = inverse(total, hub or low == high)
                 at = (partial_at(task, carried, heads) if hub else 2 * row * heads) + head
                 store(partial if hub else stats, at, top, size)
                 store(partial if hub else stats, at + heads, total if hub else scale, size)
-                _emit(size, head, heads, sums, scale, bias, not hub, carry if carried else out, task if carried else row, width)
+                _emit(
+                    size, head, heads, sums, scale, bias, not hub, carry if carried else out,
+                    task if carried else row, width,
+                )  # fmt: skip
 
 
 @kernel
 def _merge_pieces(
-    start: int, stop: int, ptr: Ints, span: int, heads: int, width: int, bias: Floats, out: Floats, carry: Floats, partial: Floats
-) -> None:
+    start: int, stop: int, ptr: Ints, span: int, heads: int, width: int, bias: Floats, out: Floats,
+    carry: Floats, partial: Floats,
+) -> None:  # fmt: skip
     for task in range(start, stop):
         row, end = hub_tasks(ptr, len(ptr) - 1, span, task)
         for head in range(heads if end > task + 1 else 0):
-            at, share = (row * heads + head) * width, item(partial, partial_at(task, False, heads) + heads + head)
+            at, share = (
+                (row * heads + head) * width,
+                item(partial, partial_at(task, False, heads) + heads + head),
+            )
             for k in range(width):
                 store(out, at + k, item(out, at + k) * share + item(bias, head * width + k))
             for later in range(task + 1, end):
                 share = item(partial, partial_at(later, True, heads) + heads + head)
                 for k in range(width):
-                    store(out, at + k, fma(item(carry, (later * heads + head) * width + k), share, item(out, at + k)))
+                    store(
+                        out,
+                        at + k,
+                        fma(item(carry, (later * heads + head) * width + k), share, item(out, at + k)),
+                    )
 
 
 def attend(
-    results: tuple[np.ndarray, np.ndarray], query: Any, key: Any, value: np.ndarray, key_vector: Any, query_vector: Any,
-    bias: Any, seed: Any, edges: Any, *, form: str, factor: float, dropout: float,
+    results: tuple[np.ndarray, np.ndarray], query: Any, key: Any, value: np.ndarray, key_vector: Any,
+    query_vector: Any, bias: Any, seed: Any, edges: Any, *, form: str, factor: float, dropout: float,
 ) -> None:  # fmt: skip
     out, stats = results
     if not out.size:
         return
     (rows, heads, width), ptr, dtype = out.shape, edges.in_ptr, out.dtype
-    scoring, size = score_arguments(query, key, value, key_vector, query_vector), group_size(heads, out.itemsize)
+    scoring, size = (
+        score_arguments(query, key, value, key_vector, query_vector),
+        group_size(heads, out.itemsize),
+    )
     work = heads * (width + scoring[-1] + 8)
     span, tasks = cut(ptr, len(edges.dst), heads * width)
     carry, partial = memory.empty((tasks, heads * width), dtype), memory.empty((tasks, 2, 2, heads), dtype)
     bias = np.zeros(heads * width, dtype) if bias is None else bias
     launch(
-        _attend, tasks, (len(edges.dst) + rows) * work, ptr, span, edges.in_src, lookahead(heads * width * out.itemsize),
-        heads, *scoring, factor, value, width, bias, edges.in_eid, *dropout_arguments(seed, dropout),
-        out, carry, stats, partial, sums_scratch(size, width, dtype), form=FORMS[form], size=size, shared=key is None,
+        _attend, tasks, (len(edges.dst) + rows) * work, ptr, span, edges.in_src,
+        lookahead(heads * width * out.itemsize), heads, *scoring, factor, value, width, bias, edges.in_eid,
+        *dropout_arguments(seed, dropout), out, carry, stats, partial, sums_scratch(size, width, dtype),
+        form=FORMS[form], size=size, shared=key is None,
     )  # fmt: skip
     if tasks > 1:
         launch(weigh_pieces, tasks, 256 * tasks, ptr, span, heads, partial, stats)
@@ -133,7 +150,9 @@ def attend(
 
 
 @kernel
-def _edge_dropout(start: int, stop: int, x: Floats, heads: int, seed: Ints, below: int, boost: float, out: Floats) -> None:
+def _edge_dropout(
+    start: int, stop: int, x: Floats, heads: int, seed: Ints, below: int, boost: float, out: Floats
+) -> None:
     for edge in range(start, stop):
         for head in range(0, heads, lanes(out)):
             at, used = edge * heads + head, min(lanes(out), heads - head)

@@ -39,7 +39,11 @@ def _through_score(score: Scorer, group: Group, row: Value, is_source: bool, hal
     if score.form == DOT:
         return lambda place: pull(place) * score.factor
     array, task, has_edges = halves
-    own, vector, half = score.row(row, is_source), score.vector(is_source), group.row(array, task, score.depth)
+    own, vector, half = (
+        score.row(row, is_source),
+        score.vector(is_source),
+        group.row(array, task, score.depth),
+    )
 
     def gradient(place: Place) -> Value:
         some = pull(place)
@@ -55,7 +59,7 @@ def _destination_piece(
     factor: Value, messages: Any, dropout: Any, nodes: Any, role: Any, target: Any, halves: Any, scratch: Any,
 ) -> None:  # fmt: skip
     (sources, low, high, ahead, last), (value, grad, width) = slots, messages
-    (stats, means, records), (finds_mean, hub, carried) = nodes, role
+    (stats, means, records), (finds_mean, hub, carried), (destination, home) = nodes, role, target
     group = Group(value, size, first, heads)
     score, upstream = Scorer(form, group, scoring, factor), group.row(grad, row, width)
     own, top, scale = score.end(row, False), group.load(stats, 2 * row), group.load(stats, 2 * row + 1)
@@ -68,31 +72,38 @@ def _destination_piece(
         source = item(sources, slot)
         other, message = score.end(source, True), group.row(value, source, width)
         weight = exp_nonpositive(score(other, own) - top) * scale
-        product = kept(weight, group, slot, dropout) * group.dot(width, lambda at: (upstream[at], message[at]))
+        product = kept(weight, group, slot, dropout) * group.dot(
+            width, lambda at: (upstream[at], message[at])
+        )
         total.set(total.get() + product)
         _add_pull(score, group, own, other, [(with_p, product), (without_p, weight)])
 
     builder, mean = value.builder, total.get()
     with builder.if_else(finds_mean.parts[0]) as (first_run, second_run):
         with first_run:
-            group.store(*target, mean)
+            group.store(destination, home, mean)
         with second_run:
             with builder.if_then(hub.parts[0]):
                 total.set(group.load(means, row))
             mean = total.get()
             with builder.if_then((~carried).parts[0]):
-                for field, numbers in enumerate([top, scale, mean, own] if form == GAT else [top, scale, mean]):
+                for field, numbers in enumerate(
+                    [top, scale, mean, own] if form == GAT else [top, scale, mean]
+                ):
                     store(records, group.at(row, _FIELDS) + field * size, numbers, size)
 
             def pull(place: Place) -> Value:
                 return _pulled(with_p, place) - _pulled(without_p, place) * lane(mean, place)
 
-            gradient, out = _through_score(score, group, row, False, halves, pull), group.row(*target, score.depth)
+            gradient, out = (
+                _through_score(score, group, row, False, halves, pull),
+                group.row(destination, home, score.depth),
+            )
             group.sweep(score.depth, lambda place: out.__setitem__(place, gradient(place)))
 
 
 def _add_pull(score: Scorer, group: Group, own: Any, other: Any, weighted: list[tuple[Any, Value]]) -> None:
-    """Add the score's derivative by `own`, times each weight, to its total. For GAT that is a number a head."""
+    """Add the score's derivative by `own`, times each weight, to its total: for GAT, a number a head."""
     if score.form == GAT:
         for total, weight in weighted:
             total.set(fma(weight, score.bend(own + other), total.get()))
@@ -113,19 +124,29 @@ def _pulled(total: Any, place: Place) -> Value:
 @traced
 def _source_piece(
     form: int, size: int, shared: bool, first: Value, heads: Value, row: Value, slots: Any, scoring: Any,
-    factor: Value, messages: Any, dropout: Any, records: Memory, adds: Value, targets: Any, halves: Any, scratch: Any,
+    factor: Value, messages: Any, dropout: Any, records: Memory, adds: Value, targets: Any, halves: Any,
+    scratch: Any,
 ) -> None:  # fmt: skip
-    (destinations, low, high, ahead, last), (value, grad, width), (d_key, d_value, home) = slots, messages, targets
+    (destinations, low, high, ahead, last), (value, grad, width), (d_key, d_value, home) = (
+        slots,
+        messages,
+        targets,
+    )
     group = Group(value, size, first, heads)
     score, message = Scorer(form, group, scoring, factor), group.row(value, row, width)
     own, direct = score.end(row, True), Sums(group, scratch[0], width)
     total = group.total() if form == GAT else Sums(group, scratch[1], score.depth)
     with loop(value, low, high) as slot:
-        for array, each in [(grad, width), (records, _FIELDS), (score.query, score.depth)][: 2 if form == GAT else 3]:
+        for array, each in [(grad, width), (records, _FIELDS), (score.query, score.depth)][
+            : 2 if form == GAT else 3
+        ]:
             look_ahead(array, destinations, slot + ahead, last, heads * each, first * each, size * each)
         node = item(destinations, slot)
         record = [load(records, group.at(node, _FIELDS) + field * size, size) for field in range(_FIELDS)]
-        other, upstream = record[_HALF] if form == GAT else score.end(node, False), group.row(grad, node, width)
+        other, upstream = (
+            record[_HALF] if form == GAT else score.end(node, False),
+            group.row(grad, node, width),
+        )
         weight = exp_nonpositive(score(own, other) - record[_TOP]) * record[_SCALE]
         used = kept(weight, group, slot, dropout)
         change = used * group.dot(width, lambda at: (upstream[at], message[at])) - weight * record[_MEAN]
@@ -160,9 +181,10 @@ def _by_destination(
             low, high, hub, carried = piece(ptr, span, task, row)
             for head in range(0, heads if hub or not hubs_only else 0, size):
                 _destination_piece(
-                    form, size, shared, head, heads, row, (sources, low, high, ahead, len(sources) - 1), scoring, factor,
-                    (value, grad, width), dropout, (stats, means, records), (hubs_only != 0, hub, carried),
-                    (carry if carried else out, task if carried else row), (halves, task, low < high), (sums, more_sums),
+                    form, size, shared, head, heads, row, (sources, low, high, ahead, len(sources) - 1),
+                    scoring, factor, (value, grad, width), dropout, (stats, means, records),
+                    (hubs_only != 0, hub, carried), (carry if carried else out, task if carried else row),
+                    (halves, task, low < high), (sums, more_sums),
                 )  # fmt: skip
 
 
@@ -181,18 +203,20 @@ def _by_source(
         for row in range(first, end):
             low, high, _, carried = piece(ptr, span, task, row)
             targets = (key_carry, value_carry, task) if carried else (d_key, d_value, row)
+            slots = destinations, low, high, ahead, len(destinations) - 1
             for head in range(0, heads, size):
                 _source_piece(
-                    form, size, shared, head, heads, row, (destinations, low, high, ahead, len(destinations) - 1), scoring,
-                    factor, (value, grad, width), dropout, records, row < filled and not carried, targets,
-                    (halves, task, low < high), (sums, more_sums),
+                    form, size, shared, head, heads, row, slots, scoring, factor, (value, grad, width),
+                    dropout, records, row < filled and not carried, targets, (halves, task, low < high),
+                    (sums, more_sums),
                 )  # fmt: skip
 
 
 @np.errstate(all="ignore")
 def attend_backward(
-    results: tuple[np.ndarray, ...], grad: np.ndarray, query: Any, key: Any, value: np.ndarray, key_vector: Any,
-    query_vector: Any, seed: Any, stats: np.ndarray, edges: Any, *, form: str, factor: float, dropout: float,
+    results: tuple[np.ndarray, ...], grad: np.ndarray, query: Any, key: Any, value: np.ndarray,
+    key_vector: Any, query_vector: Any, seed: Any, stats: np.ndarray, edges: Any,
+    *, form: str, factor: float, dropout: float,
 ) -> None:  # fmt: skip
     d_query, d_key, d_value, d_key_vector, d_query_vector = results
     if not grad.size or not len(edges.dst):
@@ -200,7 +224,10 @@ def attend_backward(
             result.fill(0)
         return
     (rows, heads, width), dtype, count = grad.shape, grad.dtype, len(edges.dst)
-    scoring, size = score_arguments(query, key, value, key_vector, query_vector), group_size(heads, dtype.itemsize)
+    scoring, size = (
+        score_arguments(query, key, value, key_vector, query_vector),
+        group_size(heads, dtype.itemsize),
+    )
     depth, records = scoring[-1], memory.empty((rows, heads, _FIELDS), dtype)
     sums = sums_scratch(size, max(width, depth), dtype)
 
@@ -211,8 +238,8 @@ def attend_backward(
         halves = np.zeros((0 if form == "dot" else tasks, heads, depth), dtype)
         launch(
             passing, tasks, (count + rows) * heads * (width + depth + 8), side.in_ptr, span, side.in_src,
-            lookahead(heads * width * dtype.itemsize), heads, *scoring, factor, value, grad, width, side.in_eid,
-            *dropout_arguments(seed, dropout), records, halves, sums, sums,
+            lookahead(heads * width * dtype.itemsize), heads, *scoring, factor, value, grad, width,
+            side.in_eid, *dropout_arguments(seed, dropout), records, halves, sums, sums,
             *(array for pair in zip(outs, carries, strict=True) for array in pair), *rest,
             form=FORMS[form], size=size, shared=key is None,
         )  # fmt: skip

@@ -37,7 +37,7 @@ class Place(NamedTuple):
 
     head: int
     column: Value
-    count: Value | None
+    used: Value | None
 
 
 @dataclass
@@ -49,10 +49,10 @@ class Row:
     width: Value
 
     def __getitem__(self, place: Place) -> Value:
-        return load(self.array, self.at + place.head * self.width + place.column, place.count)
+        return load(self.array, self.at + place.head * self.width + place.column, place.used)
 
     def __setitem__(self, place: Place, value: Value) -> None:
-        store(self.array, self.at + place.head * self.width + place.column, value, place.count)
+        store(self.array, self.at + place.head * self.width + place.column, value, place.used)
 
 
 class Sums:
@@ -126,5 +126,7 @@ class Group:
     def dot(self, width: Value, factors: Callable[[Place], tuple[Value, Value]]) -> Value:
         """Each head's sum of products."""
         totals = [self.total() for _ in range(self.size)]
-        self.sweep(width, lambda place: totals[place.head].set(fma(*factors(place), totals[place.head].get())))
+        self.sweep(
+            width, lambda place: totals[place.head].set(fma(*factors(place), totals[place.head].get()))
+        )
         return _sum_each([total.get() for total in totals])

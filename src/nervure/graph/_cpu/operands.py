@@ -12,7 +12,18 @@ from numba.core import cgutils
 
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Tile, tile_for
-from nervure._runtime.simd import fma, full, iota, item, lesser_of, load, prefetch, prefetch_run, split, sum_lanes, where
+from nervure._runtime.simd import (
+    fma,
+    full,
+    iota,
+    item,
+    lesser_of,
+    load,
+    prefetch,
+    prefetch_run,
+    sum_lanes,
+    where,
+)
 from nervure._runtime.tracing import Extent, Memory, traced
 from nervure._runtime.values import Value
 
@@ -61,7 +72,9 @@ def layout(lhs: tuple[int, ...], rhs: tuple[int, ...], out: tuple[int, ...]) -> 
     shapes = [[size if has[i] else 1 for size, has in zip(sizes, owners, strict=True)] for i in range(3)]
     outer = range(len(sizes) - 1)
     order = sorted(outer, key=lambda axis: not owners[axis][2])  # kept axes, then summed ones
-    starts = [np.arange(np.prod(shape[:-1], dtype=np.int64)).reshape(shape[:-1]) * shape[-1] for shape in shapes[:2]]
+    starts = [
+        np.arange(np.prod(shape[:-1], dtype=np.int64)).reshape(shape[:-1]) * shape[-1] for shape in shapes[:2]
+    ]
     offsets = np.stack([np.broadcast_to(start, sizes[:-1]).transpose(order) for start in starts], axis=-1)
     groups = int(np.prod(shapes[2][:-1]))
     lhs_width, rhs_width, width = (int(np.prod(shape)) for shape in shapes)
@@ -154,8 +167,9 @@ def divided(value: Value, norm: Memory | None, index: Memory | None, slot: Value
 
 @traced
 def look_ahead(
-    array: Memory | None, index: Memory | None, slot: Value, last: Value, width: Value, offset: Any, extent: Any
-) -> None:
+    array: Memory | None, index: Memory | None, slot: Value, last: Value, width: Value, offset: Any,
+    extent: Any,
+) -> None:  # fmt: skip
     """Prefetch a tile, or `extent` elements, from `offset` in the row that a coming slot will read."""
     if array is None or index is None:
         return

@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from nervure._runtime.simd import item, lesser_of, greater_of, where
+from nervure._runtime.simd import greater_of, item, lesser_of, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 

@@ -16,7 +16,9 @@ GAT, GATV2, DOT = range(3)
 FORMS = {"gat": GAT, "gatv2": GATV2, "dot": DOT}
 
 
-def score_arguments(query: Any, key: Any, value: np.ndarray, key_vector: Any, query_vector: Any) -> tuple[Any, ...]:
+def score_arguments(
+    query: Any, key: Any, value: np.ndarray, key_vector: Any, query_vector: Any
+) -> tuple[Any, ...]:
     """The arguments of `Scorer` that come from arrays. No key means the value, and no query the key."""
     key = value if key is None else key
     return key if query is None else query, key, query_vector, key_vector, key.shape[2]
@@ -45,15 +47,21 @@ class Scorer:
         return self._group.row(self.key if is_source else self.query, node, self.depth)
 
     def vector(self, is_source: bool) -> Any:
-        return self._group.row(self._key_vector if is_source or self.form == GATV2 else self._query_vector, 0, self.depth)
+        return self._group.row(
+            self._key_vector if is_source or self.form == GATV2 else self._query_vector, 0, self.depth
+        )
 
     def __call__(self, source: Any, destination: Any) -> Value:
         if self.form == GAT:
             return self._leaky(source + destination)
         if self.form == DOT:
-            return self._group.dot(self.depth, lambda place: (source[place], destination[place])) * self.factor
+            return (
+                self._group.dot(self.depth, lambda place: (source[place], destination[place])) * self.factor
+            )
         vector = self.vector(True)
-        return self._group.dot(self.depth, lambda place: (self._leaky(source[place] + destination[place]), vector[place]))
+        return self._group.dot(
+            self.depth, lambda place: (self._leaky(source[place] + destination[place]), vector[place])
+        )
 
     def _leaky(self, x: Value) -> Value:
         return where(x > 0, x, x * self.factor)

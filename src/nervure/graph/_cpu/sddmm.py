@@ -71,12 +71,15 @@ def _fold_edges(
                 a_at = a_row + (0 if single else item(offsets, 2 * term))
                 b_at = b_row + (0 if single else item(offsets, 2 * term + 1))
                 total += fold_message(operator, lhs, a_at, rhs, b_at, inner, tail)
-            store(out, edge * groups + group, divided(divided(total, src_norm, src, edge), dst_norm, dst, edge))
+            store(
+                out, edge * groups + group, divided(divided(total, src_norm, src, edge), dst_norm, dst, edge)
+            )
 
 
 def map_edges(
-    out: np.ndarray, lhs: np.ndarray, rhs: np.ndarray | None, edges: Any, targets: str, operator: str, layout: Layout
-) -> None:
+    out: np.ndarray, lhs: np.ndarray, rhs: np.ndarray | None, edges: Any, targets: str, operator: str,
+    layout: Layout,
+) -> None:  # fmt: skip
     if not layout.inner * layout.terms * out.size:
         out.fill(0)
         return

@@ -45,8 +45,9 @@ def inverse(total: Value, hub: Value) -> Value:
 
 @kernel
 def _softmax_rows(
-    start: int, stop: int, ptr: Ints, span: int, eids: Ints, x: Floats, width: int, tile: Any, out: Floats, partial: Floats
-) -> None:
+    start: int, stop: int, ptr: Ints, span: int, eids: Ints, x: Floats, width: int, tile: Any, out: Floats,
+    partial: Floats,
+) -> None:  # fmt: skip
     rows, last = len(ptr) - 1, len(eids) - 1
     for task in range(start, stop):
         first, end = task_rows(ptr, rows, span, task)
@@ -75,7 +76,9 @@ def _softmax_rows(
 
 
 @kernel
-def weigh_pieces(start: int, stop: int, ptr: Ints, span: int, width: int, partial: Floats, stats: Floats) -> None:
+def weigh_pieces(
+    start: int, stop: int, ptr: Ints, span: int, width: int, partial: Floats, stats: Floats
+) -> None:
     for task in range(start, stop):
         row, end = hub_tasks(ptr, len(ptr) - 1, span, task)
         for column in range(width if end > task + 1 else 0):
@@ -93,7 +96,9 @@ def weigh_pieces(start: int, stop: int, ptr: Ints, span: int, width: int, partia
 
 
 @kernel
-def _scale_pieces(start: int, stop: int, ptr: Ints, span: int, eids: Ints, width: int, out: Floats, partial: Floats) -> None:
+def _scale_pieces(
+    start: int, stop: int, ptr: Ints, span: int, eids: Ints, width: int, out: Floats, partial: Floats
+) -> None:
     for task in range(start, stop):
         first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end, max(end - first - 1, 1)):  # only the first and the last can be hubs

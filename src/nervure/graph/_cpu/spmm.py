@@ -9,7 +9,7 @@ import numpy as np
 from nervure._runtime import cpu, memory
 from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import cast, full, item, lanes, load, maximum, minimum, scalar, store, where
+from nervure._runtime.simd import cast, full, item, maximum, minimum, scalar, store, where
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.operands import (
@@ -71,10 +71,16 @@ def _reduce_rows(
                             soon = slot + ahead
                             read_soon(lhs, lhs_index, soon, last, lhs_width, a_at, column, lhs_runs, tile)
                             read_soon(rhs, rhs_index, soon, last, rhs_width, b_at, column, rhs_runs, tile)
-                            a = read(lhs, row_of(lhs_index, slot, row) * lhs_width + a_at, column, lhs_runs, tile)
-                            b = read(rhs, row_of(rhs_index, slot, row) * rhs_width + b_at, column, rhs_runs, tile)
+                            a = read(
+                                lhs, row_of(lhs_index, slot, row) * lhs_width + a_at, column, lhs_runs, tile
+                            )
+                            b = read(
+                                rhs, row_of(rhs_index, slot, row) * rhs_width + b_at, column, rhs_runs, tile
+                            )
                             if reducer == SUM:
-                                best = add_message(best, operator, a, b, reciprocal(neighbour_norm, neighbours, slot))
+                                best = add_message(
+                                    best, operator, a, b, reciprocal(neighbour_norm, neighbours, slot)
+                                )
                             elif winners is None:
                                 best = _reduced(reducer, best, combine(operator, a, b))
                             else:
@@ -124,18 +130,27 @@ def _merge_hubs(
         row, end = hub_tasks(ptr, len(ptr) - 1, span, task)
         for later in range(task + 1, end):
             for column in range(width):
-                at, best, message = row * width + column, out[row * width + column], carry[later * width + column]
+                at, best, message = (
+                    row * width + column,
+                    out[row * width + column],
+                    carry[later * width + column],
+                )
                 if winners is not None and _beats(reducer, message, best):
                     winners[at] = carry_winners[later * width + column]
                 store(out, at, _reduced(reducer, best, message))
 
 
-def merge_hubs(ptr: np.ndarray, span: int, out: np.ndarray, carry: np.ndarray, *winners: Any, reducer: int = SUM) -> None:
+def merge_hubs(
+    ptr: np.ndarray, span: int, out: np.ndarray, carry: np.ndarray, *winners: Any, reducer: int = SUM
+) -> None:
     """Fold the later pieces of each hub, one row of `carry` for each task, into its row of `out`."""
     tasks = len(carry)
     if tasks > 1:
         width = carry.size // tasks
-        launch(_merge_hubs, tasks, 256 * tasks, ptr, span, width, out, carry, *(winners or (None, None)), reducer=reducer)
+        launch(
+            _merge_hubs, tasks, 256 * tasks, ptr, span, width, out, carry, *(winners or (None, None)),
+            reducer=reducer,
+        )  # fmt: skip
 
 
 def reduce_rows(

@@ -27,7 +27,9 @@ def _multiply_groups(
         sizes, matrix = (high - low, width, depth), (address(b, group * depth * width), width, 1)
         if item(order, high - 1) - item(order, low) == high - low - 1:  # ascending, so these are consecutive
             first = item(order, low)
-            multiply(gemm, sizes, (address(a, first * depth), depth, 1), matrix, False, out, first * width, width)
+            multiply(
+                gemm, sizes, (address(a, first * depth), depth, 1), matrix, False, out, first * width, width
+            )
             continue
         for i in range(high - low):
             row = item(order, low + i)
@@ -67,12 +69,17 @@ def _blocks(ptr: np.ndarray, most: int) -> np.ndarray:
     return np.stack([group, low, np.minimum(low + most, ptr[group + 1])], axis=1)
 
 
-def _run(function: kernel, blocks: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+def _run(
+    function: kernel, blocks: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray
+) -> None:
     depth, width, rows = a.shape[1], out.shape[-1], min(_BATCH, len(a))
     scratch = Scratch(rows * depth, a.dtype), Scratch(rows * width, a.dtype)
     with blas.single_threaded:
         gemm = blas.gemm_address(a.dtype)
-        launch(function, len(blocks), a.size * (width // 8 + 2), gemm, blocks, order, a, b, depth, width, out, *scratch)
+        launch(
+            function, len(blocks), a.size * (width // 8 + 2), gemm, blocks, order, a, b, depth, width, out,
+            *scratch,
+        )  # fmt: skip
 
 
 def multiply_groups(out: np.ndarray, a: np.ndarray, b: np.ndarray, groups: Any) -> None:

@@ -16,8 +16,9 @@ _ROWS_AHEAD = 2
 
 @kernel
 def _pick(
-    start: int, stop: int, winners: Ints, index: Ints, columns: Ints, x: Floats, x_width: int, fill: float, out: Floats
-) -> None:
+    start: int, stop: int, winners: Ints, index: Ints, columns: Ints, x: Floats, x_width: int, fill: float,
+    out: Floats,
+) -> None:  # fmt: skip
     width = len(columns)
     for row in range(start, stop):
         for column in range(width):
@@ -29,8 +30,9 @@ def _pick(
 
 @kernel
 def _place(
-    start: int, stop: int, band: int, winners: Ints, index: Ints, columns: Ints, x: Floats, out: Floats, out_width: int
-) -> None:
+    start: int, stop: int, band: int, winners: Ints, index: Ints, columns: Ints, x: Floats, out: Floats,
+    out_width: int,
+) -> None:  # fmt: skip
     # A band of columns has one writer, which adds in row order. Gathering on the transposed graph
     # instead would read edges x columns values to find rows x columns winners.
     width = len(columns)
