@@ -1,0 +1,62 @@
+# Every target sets up what it needs in $(VENV). The machine needs only Python 3.11 or later, and make.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .peers
+TORCH ?= torch==2.13.0
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
+KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/dense tests/sequence tests/optim
+
+.PHONY: demo test lint test-all test-slow test-checked test-widths bench peers clean
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/nervure demo
+
+test: lint
+	$(PYTEST) -m "not slow"
+
+lint: $(VENV)/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-all: test test-slow test-checked test-widths
+
+# BLAS vendors, installs from a wheel and from git, pretrained weights, and the wider matrices.
+test-slow: $(VENV)/test.stamp
+	PYTHON=$(BIN)/python scripts/install_blas.sh
+	$(PYTEST) -m slow
+
+test-checked: $(VENV)/test.stamp
+	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS)
+
+# LLVM splits a vector that is wider than the machine's, so every width runs on every processor.
+test-widths: $(VENV)/test.stamp
+	for bytes in 16 32 64; do \
+		NERVURE_VECTOR_BYTES=$$bytes $(PYTEST) -m "not slow" $(KERNEL_TESTS) || exit; \
+	done
+
+bench: $(VENV)/test.stamp
+	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
+
+# DGL, PyG and the CTC decoders, each in an environment of its own. This one target needs micromamba.
+peers:
+	bash benchmarks/install_peers.sh $(PEERS)
+
+clean:
+	rm -rf $(VENV) $(PEERS) build dist runs
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[demo]"
+	touch $@
+
+$(VENV)/test.stamp: pyproject.toml | $(BIN)/python
+	$(INSTALL) "$(TORCH)"
+	$(INSTALL) --editable ".[io,demo,dev]"
+	touch $@
