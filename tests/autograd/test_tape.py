@@ -1,6 +1,8 @@
 import gc
+import itertools
 import threading
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -147,3 +149,17 @@ def test_freezing_between_forward_and_backward():
     x.requires_grad_()
     y.backward()
     assert x.grad.item() == 2
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+def test_a_gradient_is_copied_only_if_something_else_can_reach_it(size):
+    a, b = (nv.tensor(np.ones(size), requires_grad=True) for _ in range(2))
+    upstream = nv.dense.relu(np.ones(size))
+    (a + b.reshape(1, size).reshape(size)).backward(upstream)
+    arrays = [upstream, a.grad.numpy(), b.grad.numpy()]
+    arrays += [g.numpy() for g in nv.grad(nv.dense.relu(a + b), [a, a, b], upstream)]
+    assert not any(np.shares_memory(x, y) for x, y in itertools.combinations(arrays, 2))
+
+    y = nv.dense.relu(a)
+    with mock.patch.object(nv.Tensor, "clone", side_effect=AssertionError("copied")):
+        assert nv.grad(y, a, upstream)[0].sum().item() == size

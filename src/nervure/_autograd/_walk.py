@@ -1,5 +1,6 @@
 """The reverse walk over the tape, behind `Tensor.backward` and `grad`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nervure._autograd._arrays import owner
 from nervure._autograd._operands import astype, operand, wrap
 from nervure._autograd._tape import Edge, Leaf, Node, edge, mode
 from nervure._autograd._tensor import Tensor
+from nervure._runtime import memory
 from nervure.errors import ArgumentError, DTypeError
 
 # The gradients that have reached the outputs of nodes. They may alias anything, so they are never written to.
@@ -114,18 +117,36 @@ def _step(pending: Pending, node: Node, grads: tuple[Tensor | None, ...], needs:
             _send(pending, to, result)
 
 
+def _holders(found: list[Any], place: int) -> tuple[int, ...]:
+    """The reference counts of a tensor in a list, of its array, and of the array which that one views."""
+    counts = sys.getrefcount(found[place]), sys.getrefcount(found[place]._data)
+    return *counts, sys.getrefcount(found[place]._data.base)
+
+
+_UNSHARED = _holders([wrap(memory.empty((1,), np.float32))], 0)  # measured, as it varies with the interpreter
+
+
+def _private(found: list[Any], place: int) -> Tensor:
+    """A gradient that its receiver may write to: a copy, unless `found` alone can reach its memory."""
+    alone = _holders(found, place) == _UNSHARED
+    x = found[place]
+    root = owner(x._data)
+    ours = root.flags.owndata or isinstance(root.base, memory._Lease)  # a foreign buffer has unseen holders
+    return wrap(x._data) if alone and ours and x._node is None and x._data.flags.carray else x.clone()
+
+
 def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
     """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed."""
     with _grad_mode(create_graph):
         pending = _seed("backward", [output], [gradient])
         _run(pending, None, create_graph if retain_graph is None else retain_graph)
         while pending:
-            leaf, (total,) = pending.popitem()
+            leaf, found = pending.popitem()
             assert isinstance(leaf, Leaf)
             x = leaf.tensor()
-            if x is not None and x._node is leaf and total is not None:
+            if x is not None and x._node is leaf and found[0] is not None:
                 with leaf.lock:
-                    x._grad = total.clone() if x._grad is None else (x._grad + total).contiguous()
+                    x._grad = _private(found, 0) if x._grad is None else (x._grad + found[0]).contiguous()
 
 
 def _listed(value: Any) -> list[Any]:
@@ -157,7 +178,8 @@ def grad(
         pending = _seed("grad", outputs, gradients)
         _run(pending, set(targets), create_graph if retain_graph is None else retain_graph)
         results = [pending[node][index] if node in pending else None for node, index in targets]
-        for i, result in enumerate(results):
-            if result is None and not allow_unused:
+        pending.clear()
+        for i in range(len(results)):
+            if results[i] is None and not allow_unused:
                 raise ArgumentError(f"grad: no output depends on input {i}. Pass allow_unused=True for None.")
-        return tuple(None if result is None else result.clone() for result in results)
+        return tuple(None if results[i] is None else _private(results, i) for i in range(len(results)))
