@@ -113,7 +113,9 @@ def test_a_flat_piece_stops_an_infinite_gradient():
 
 
 @both_engines
-@pytest.mark.parametrize("name", ["relu", "leaky_relu", "elu", "hardsigmoid", "silu"])
+@pytest.mark.parametrize(
+    "name", ["relu", "leaky_relu", "elu", "hardsigmoid", "silu", "sigmoid", "tanh", "gelu", "softmax"]
+)
 def test_inplace_overwrites_the_input_and_keeps_gradients_right(name, tensor):
     function, x = getattr(dense, name), normal(20)
 

@@ -54,6 +54,14 @@ def update(name: str, x: Tensor, other: Any) -> Tensor:
     return x
 
 
+def assign(x: Tensor, result: Tensor) -> None:
+    """`x[...] = result`, for a new result of the same shape and dtype. A recorded one is not copied."""
+    if _is_recorded(x, result):
+        _become(x, result)
+    else:
+        setitem(x, ..., result)
+
+
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     value = operand(value) if isinstance(value, Tensor | np.ndarray) else wrap(to_array(value, x.dtype))

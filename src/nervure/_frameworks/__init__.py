@@ -28,6 +28,9 @@ class Bridge(Protocol):
     def to_numpy(self, array: Array) -> np.ndarray:
         """The same memory, cut off from any gradient."""
 
+    def assign(self, target: Array, result: Array) -> None:
+        """Give `target` the values and the history of `result`, a new array of the same shape and dtype."""
+
     def seed(self) -> Array:
         """One int64 from the framework's generator: the key of a random op."""
 

@@ -41,6 +41,10 @@ def to_numpy(array: Array) -> np.ndarray:
     return array._data if isinstance(array, Tensor) else np.asarray(array)
 
 
+def assign(target: Array, result: Array) -> None:
+    _autograd._inplace.assign(target, result)
+
+
 def seed() -> Tensor:
     return Tensor._wrap(numpy_bridge.seed())
 

@@ -29,5 +29,9 @@ def to_numpy(array: Array) -> np.ndarray:
     return np.asarray(array)
 
 
+def assign(target: Array, result: Array) -> None:
+    target[...] = result
+
+
 def seed() -> np.ndarray:
     return generator().integers(2**63, size=1)

@@ -61,6 +61,10 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.detach().numpy() if torch.compiler.is_compiling() else array.numpy(force=True)
 
 
+def assign(target: Array, result: Array) -> None:
+    target[...] = result
+
+
 def seed() -> torch.Tensor:
     return torch.randint(2**63 - 1, (1,))
 

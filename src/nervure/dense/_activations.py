@@ -45,8 +45,8 @@ def _(grad: Array, point: Array, factor: Array, kind: str, parameter: float) -> 
 
 def overwrite(caller: str, input: Array, function: Callable[[Array], Array], *, keeps_input: bool) -> Array:
     """Assign `function(input)` to `input`, by the framework's own recorded assignment."""
-    recorded = bridge_of(caller, input=input).needs_grad(input)
-    input[...] = function(input.clone() if recorded and keeps_input else input)
+    bridge = bridge_of(caller, input=input)
+    bridge.assign(input, function(input.clone() if keeps_input and bridge.needs_grad(input) else input))
     return input
 
 
@@ -58,6 +58,8 @@ def _run(kind: str, input: Array, parameter: float = 0.0, inplace: bool = False)
 
 def relu(input: Array, inplace: bool = False) -> Array:
     """max(x, 0) for each element. The slope at 0 is 0."""
+    if inplace and bridge_of("relu", input=input).NAME == "torch":
+        return input.relu_()  # PyTorch's recorded copy, forwards and backwards, takes several times as long
     return _run("relu", input, 0.0, inplace)
 
 
@@ -71,9 +73,9 @@ def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
     return _run("elu", input, float(alpha), inplace)
 
 
-def sigmoid(input: Array) -> Array:
+def sigmoid(input: Array, *, inplace: bool = False) -> Array:
     """1 / (1 + exp(-x)) for each element."""
-    return _run("sigmoid", input)
+    return _run("sigmoid", input, 0.0, inplace)
 
 
 def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) -> Array:
@@ -83,9 +85,9 @@ def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) ->
     return _run("hardsigmoid", input, 0.5 / slope, inplace)
 
 
-def tanh(input: Array) -> Array:
+def tanh(input: Array, *, inplace: bool = False) -> Array:
     """The hyperbolic tangent of each element."""
-    return _run("tanh", input)
+    return _run("tanh", input, 0.0, inplace)
 
 
 def softsign(input: Array) -> Array:
@@ -93,11 +95,11 @@ def softsign(input: Array) -> Array:
     return _run("softsign", input)
 
 
-def gelu(input: Array, approximate: str = "none") -> Array:
+def gelu(input: Array, approximate: str = "none", *, inplace: bool = False) -> Array:
     """x times the normal distribution function of x, or an approximation with `approximate="tanh"`."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
-    return _run("gelu" if approximate == "none" else "gelu_tanh", input)
+    return _run("gelu" if approximate == "none" else "gelu_tanh", input, 0.0, inplace)
 
 
 def silu(input: Array, inplace: bool = False) -> Array:

@@ -4,6 +4,7 @@ import math
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Spec, float_dtype, op
+from nervure.dense._activations import overwrite
 from nervure.dense._checks import axis_of, check_saved
 from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
@@ -31,7 +32,9 @@ def _(grad: Array, out: Array, axis: int, scale: float, log: bool) -> Array:
     return out * (grad - (grad * out).sum(axes, keepdim=True) / scale)
 
 
-def _run(caller: str, input: Array, dim: int | None, scale: float, log: bool) -> Array:
+def _run(caller: str, input: Array, dim: int | None, scale: float, log: bool, inplace: bool) -> Array:
+    if inplace:
+        return overwrite(caller, input, lambda x: _run(caller, x, dim, scale, log, False), keeps_input=False)
     bridge = bridge_of(caller, input=input)
     if dim is None and input.ndim > 2:
         raise ArgumentError(f"{caller}: give dim for an input of shape {tuple(input.shape)}, such as dim=-1.")
@@ -39,7 +42,7 @@ def _run(caller: str, input: Array, dim: int | None, scale: float, log: bool) ->
     return bridge.run(axis_softmax, (input,), {"axis": axis, "scale": scale, "log": log})
 
 
-def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0) -> Array:
+def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0, inplace: bool = False) -> Array:
     """exp(x) divided by its sum along `dim`, in the shape of `input`. The sums of the result are `scale`.
 
     `dim` may be left out for a vector or a matrix, and is then the last. A line that holds NaN or +inf, or
@@ -47,9 +50,9 @@ def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0) -> Arra
     """
     if not 0 < scale < math.inf:
         raise ArgumentError(f"softmax: scale must be positive and finite, got {scale}.")
-    return _run("softmax", input, dim, float(scale), False)
+    return _run("softmax", input, dim, float(scale), False, inplace)
 
 
-def log_softmax(input: Array, dim: int | None = None) -> Array:
+def log_softmax(input: Array, dim: int | None = None, *, inplace: bool = False) -> Array:
     """The logarithm of `softmax(input, dim)`, which stays finite where the softmax itself is 0."""
-    return _run("log_softmax", input, dim, 1.0, True)
+    return _run("log_softmax", input, dim, 1.0, True, inplace)
