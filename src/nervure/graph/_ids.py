@@ -11,6 +11,7 @@ import numpy as np
 from nervure._frameworks import owner
 from nervure._op import INT32, INT64, Array, Spec, op
 from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._cpu.compress import copy_ids
 from nervure.graph._relation import check_ids
 
 ALL = "__ALL__"
@@ -98,7 +99,11 @@ def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())  # type: ignore[no-any-return]
 
 
-@op(cpu=lambda out, ids, wide: np.copyto(out, ids, casting="unsafe"), strided=True)
+def _export_ids_cpu(out: np.ndarray, ids: np.ndarray, *, wide: bool) -> None:
+    copy_ids(out, ids)
+
+
+@op(cpu=_export_ids_cpu, strided=True)
 def export_ids(ids: Spec, *, wide: bool) -> Spec:
     """A copy that a user may write to."""
     return Spec(ids.shape, INT64 if wide else INT32)

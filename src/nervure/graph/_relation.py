@@ -51,26 +51,28 @@ def is_wide(*counts: int) -> bool:
     return any(count > _LARGEST_NARROW for count in counts)
 
 
+def _out_of_range(ids: np.ndarray, count: int, name: str, what: str) -> ArgumentError:
+    position = int(np.argmax((ids < 0) | (ids >= count)))
+    valid = f"Use ids from 0 to {count - 1}" if count else "No id is valid"
+    return ArgumentError(f"{name}[{position}] is {ids[position]}, but there are {count} {what}. {valid}.")
+
+
 def check_ids(ids: np.ndarray, count: int, name: str, what: str) -> None:
     if ids.size and (ids.min() < 0 or ids.max() >= count):
-        position = int(np.argmax((ids < 0) | (ids >= count)))
-        valid = f"Use ids from 0 to {count - 1}" if count else "No id is valid"
-        raise ArgumentError(
-            f"{name}[{position}] is {ids.flat[position]}, but there are {count} {what}. {valid}."
-        )
+        raise _out_of_range(ids, count, name, what)
 
 
 def _checked_ids_cpu(
     out: np.ndarray, ids: np.ndarray, *, count: int, wide: bool, name: str, what: str
 ) -> None:
-    check_ids(ids, count, name, what)
-    np.copyto(out, ids, casting="unsafe")
+    if not compress.copy_ids(out, ids, count):
+        raise _out_of_range(ids, count, name, what)
 
 
 @op(cpu=_checked_ids_cpu, strided=True)
 def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> Spec:
     """A private copy of ids that are all below `count`."""
-    if ids.dtype.kind not in "iu":
+    if ids.dtype.kind not in "iu" and 0 not in ids.shape:
         raise DTypeError(f"{name} must hold integers, got {ids.dtype}. Cast it first.")
     if ids.ndim != 1:
         raise ArgumentError(f"{name} must be 1-D, got shape {ids.shape}.")

@@ -16,6 +16,28 @@ from nervure._runtime.simd import item, store
 _EDGES_PER_BUCKET = 1 << 13
 _MOST_BUCKETS = 1 << 10
 _EDGES_PER_CHUNK = 1 << 17
+_KERNEL_TYPES = np.dtype(np.int32), np.dtype(np.int64)
+
+
+@kernel
+def _copy_ids(start: int, stop: int, ids: Ints, last: int, out: Ints, signs: Ints) -> None:
+    for chunk in range(start, stop):
+        sign = 0
+        for at in range(chunk * _EDGES_PER_CHUNK, min((chunk + 1) * _EDGES_PER_CHUNK, len(ids))):
+            value = item(ids, at)
+            sign |= value | (last - value)  # negative for an id below 0 or above `last`
+            store(out, at, value)
+        store(signs, chunk, sign)
+
+
+def copy_ids(out: np.ndarray, ids: np.ndarray, count: int | None = None) -> bool:
+    """Convert `ids` into `out`, and say whether they are all from 0 to below `count`, if there is one."""
+    if len(ids) < _EDGES_PER_CHUNK or ids.dtype not in _KERNEL_TYPES or not ids.flags.c_contiguous:
+        np.copyto(out, ids, casting="unsafe")
+        return count is None or not ids.size or bool(ids.min() >= 0 and ids.max() < count)
+    signs = np.empty(-(-len(ids) // _EDGES_PER_CHUNK), np.int64)
+    launch(_copy_ids, len(signs), 2 * len(ids), ids, (count or 0) - 1, out, signs)
+    return count is None or bool(signs.min() >= 0)
 
 
 @kernel
@@ -27,7 +49,9 @@ def _count(start: int, stop: int, keys: Ints, shift: int, buckets: int, counts: 
 
 
 @kernel
-def _deal(start: int, stop: int, keys: Ints, others: Ints, shift: int, buckets: int, cursors: Ints, dealt: Ints) -> None:
+def _deal(
+    start: int, stop: int, keys: Ints, others: Ints, shift: int, buckets: int, cursors: Ints, dealt: Ints
+) -> None:
     for chunk in range(start, stop):
         for edge in range(chunk * _EDGES_PER_CHUNK, min((chunk + 1) * _EDGES_PER_CHUNK, len(keys))):
             key = item(keys, edge)
@@ -40,7 +64,9 @@ def _deal(start: int, stop: int, keys: Ints, others: Ints, shift: int, buckets: 
 
 
 @kernel
-def _sort_buckets(start: int, stop: int, dealt: Ints, ends: Ints, shift: int, ptr: Ints, others: Ints, eids: Ints) -> None:
+def _sort_buckets(
+    start: int, stop: int, dealt: Ints, ends: Ints, shift: int, ptr: Ints, others: Ints, eids: Ints
+) -> None:
     # `ptr[row + 1]` is first the row's count, then its cursor, and so ends as its end.
     for bucket in range(start, stop):
         low, high = ends[bucket - 1] if bucket else 0, ends[bucket]
