@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_rows, relation_of
+from nervure.graph._costs import attention_cost
 from nervure.graph._cpu import attention, attention_backward
 from nervure.graph._messages import contract
 from nervure.graph._relation import Edges, Relation
@@ -40,8 +41,9 @@ def attend(
 
 @op(cpu=attention_backward.attend_backward)
 def attend_backward(
-    grad: Spec, query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None, query_vector: Spec | None,
-    seed: Spec | None, stats: Spec, edges: Edges, *, form: str, factor: float, dropout: float,
+    grad: Spec, query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None,
+    query_vector: Spec | None, seed: Spec | None, stats: Spec, edges: Edges, *, form: str, factor: float,
+    dropout: float,
 ) -> tuple[Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     inputs = query, key, value, key_vector, query_vector
     return tuple(Spec((0,) if x is None else x.shape, grad.dtype) for x in inputs)  # type: ignore[return-value]
@@ -51,6 +53,21 @@ def attend_backward(
 def edge_dropout(weights: Spec, seed: Spec, *, dropout: float) -> Spec:
     """The fused op's dropout, with the same draws, on weights (E, H, 1)."""
     return Spec(weights.shape, weights.dtype)
+
+
+@attend.cost
+def _(key: Array, value: Array, edges: Edges, form: str) -> Cost:
+    return attention_cost(key, value, edges, form, backward=False)
+
+
+@attend_backward.cost
+def _(key: Array, value: Array, edges: Edges, form: str) -> Cost:
+    return attention_cost(key, value, edges, form, backward=True)
+
+
+@edge_dropout.cost
+def _(weights: Array) -> Cost:
+    return Cost(weights.size, scratch=0)
 
 
 @edge_dropout.vjp("weights")
@@ -119,7 +136,7 @@ def _attention(
     arrays = {f"input {i}": x for i, x in enumerate(inputs)}
     bridge = bridge_of(caller, **arrays, bias=bias, edge_weight=edge_weight)
     if not 0 <= dropout <= 1:
-        raise ArgumentError(f"{caller}: dropout must be from 0 to 1, got {dropout}.")
+        raise ArgumentError(f"{caller}: dropout must be from 0 to 1, got {dropout!r}.")
     bias = _per_head(caller, "bias", bias, value)
     if edge_weight is not None:
         check_rows(caller, "edge_weight", edge_weight, relation, "e")
@@ -148,7 +165,7 @@ def _per_head(caller: str, name: str, vector: Array, like: Array) -> Array:
 
 
 def _check_ends(caller: str, g: Graph, **arrays: Array) -> Relation:
-    """The first of `arrays` has a row for each source, and the second, of the same heads, for each destination."""
+    """The first of `arrays` has a row for each source, and the second, alike, one for each destination."""
     relation = relation_of(caller, g)
     bridge_of(caller, **arrays)
     (name, source), (other, destination) = list(arrays.items())[:2]
@@ -171,10 +188,13 @@ def _check_ends(caller: str, g: Graph, **arrays: Array) -> Relation:
 
 
 def gat_attention(
-    g: Graph, feat_src: Array, feat_dst: Array | None, attn_l: Array, attn_r: Array, *, negative_slope: float = 0.2,
-    dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None, get_attention: bool = False,
+    g: Graph, feat_src: Array, feat_dst: Array | None, attn_l: Array, attn_r: Array, *,
+    negative_slope: float = 0.2, dropout: float = 0.0, bias: Array | None = None,
+    edge_weight: Array | None = None, get_attention: bool = False,
 ) -> Any:  # fmt: skip
-    """Sum `feat_src[u]` into each `v`, weighted by the softmax of `leaky_relu(attn_l·feat_src[u] + attn_r·feat_dst[v])`.
+    """Sum `feat_src[u]` into each `v`, weighted by the softmax of a score over the in-edges of `v`.
+
+    The score is `leaky_relu(attn_l · feat_src[u] + attn_r · feat_dst[v])`.
 
     Features are (nodes, H, D), and the result is (destinations, H, D); `feat_dst=None` means the first rows
     of `feat_src`. `attn_l`, `attn_r` and `bias` are (H, D). `dropout` drops weights, and `edge_weight` (E,)
@@ -190,9 +210,10 @@ def gat_attention(
 
 def gatv2_attention(
     g: Graph, feat_src: Array, feat_dst: Array | None, attn: Array, *, negative_slope: float = 0.2,
-    dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None, get_attention: bool = False,
+    dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None,
+    get_attention: bool = False,
 ) -> Any:  # fmt: skip
-    """As `gat_attention`, with the score `attn · leaky_relu(feat_src[u] + feat_dst[v])`, for `attn` (H, D)."""
+    """As `gat_attention`, with the score `attn · leaky_relu(feat_src[u] + feat_dst[v])`; `attn` is (H, D)."""
     relation = _check_ends("gatv2_attention", g, feat_src=feat_src, feat_dst=feat_dst, attn=attn)
     vector = _per_head("gatv2_attention", "attn", attn, feat_src)
     inputs = (None if feat_dst is feat_src else feat_dst, None, feat_src, vector, None)
@@ -201,7 +222,8 @@ def gatv2_attention(
 
 def dot_attention(
     g: Graph, query: Array | None, key: Array, value: Array, *, scale: float | None = None,
-    dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None, get_attention: bool = False,
+    dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None,
+    get_attention: bool = False,
 ) -> Any:  # fmt: skip
     """Sum `value[u]` (sources, H, W) into each `v`, weighted by the softmax of `scale * query[v] · key[u]`.
 

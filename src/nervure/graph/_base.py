@@ -187,7 +187,7 @@ class GraphBase:
 
     @contextmanager
     def local_scope(self) -> Iterator[None]:
-        """Assignments and deletions inside the `with` block are undone when it ends. Writes into arrays stay."""
+        """Undo assignments and deletions when the `with` block ends. Writes into arrays stay."""
         relation, frames = self._relation, [frame._copy() for frame in self._frames]
         try:
             yield

@@ -60,7 +60,8 @@ def _column(records: Sequence[dict[str, Any]], name: str, what: str) -> np.ndarr
 
 def from_networkx(
     nx_graph: Any, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None,
-    edge_id_attr_name: str | None = None, idtype: Any = None, device: Any = None, *, framework: str | None = None,
+    edge_id_attr_name: str | None = None, idtype: Any = None, device: Any = None, *,
+    framework: str | None = None,
 ) -> Graph:  # fmt: skip
     """Nodes are numbered in sorted order, and an undirected edge gives both directions.
 

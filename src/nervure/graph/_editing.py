@@ -41,7 +41,7 @@ class Editing(GraphBase):
     def add_edges(
         self, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None
     ) -> None:
-        """Append edges from `u` to `v`, in place, with any nodes that they need. A single end stands for all."""
+        """Append edges from `u` to `v` in place, with any nodes they need. A single end stands for all."""
         old = self._relation_of(etype)
         u, v = _ids.pair_up(
             *(
@@ -67,7 +67,7 @@ class Editing(GraphBase):
         return kept
 
     def remove_edges(self, eids: Any, etype: EdgeType = None, store_ids: bool = False) -> None:
-        """Remove edges in place; the rest keep their order. `store_ids` keeps the old ids as the feature `EID`."""
+        """Remove edges in place; the rest keep their order. `store_ids` keeps old ids as `edata[EID]`."""
         old = self._relation_of(etype)
         keep = np.ones(old.num_edges, bool)
         keep[self._edge_ids(eids, "eids")] = False
@@ -76,7 +76,7 @@ class Editing(GraphBase):
         )
 
     def remove_nodes(self, nids: Any, ntype: str | None = None, store_ids: bool = False) -> None:
-        """Remove nodes and their edges in place. `store_ids` keeps the old ids as the features `NID` and `EID`."""
+        """Remove nodes and their edges in place. `store_ids` keeps old ids as features `NID` and `EID`."""
         old, frame = self._relation, self._one_node_set("remove_nodes", ntype)
         alive = np.ones(old.num_src, bool)
         alive[self._node_ids(nids, "nids")] = False

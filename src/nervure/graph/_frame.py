@@ -49,7 +49,8 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
             raise DTypeError(f"feature {name!r} must be an array or a tensor, got {type(value).__name__}.")
         if not value.ndim or value.shape[0] != rows:
             raise ArgumentError(
-                f"feature {name!r} has shape {tuple(value.shape)}, but needs one row for each of the {rows} {what}."
+                f"feature {name!r} has shape {tuple(value.shape)}, "
+                f"but needs one row for each of the {rows} {what}."
             )
         if not getattr(value, "is_cpu", True):
             raise DTypeError(

@@ -31,15 +31,17 @@ def _message_shape(caller: str, operator: str, lhs: Array, rhs: Array | None) ->
     if any(i != j and i != 1 and j != 1 for i, j in pairs) or (summed and pairs[-1][0] != pairs[-1][1]):
         rule = "; their last axes must be equal" if summed else ""
         raise ArgumentError(
-            f"{caller}: shapes {tuple(lhs.shape)} and {tuple(rhs.shape)} do not broadcast after the first axis{rule}."
+            f"{caller}: shapes {tuple(lhs.shape)} and {tuple(rhs.shape)} do not broadcast "
+            f"after the first axis{rule}."
         )
     shape = tuple([j if i == 1 else i for i, j in pairs])
     return (*shape[:-1], 1) if summed else shape
 
 
 def send(
-    caller: str, relation: Relation, operator: str, lhs: Array, rhs: Array | None, targets: str, reducer: str | None,
-    *, names: tuple[str, str] = ("lhs_data", "rhs_data"), norms: tuple[Array, Array] = (None, None),
+    caller: str, relation: Relation, operator: str, lhs: Array, rhs: Array | None, targets: str,
+    reducer: str | None, *, names: tuple[str, str] = ("lhs_data", "rhs_data"),
+    norms: tuple[Array, Array] = (None, None),
 ) -> Array:  # fmt: skip
     """Every edge's message, reduced into its destination, or kept if `reducer` is None.
 
@@ -111,9 +113,10 @@ def gsddmm(
     lhs_target: str = "u",
     rhs_target: str = "v",
 ) -> Array:
-    """For each edge, in id order, `op` of two rows: its source's ("u"), its destination's ("v") or its own ("e").
+    """For each edge, in id order, `op` of one row of each operand.
 
-    `op` is one of `gspmm`'s, or "dot", which sums the last axis and keeps it with size 1.
+    A target says which: the row of the edge's source ("u"), of its destination ("v") or its own ("e"). `op`
+    is one of `gspmm`'s, or "dot", which sums the last axis and keeps it with size 1.
     """
     check_choice("gsddmm", "op", op, (*BINARY, "dot", *_COPIES))
     check_choice("gsddmm", "lhs_target", lhs_target, ("u", "v", "e"))

@@ -40,7 +40,7 @@ def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.nda
 
 
 def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
-    """Sources, destinations, the fewest nodes that the form implies on each side, and an array that was given."""
+    """Sources, destinations, the fewest nodes that the form implies on each side, and an array as given."""
     if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str):
         form, parts = data
         if form in ("csr", "csc") and len(parts) == 3:
@@ -62,7 +62,7 @@ def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
 
 
 class Graph(Passing, Editing):
-    """A directed multigraph with features on its nodes and edges. Edge `i` is the `i`-th pair given, for ever.
+    """A directed multigraph with features on its nodes and edges. Edge `i` is always the `i`-th pair given.
 
     `data` is `(src, dst)` as arrays or lists, a list of pairs, `("coo", (src, dst))`, or `("csr" or "csc",
     (indptr, indices, eids))`; without it the graph is empty. `num_nodes` defaults to the largest id plus one.
@@ -149,7 +149,7 @@ class Graph(Passing, Editing):
     ) -> Any:
         """The adjacency matrix, a row for each source, in which repeated edges add up.
 
-        It is SciPy's if `scipy_fmt` is "coo" or "csr", and otherwise a sparse PyTorch tensor on the device `ctx`.
+        It is SciPy's if `scipy_fmt` is "coo" or "csr", and otherwise a sparse PyTorch tensor on `ctx`.
         """
         check_device(ctx)
         relation = self._relation_of(etype).reversed() if transpose else self._relation_of(etype)
@@ -245,11 +245,12 @@ def graph(
 
 
 def create_block(
-    data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None, device: Any = None,
-    *, framework: str | None = None,
+    data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None,
+    device: Any = None, *, framework: str | None = None,
 ) -> Graph:  # fmt: skip
-    """A graph whose sources and destinations are separate sets, each numbered from 0, with features of its own.
+    """A graph whose sources and destinations are separate sets, each with its own ids and features.
 
-    `data_dict` is the edges in a form that `graph` takes, or a dict from one (source, edge, destination) type to them.
+    `data_dict` is the edges in a form that `graph` takes, or a dict from one (source, edge, destination)
+    type to them.
     """
     return Graph._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, framework)

@@ -10,7 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure.graph._costs import message_cost
 from nervure.graph._cpu import sddmm, spmm
 from nervure.graph._cpu import winners as winners_cpu
 from nervure.graph._cpu.operands import layout
@@ -58,6 +59,11 @@ def contract_edges(
     lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape
 ) -> Spec:
     return Spec((_rows(edges, to), *shape), _dtype(operator, lhs, rhs))
+
+
+@contract_edges.cost
+def _(lhs: np.ndarray, rhs: np.ndarray | None, edges: Edges, to: str, out: Spec) -> Cost:
+    return message_cost(lhs, rhs, edges, to, [out])
 
 
 def contract(
@@ -125,6 +131,11 @@ def extreme_edges(
     return Spec(whole, _dtype(operator, lhs, rhs)), Spec(whole if tracked else (0,), edges.dst.dtype)
 
 
+@extreme_edges.cost
+def _(lhs: np.ndarray, rhs: np.ndarray | None, edges: Edges, tracked: bool, out: tuple[Spec, Spec]) -> Cost:
+    return message_cost(lhs, rhs, edges, "v", out[: 1 + tracked])
+
+
 def extreme(
     bridge: Bridge,
     operator: str,
@@ -172,6 +183,16 @@ def _place_cpu(
 def place_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, shape: Shape) -> Spec:
     """The transpose of `pick_winners`, for an operand of the given whole `shape`."""
     return Spec(shape, x.dtype)
+
+
+@pick_winners.cost
+def _() -> Cost:
+    return Cost(0, scratch=0, split="rows")
+
+
+@place_winners.cost
+def _(x: np.ndarray) -> Cost:
+    return Cost(x.size, scratch=0, split="bands of columns")
 
 
 def _pick(x: Array, winners: Array, edges: Edges, target: str, fill: float = 0.0) -> Array:

@@ -63,8 +63,8 @@ class _Part:
         if rhs is None and reducer is None:
             return self.on_edges(lhs, message.targets)
         return send(
-            f"{message.operator} message", self.relation, message.operator, lhs, rhs, message.targets, reducer,
-            names=(names[0], names[1] if len(names) > 1 else "rhs"),
+            f"{message.operator} message", self.relation, message.operator, lhs, rhs, message.targets,
+            reducer, names=(names[0], names[1] if len(names) > 1 else "rhs"),
         )  # fmt: skip
 
     def on_edges(self, x: Array, target: str) -> Array:
@@ -95,7 +95,7 @@ def _call(function: Any, role: str, batch: Any, rows: int, what: str) -> Feature
 
 
 class EdgeBatch:
-    """What a message function receives: `src`, `dst` and `data` map names to arrays with a row for each edge."""
+    """What a message function receives: `src`, `dst` and `data` hold arrays with a row for each edge."""
 
     def __init__(self, part: _Part) -> None:
         self._part = part
@@ -115,7 +115,7 @@ class EdgeBatch:
 
 
 class NodeBatch:
-    """What a reduce or node function receives: `data` (nodes, ...) and, for a reducer, `mailbox` (nodes, degree, ...)."""
+    """A node function receives `data` (nodes, ...). A reducer also has `mailbox` (nodes, degree, ...)."""
 
     def __init__(
         self, graph: Queries, ids: np.ndarray, data: Features, mailbox: Features | None = None
@@ -190,7 +190,7 @@ class Passing(Queries):
     def update_all(
         self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
     ) -> None:
-        """Send a message along every edge, and write what each destination reduces them to, or 0 if it gets none.
+        """Send a message along every edge, and write what each destination reduces them to: 0 for none.
 
         The first two are built-ins from `nervure.graph.function`, or functions from an `EdgeBatch` and a
         `NodeBatch` to a dict of arrays. `apply_node_func` then maps a `NodeBatch` to more features.
@@ -221,7 +221,7 @@ class Passing(Queries):
         apply_node_func: Any = None,
         etype: EdgeType = None,
     ) -> None:
-        """`update_all` along `edges`, ids or a (sources, destinations) tuple. Only their destinations change."""
+        """`update_all` along `edges`: ids, or (sources, destinations). Only their destinations change."""
         dst, eids = self._relation_of(etype).dst, np.sort(self._chosen_edges(edges))
         if len(eids):
             self._pass(
@@ -232,7 +232,7 @@ class Passing(Queries):
             )
 
     def apply_edges(self, func: Any, edges: Any = ALL, etype: EdgeType = None) -> None:
-        """Store a message function's results as edge features. Other edges keep theirs, or get 0 in a new one."""
+        """Store the messages of `edges` as features. Other edges keep theirs, or get 0 in a new one."""
         self.to_canonical_etype(etype)
         part = _Part(self, None if is_all(edges) else self._chosen_edges(edges))
         part.data["e"].update(part.messages(func))
@@ -240,7 +240,7 @@ class Passing(Queries):
     def apply_nodes(
         self, func: Callable[[NodeBatch], Features], v: Any = ALL, ntype: str | None = None
     ) -> None:
-        """Store what `func` makes of the nodes `v`. Other nodes keep their features, or get 0 in a new one."""
+        """Store what `func` makes of the nodes `v`. Others keep their features, or get 0 in a new one."""
         frame, ids = self._frame(ntype), None if is_all(v) else self._node_ids(v, "v", ntype=ntype)
         batch = self._node_batch(frame, ids)
         _rows(frame, ids).update(_call(func, "node", batch, len(batch), "nodes"))

@@ -57,7 +57,7 @@ class _Edges:
 class Queries(GraphBase):
     @property
     def nodes(self) -> _Nodes:
-        """`g.nodes()` gives every id, and `g.nodes[ids].data` or `g.nodes[type].data` those nodes' features."""
+        """`g.nodes()` gives every id; `g.nodes[ids].data` and `g.nodes[type].data` give features."""
         return _Nodes(self, "")
 
     @property
@@ -72,7 +72,7 @@ class Queries(GraphBase):
 
     @property
     def edges(self) -> _Edges:
-        """`g.edges()` is `all_edges`, and `g.edges[ids].data` or `g.edges[type].data` those edges' features."""
+        """`g.edges()` is `all_edges`; `g.edges[ids].data` and `g.edges[type].data` give features."""
         return _Edges(self)
 
     def _in_form(self, form: str, eids: np.ndarray | None) -> Any:
@@ -84,7 +84,7 @@ class Queries(GraphBase):
         return self._export(parts[0]) if form == "eid" else tuple(self._export(part) for part in parts)
 
     def all_edges(self, form: str = "uv", order: str = "eid", etype: EdgeType = None) -> Any:
-        """(sources, destinations); their ids for the `form` "eid"; all three for "all". `order="srcdst"` sorts."""
+        """(sources, destinations), ids for the `form` "eid", or all three for "all". "srcdst" sorts them."""
         relation = self._relation_of(etype)
         check_choice("edges", "order", order or "eid", ("eid", "srcdst"))
         return self._in_form(form, relation.sorted_pairs(self._bridge)[1] if order == "srcdst" else None)
@@ -132,7 +132,7 @@ class Queries(GraphBase):
     def _find_pairs(
         self, u: Any, v: Any, etype: EdgeType, *, strict: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The edge ids in (source, destination) order, and where each pair's run starts and how long it is."""
+        """The edge ids in (source, destination) order, and the start and length of each pair's run."""
         relation = self._relation_of(etype)
         u, v = pair_up(self._node_ids(u, "u", "src"), self._node_ids(v, "v", "dst"))
         keys, eids = relation.sorted_pairs(self._bridge)
@@ -179,7 +179,7 @@ class Queries(GraphBase):
         return 1
 
     def formats(self, formats: str | list[str] | None = None) -> Any:
-        """Which sparse formats are cached. With an argument, a clone: formats never limit what a graph can do."""
+        """Which sparse formats are cached. With an argument, a clone: formats never limit a graph."""
         if formats is not None:
             for name in [formats] if isinstance(formats, str) else formats:
                 check_choice("formats", "formats", name, ("coo", "csr", "csc"))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks import Bridge
-from nervure._op import INT32, INT64, Array, Op, Spec, op
+from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._cpu import compress
 
@@ -83,6 +83,11 @@ def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> S
 def compress_edges(keys: Spec, others: Spec, *, rows: int) -> tuple[Spec, Spec, Spec]:
     """Offsets, other ends and ids of the edges, grouped by their key and ascending within a group."""
     return Spec((rows + 1,), keys.dtype), Spec(keys.shape, keys.dtype), Spec(keys.shape, keys.dtype)
+
+
+@compress_edges.cost
+def _(keys: np.ndarray) -> Cost:
+    return Cost(0, scratch=3 * keys.nbytes, split="chunks of edges, then buckets of rows")
 
 
 def _degree_norm_cpu(out: np.ndarray, ptr: np.ndarray, *, root: bool, dtype: str) -> None:

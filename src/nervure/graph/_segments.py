@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import INT32, INT64, Array, Spec, float_dtype, op
+from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice
 from nervure.graph._cpu import typed
@@ -93,6 +93,16 @@ def outer_groups(a: Spec, b: Spec, groups: Edges) -> Spec:
     return Spec((groups.in_ptr.shape[0] - 1, a.shape[1], b.shape[1]), a.dtype)
 
 
+@multiply_groups.cost
+def _(a: np.ndarray, out: Spec) -> Cost:
+    return Cost(2 * a.size * out.shape[1], split="blocks of one group's rows")
+
+
+@outer_groups.cost
+def _(a: np.ndarray, b: np.ndarray) -> Cost:
+    return Cost(2 * a.size * b.shape[1], split="blocks of one group's rows")
+
+
 @multiply_groups.vjp("a")
 def _(grad: Array, b: Array, groups: Edges) -> Array:
     return apply(multiply_groups, grad, b.mT, groups)
@@ -127,7 +137,7 @@ def _check_product(caller: str, a: Array, b: Array, name: str, index: Array) -> 
 
 
 def segment_mm(a: Array, b: Array, seglen_a: Array) -> Array:
-    """Consecutive groups of rows of `a` (N, I), of the lengths `seglen_a` (R,), each times its `b` (R, I, O)."""
+    """Consecutive groups of `seglen_a` (R,) rows of `a` (N, I), each times its matrix of `b` (R, I, O)."""
     bridge = _check_product("segment_mm", a, b, "seglen_a", _integers(seglen_a))
     groups = _segments("segment_mm", "seglen_a", seglen_a, a).edges(bridge, by_dst=True, by_src=False)
     return bridge.run(multiply_groups, (a, b, groups), {})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from nervure._frameworks import bridge_of
 from nervure._op import Array, Spec, float_dtype, op
 from nervure.graph._arguments import check_choice, check_rows, relation_of
+from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 @op(cpu=softmax.softmax_rows)
 def softmax_edges(logits: Spec, edges: Edges) -> Spec:
     return Spec(logits.shape, float_dtype("edge_softmax", logits=logits))
+
+
+softmax_edges.cost(softmax_cost)
 
 
 @softmax_edges.vjp("logits")
@@ -36,7 +40,7 @@ def normalise(caller: str, relation: Relation, logits: Array, side: str = "in") 
 
 
 def edge_softmax(graph: Graph, logits: Array, eids: Any = ALL, norm_by: str = "dst") -> Array:
-    """Softmax of `logits` (edges, ...) over the in-edges of each node, or its out-edges if `norm_by` is "src".
+    """Softmax of `logits` (edges, ...) over each node's in-edges, or its out-edges if `norm_by` is "src".
 
     Each trailing position is normalised on its own. With `eids`, `logits` has a row for each listed edge,
     and only those compete. A logit of -inf gets 0, and a node that has only those gives NaN.

@@ -72,7 +72,7 @@ class _Additive(_MultiHead):
         )
 
     def _reset(self, *members: Any) -> None:
-        """Xavier normal, gain √2, for parameters and the weights of linear layers, whose biases become zero."""
+        """Xavier normal, gain √2, for parameters and the weights of linear layers. Biases become zero."""
         for member in members:
             if hasattr(member, "weight") or hasattr(member, "shape"):
                 self._init.xavier_normal_(getattr(member, "weight", member), gain=2**0.5)
@@ -104,9 +104,10 @@ class GATConv(_Additive):
     """
 
     def __init__(
-        self, in_feats: Widths, out_feats: int, num_heads: int, feat_drop: float = 0.0, attn_drop: float = 0.0,
-        negative_slope: float = 0.2, residual: bool = False, activation: Callable[[Array], Array] | None = None,
-        allow_zero_in_degree: bool = False, bias: bool = True,
+        self, in_feats: Widths, out_feats: int, num_heads: int, feat_drop: float = 0.0,
+        attn_drop: float = 0.0, negative_slope: float = 0.2, residual: bool = False,
+        activation: Callable[[Array], Array] | None = None, allow_zero_in_degree: bool = False,
+        bias: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(
             out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
@@ -129,7 +130,7 @@ class GATConv(_Additive):
     def forward(
         self, graph: Graph, feat: Any, edge_weight: Array | None = None, get_attention: bool = False
     ) -> Any:
-        """`feat` (sources, in), or a pair, to (destinations, heads, out), and weights (edges, heads, 1) if asked."""
+        """(sources, in), or a pair, to (destinations, heads, out); if asked, weights (edges, heads, 1)."""
         vectors = self.attn_l, self.attn_r
         return self._attend(
             gat_attention,
@@ -146,9 +147,10 @@ class GATv2Conv(_Additive):
     """GATv2 (Brody et al.): `gatv2_attention` on `fc_src(feat)` and `fc_dst(feat)`, plus a residual."""
 
     def __init__(
-        self, in_feats: Widths, out_feats: int, num_heads: int, feat_drop: float = 0.0, attn_drop: float = 0.0,
-        negative_slope: float = 0.2, residual: bool = False, activation: Callable[[Array], Array] | None = None,
-        allow_zero_in_degree: bool = False, bias: bool = True, share_weights: bool = False,
+        self, in_feats: Widths, out_feats: int, num_heads: int, feat_drop: float = 0.0,
+        attn_drop: float = 0.0, negative_slope: float = 0.2, residual: bool = False,
+        activation: Callable[[Array], Array] | None = None, allow_zero_in_degree: bool = False,
+        bias: bool = True, share_weights: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(
             out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
@@ -167,7 +169,7 @@ class GATv2Conv(_Additive):
         self._reset(self.fc_src, None if self.share_weights else self.fc_dst, self.attn, self.res_fc)
 
     def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
-        """`feat` (sources, in), or a pair, to (destinations, heads, out), and weights (edges, heads, 1) if asked."""
+        """(sources, in), or a pair, to (destinations, heads, out); if asked, weights (edges, heads, 1)."""
         return self._attend(gatv2_attention, graph, feat, (self.attn,), None, get_attention=get_attention)
 
 
@@ -189,7 +191,7 @@ class DotGatConv(_MultiHead):
             layer.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
-        """`feat` (sources, in), or a pair, to (destinations, heads, out), and weights (edges, heads, 1) if asked."""
+        """(sources, in), or a pair, to (destinations, heads, out); if asked, weights (edges, heads, 1)."""
         relation, src, dst = self._ends(graph, feat)
         key, query = self._project(src, dst, relation)
         return self._finish(

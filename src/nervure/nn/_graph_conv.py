@@ -63,7 +63,7 @@ class GraphConv(NeedsInEdges):
     def forward(
         self, graph: Graph, feat: Any, weight: Array | None = None, edge_weight: Array | None = None
     ) -> Array:
-        """`feat` (sources, ..., in) to (destinations, ..., out). `weight` is for a layer built without one."""
+        """`feat` (sources, ..., in) to (destinations, ..., out). `weight` is for a layer that has none."""
         relation, x, _ = self._ends(graph, feat, needs_dst=False)
         if weight is not None and self.weight is not None:
             raise ArgumentError(
@@ -97,8 +97,8 @@ class SAGEConv(GraphLayer):
     """
 
     def __init__(
-        self, in_feats: Widths, out_feats: int, aggregator_type: str, feat_drop: float = 0.0, bias: bool = True,
-        norm: Function | None = None, activation: Function | None = None,
+        self, in_feats: Widths, out_feats: int, aggregator_type: str, feat_drop: float = 0.0,
+        bias: bool = True, norm: Function | None = None, activation: Function | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         check_choice("SAGEConv", "aggregator_type", aggregator_type, ("mean", "gcn", "pool"))
@@ -171,7 +171,7 @@ class _Isomorphism(GraphLayer):
 
 
 class GINConv(_Isomorphism):
-    """The graph isomorphism layer: `apply_func((1 + eps) * feat[v] + aggregate)`, by "sum", "mean" or "max"."""
+    """Graph isomorphism: `apply_func((1 + eps) * feat[v] + aggregate)`, by "sum", "mean" or "max"."""
 
     def __init__(
         self, apply_func: Function | None = None, aggregator_type: str = "sum", init_eps: float = 0,
@@ -208,7 +208,7 @@ class GINEConv(_Isomorphism):
 
 
 class EdgeConv(NeedsInEdges):
-    """The maximum over in-edges of `theta(feat[v] - feat[u]) + phi(feat[v])`, batch-normalised first if asked."""
+    """The maximum over in-edges of `theta(feat[v] - feat[u]) + phi(feat[v])`, after batch norm if asked."""
 
     def __init__(
         self, in_feat: int, out_feat: int, batch_norm: bool = False, allow_zero_in_degree: bool = False
