@@ -37,6 +37,7 @@ def _reading(
     label: str | None,
     features: str | None,
     unlabelled: str | None,
+    **others: Any,
 ) -> dict[str, Any]:
     """The reader's arguments, for the flags that were given."""
     options = {
@@ -46,6 +47,7 @@ def _reading(
         "label": label,
         "features": None if features is None else [name.strip() for name in features.split(",")],
         "unlabelled": unlabelled,
+        **others,
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -96,6 +98,7 @@ def train(
     label: Label = None,
     features: Features = None,
     unlabelled: Unlabelled = None,
+    num_classes: Annotated[int | None, Option(min=2, metavar="N", help="The classes in IDX labels.")] = None,
 ) -> None:
     """Train a model to classify the nodes of a graph, or images.
 
@@ -120,7 +123,7 @@ def train(
     _use_threads(threads)
     from nervure._cli import _train
 
-    reading = _reading(header, weight, string_ids, label, features, unlabelled)
+    reading = _reading(header, weight, string_ids, label, features, unlabelled, num_classes=num_classes)
     _train.train_file(data, reading, settings, out, max_seconds=max_seconds, as_json=json, began=began)
 
 
@@ -129,6 +132,7 @@ def predict(
     run: Annotated[str, Argument(metavar="DIR", help="A folder that train wrote.")],
     data: Data,
     out: Annotated[str, Option(metavar="FILE.csv", help="Gets id, prediction and confidence.")],
+    split: Annotated[str | None, Option(metavar="train|test", help="Images: by default, test.")] = None,
     threads: Threads = None,
     header: Header = None,
     weight: Weight = None,
@@ -141,7 +145,8 @@ def predict(
     _use_threads(threads)
     from nervure._cli import _predict
 
-    _predict.predict_file(run, data, _reading(header, weight, string_ids, label, features, unlabelled), out)
+    reading = _reading(header, weight, string_ids, label, features, unlabelled, split=split)
+    _predict.predict_file(run, data, reading, out)
 
 
 @app.command()
@@ -177,7 +182,7 @@ def warmup(
         list[str] | None, Option(metavar="NAME", help="May be repeated. By default the graph models.")
     ] = None,
 ) -> None:
-    """Compile kernels ahead of time, so that the first training starts at once."""
+    """Compile kernels now, so that training starts at once."""
     names = model or [name for name, settings in MODELS.items() if settings.kind == "graphs"]
     chosen = [choose(name, epochs=1) for name in names]
     from nervure._cli import _warmup

@@ -9,7 +9,7 @@ from nervure import dense, models, nn, optim
 from nervure._cli import _features, _splits
 from nervure._cli._settings import Settings
 from nervure._cli._task import Task
-from nervure.errors import FileError
+from nervure.errors import ArgumentError, FileError
 from nervure.graph import Graph, graph
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import GraphData, Options
@@ -32,10 +32,12 @@ class _Embedded(nn.Module):
 
 
 def read(path: str, options: dict[str, Any]) -> GraphData:
+    for name in sorted(options.keys() - vars(Options()).keys()):
+        raise ArgumentError(f"--{name.replace('_', '-')} does not apply to graphs")
     return read_graph_data(path, Options(**options))
 
 
-def sample(classes: int) -> GraphData:
+def sample(settings: Settings, classes: int) -> GraphData:
     """Random data with a hub and many edges, which needs the kernels that real data does."""
     rng, nodes = np.random.default_rng(0), 6000
     src, dst = rng.integers(nodes, size=(2, 4 * nodes))

@@ -11,9 +11,11 @@ _FLAGS = {
     r"\bheader=False\b": "--no-header",
     r"\bweight=False\b": "--weight none",
     r"\bstring_ids=True\b": "--string-ids",
-    r"(?<= )(header|weight|label|features|unlabelled)=(?=[ ,.;]|$)": r"--\1",
+    r"(?<= )(header|split|weight|label|features|unlabelled)=(?=[ ,.;]|$)": r"--\1",
     r"(?<= )(weight|label|features|unlabelled)=(?=['\[\d])": r"--\1=",
     r"(?<= )string_ids=": "--string-ids",
+    r"(?<= )num_classes=(?= )": "--num-classes",
+    r"(?<= )num_classes=": "--num-classes ",
     r"^(?:read_graph|read_images|fit): ": "",
     r"lower the learning rate or set clip_norm": "or lower --lr",
 }

@@ -17,6 +17,6 @@ def warmup(chosen: Sequence[Settings]) -> None:
     for settings in chosen:
         kind, began = kind_of(settings.kind), time.monotonic()
         for classes in _CLASSES:
-            run(kind.prepare("random data", kind.sample(classes), settings), settings, None, None)
+            run(kind.prepare("random data", kind.sample(settings, classes), settings), settings, None, None)
         result(f"{settings.model}: ready after {time.monotonic() - began:.1f} s")
     result(f"{cache.usage()[0]} kernels are cached in {cache.folder()}.")

@@ -1,6 +1,8 @@
 """Reading and writing files."""
 
 from nervure.io._checkpoint import load, save
+from nervure.io._images import Images
 from nervure.io._read_graph import read_graph
+from nervure.io._read_images import read_images
 
-__all__ = ["load", "read_graph", "save"]
+__all__ = ["Images", "load", "read_graph", "read_images", "save"]

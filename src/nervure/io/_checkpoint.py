@@ -157,7 +157,7 @@ def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """What `save` wrote, with NumPy arrays. Other safetensors files give a flat dict. Nothing is unpickled."""
+    """What `save` wrote, with NumPy arrays. Other safetensors files give a flat dict. It never unpickles."""
     import safetensors
 
     file = File.at(path)

@@ -112,13 +112,16 @@ class File:
             )
         return [self.child(name) for name in names if not name.startswith((".", "~$"))]
 
+    @property
+    def folder(self) -> "File":
+        return File(self.fs, posixpath.dirname(self.path), os.path.dirname(self.shown))
+
     def sibling(self, name: str) -> "File | None":
         """The file in the same folder whose `name` this is, if there is one."""
-        folder = File(self.fs, posixpath.dirname(self.path), os.path.dirname(self.shown))
         try:
-            return next((file for file in folder.children() if file.name == name), None)
+            return next((file for file in self.folder.children() if file.name == name), None)
         except FileError:  # some folders let their files be read but not listed
-            file = folder.child(name)
+            file = self.folder.child(name)
             with file.reading("cannot be opened"):
                 return file if self.fs.exists(file.path) else None
 

@@ -118,6 +118,15 @@ def as_array(pickled: Any) -> np.ndarray:
     )
 
 
+def as_text(pickled: Any) -> str:
+    """A string, or bytes as Python 2 and 3 write them."""
+    if isinstance(pickled, Call) and pickled.name == "encode":
+        pickled = pickled.args[0]
+    if not isinstance(pickled, str | bytes):
+        raise ValueError("expected text")
+    return pickled.decode("latin-1") if isinstance(pickled, bytes) else pickled.encode().decode()
+
+
 def as_integers(pickled: Any) -> np.ndarray:
     """A flat list of integers as int64. Nested lists can share parts, and NumPy would expand them."""
     if not isinstance(pickled, list) or not all(type(item) is int for item in pickled):

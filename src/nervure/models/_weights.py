@@ -27,6 +27,8 @@ class Weights:
         place = File.at(path)
         self._file = _only_file(place) if place.is_folder() else place
         self._arrays = load(self._file.shown)
+        if isinstance(self._arrays, dict) and isinstance(self._arrays.get("weights"), dict):
+            self._arrays = self._arrays["weights"]  # as the command stores them, beside their recipe
         if not isinstance(self._arrays, dict) or not all(
             isinstance(x, np.ndarray) for x in self._arrays.values()
         ):
