@@ -36,17 +36,20 @@ def current() -> Library:
     return blas.chosen().library
 
 
-def use(name: str | os.PathLike[str] | Library) -> Library:
+def use(name: str | os.PathLike[str] | Library | None) -> Library:
     """Send this process's products to a library from now on, and return it.
 
     `name` is "scipy", "openblas", "mkl", "blis", "atlas" or "accelerate"; a vendor followed by "-lp64" or
-    "-ilp64"; the path of a library file; or an entry of `available()`. A library that is missing or fails
-    its self-check raises `BlasError`, and the choice stays as it was.
+    "-ilp64"; the path of a library file; an entry of `available()`; or None, for the default. A library
+    that is missing or fails its self-check raises `BlasError`, and the choice stays as it was.
     """
+    if name is None:
+        blas.select(None)
+        return current()
     if isinstance(name, os.PathLike):
         name = os.path.abspath(name)
     if not isinstance(name, str | Library):
-        raise DTypeError(f"blas.use: name must be a string, a path or a Library, got {name!r}.")
+        raise DTypeError(f"blas.use: name must be a string, a path, a Library or None, got {name!r}.")
     found = blas.find(name)
     blas.select(found)
     return found.library

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure._runtime import gemm, memory
 from nervure.errors import ArgumentError
 
@@ -30,6 +30,11 @@ def affine(a: Spec, b: Spec, bias: Spec | None, addend: Spec | None) -> Spec:
     if addend is not None and addend.shape != shape:
         raise ArgumentError(f"linear: cannot add an array of shape {addend.shape} to one of shape {shape}.")
     return Spec(shape, dtype)
+
+
+@affine.cost
+def _(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None, addend: np.ndarray | None) -> Cost:
+    return gemm.cost(a, b, (bias is not None) + (addend is not None))
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None, addend: Array | None = None) -> Array:

@@ -1,23 +1,29 @@
-"""Matrix products, cut into blocks that depend on the shapes alone, so any thread count gives the same bits."""
+"""Matrix products, cut into blocks that depend on shapes alone, so any thread count gives the same bits."""
 
+import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._runtime import blas, memory
-from nervure._runtime.kernel import Floats, kernel
+from nervure._runtime import blas, cpu, gemm_narrow, memory
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.native import address, call, reference
 from nervure._runtime.simd import lanes, load, scalar, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
+from nervure._watch import Cost, scratch_limit
 from nervure.errors import ArgumentError, DTypeError
 
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 _LARGEST = 2**31 - 1  # BLAS takes sizes and strides as 32-bit integers
 _BLOCK_WORK = 1 << 21  # multiply-adds below which a block does not repay its call
 _MOST_BLOCKS = 32
+_NARROW = 256  # the longest shortest side for which our own tile beats a BLAS
+_PANEL_FLOATS = 1 << 15  # packed at a time, to stay in the second cache beside what streams through it
+_FLOAT32 = np.dtype(np.float32)
+_ABSENT = {np.dtype(kind): np.empty(0, kind) for kind in "fd"}
 
 
 @traced
@@ -67,32 +73,147 @@ def _multiply_blocks(
         multiply(gemm, (rows, columns, depth), a_block, b_block, seeded, out, corner, n)
 
 
-@lru_cache(maxsize=1024)
-def _blocks(m: int, n: int, k: int) -> tuple[int, int, int]:
-    """Halve the longest side until there are enough blocks. Depth counts for less: its slabs must be added."""
-    count = 1
+@kernel
+def _multiply_stack(
+    start: int, stop: int, gemm: int, out: Floats, a: Ints, a_row: int, a_column: int,
+    b: Ints, b_row: int, b_column: int, m: int, n: int, k: int,
+) -> None:  # fmt: skip
+    for i in range(start, stop):
+        multiply(gemm, (m, n, k), (a[i], a_row, a_column), (b[i], b_row, b_column), False, out, i * m * n, n)
+
+
+class _Plan(NamedTuple):
+    block: tuple[int, int, int]  # rows, columns and depth
+    count: int
+    slabs: int  # blocks along the depth, whose results are added afterwards
+    chunk: int  # the depth that our own tile sums at a time, or 0 if the BLAS multiplies
+    work: Scratch | None
+    scratch: int
+
+
+def _blas_blocks(m: int, n: int, k: int, most_slabs: int) -> tuple[int, int, int]:
+    """Halve the longest side until there are enough blocks. Depth counts for less: slabs must be added."""
+    count = slabs = 1
     while count < _MOST_BLOCKS and m * n * k >= 2 * _BLOCK_WORK:
+        depth = k // 4 if 2 * slabs <= most_slabs else 0
         # Each block packs its operands again, which only a long side can amortise.
-        if max(m, n, k // 4) < (64 if count == 1 else 256 if count < 4 else 512):
+        if max(m, n, depth) < (64 if count == 1 else 256 if count < 4 else 512):
             break
-        if k // 4 > max(m, n):
-            k = -(-k // 32) * 16
+        if depth > max(m, n):
+            k, slabs = _half(k, 16), 2 * slabs
         elif m >= n:
-            m = -(-m // 32) * 16
+            m = _half(m, 16)
         else:
-            n = -(-n // 32) * 16
+            n = _half(n, 16)
         count *= 2
     return min(m, max(1024, (1 << 17) // n)), n, k
 
 
-def _for_blas(x: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """`x`, copied unless its rows or its columns are contiguous, and its strides in elements."""
-    rows, columns = x.shape
-    if not x.flags.c_contiguous and x.flags.aligned:
-        row, column = x.strides[0] // x.itemsize, x.strides[1] // x.itemsize
-        if (column == 1 and columns <= row <= _LARGEST) or (row == 1 and max(rows, 2) <= column <= _LARGEST):
-            return x, row, column
-    return memory.contiguous(x), columns, 1
+def _narrow_blocks(m: int, n: int, k: int, most_slabs: int, flipped: bool) -> tuple[int, int, int]:
+    """Halving the columns repeats no packing unless `a` is flipped. Halving the rows packs `b` again."""
+    rows, columns, depth = _even(m, 1024, gemm_narrow.ROWS), _even(n, _NARROW, gemm_narrow.WIDTH), k
+    while -(-m // rows) * -(-n // columns) * -(-k // depth) < _MOST_BLOCKS:
+        if rows * columns * depth < _BLOCK_WORK:
+            break
+        if depth >= 8 * max(rows, columns, 128) and 2 * -(-k // depth) <= most_slabs:
+            depth = _half(depth, 16)
+        elif rows >= 384:
+            rows = _half(rows, gemm_narrow.ROWS)
+        elif columns >= (128 if flipped else 4 * gemm_narrow.WIDTH):
+            columns = _half(columns, gemm_narrow.WIDTH)
+        else:
+            break
+    return rows, columns, depth
+
+
+def _half(length: int, unit: int) -> int:
+    return -(-length // (2 * unit)) * unit
+
+
+def _even(length: int, most: int, unit: int) -> int:
+    """The multiple of `unit` that cuts `length` into equal parts of about `most` or less."""
+    return -(-length // (-(-length // most) * unit)) * unit
+
+
+@lru_cache(maxsize=1024)
+def _cut(m: int, n: int, k: int, itemsize: int, own: bool, flipped: bool, limit: int | None) -> _Plan:
+    """The fastest plan that takes at most `limit` bytes. The BLAS with one slab takes none."""
+    room = math.inf if limit is None else limit
+    most_slabs = int(min(_MOST_BLOCKS, room / (m * n * itemsize)))
+    chunk, work = 0, None
+    if own:
+        block = _narrow_blocks(m, n, k, most_slabs, flipped)
+        chunk = _even(block[2], min(256 if flipped else 2048, _PANEL_FLOATS // block[1]), 8)
+        work = Scratch(gemm_narrow.scratch_size(block[1], chunk), _FLOAT32)
+    else:
+        block = _blas_blocks(m, n, k, most_slabs)
+    slabs = -(-k // block[2])
+    scratch = ((slabs > 1) * slabs * m * n + (work.size if work else 0)) * itemsize
+    if own and scratch > room:
+        return _cut(m, n, k, itemsize, False, flipped, limit)
+    return _Plan(block, slabs * -(-m // block[0]) * -(-n // block[1]), slabs, chunk, work, scratch)
+
+
+def _plan(a: np.ndarray, b: np.ndarray, copied: int = 0) -> _Plan:
+    (m, k), n, left, right = a.shape, b.shape[1], a.flags, b.flags
+    own = (
+        a.itemsize == 4
+        and cpu.HAS_MASKED_LOADS
+        and min(m, n, k) <= _NARROW
+        and left.forc
+        and right.forc
+        and not blas.is_named()
+    )
+    limit = scratch_limit()
+    return _cut(m, n, k, a.itemsize, own, not left.c_contiguous, limit and max(0, limit - copied))
+
+
+def _blas_strides(x: np.ndarray) -> tuple[int, int] | None:
+    """The strides of the last two axes in elements, if a BLAS can read them: one of the two must be 1."""
+    (rows, columns), flags = x.shape[-2:], x.flags
+    if flags.c_contiguous:
+        return columns, 1
+    row, column = x.strides[-2] // x.itemsize, x.strides[-1] // x.itemsize
+    by_rows = column == 1 and columns <= row <= _LARGEST
+    by_columns = row == 1 and max(rows, 2) <= column <= _LARGEST
+    return (row, column) if flags.aligned and (by_rows or by_columns) else None
+
+
+def _readable(x: np.ndarray) -> tuple[np.ndarray, int]:
+    """`x`, copied unless its rows or its columns are contiguous, and the bytes that were copied."""
+    if x.flags.forc or _blas_strides(x):
+        return x, 0
+    return memory.contiguous(x), x.nbytes
+
+
+def _strides(x: np.ndarray) -> tuple[int, int]:
+    return _blas_strides(x) or (1, x.shape[-2])  # what is left is packed by columns
+
+
+def cost(a: np.ndarray, b: np.ndarray, additions: int = 0) -> Cost:
+    """What `matmul(a, b)` takes, with this many of its bias and its addend."""
+    (m, k), n = a.shape, b.shape[1]
+    if not m * n * k:
+        return Cost(additions * m * n, scratch=0)
+    # A copy is planned for, not made: an array that is never written to takes no memory.
+    readable = [x if x.flags.forc or _blas_strides(x) else np.empty(x.shape, x.dtype) for x in (a, b)]
+    copied = sum(x.nbytes for x, given in zip(readable, (a, b), strict=True) if x is not given)
+    plan = _plan(readable[0], readable[1], copied)
+    own = f"{gemm_narrow.ROWS} x {gemm_narrow.WIDTH} in registers, {min(plan.chunk, k)} deep"
+    sizes = " x ".join(str(min(pair)) for pair in zip(plan.block, (m, n, k), strict=True))
+    return Cost(
+        (2 * k + additions) * m * n,
+        scratch=plan.scratch + copied,
+        tiles=own if plan.chunk else f"by the BLAS ({blas.chosen().library.name})",
+        split=f"{plan.count} block{'s' * (plan.count > 1)} of {sizes}",
+    )
+
+
+def _check(a: np.ndarray, b: np.ndarray) -> None:
+    if b.shape[-2] != a.shape[-1] or max(*a.shape[-2:], b.shape[-1]) > _LARGEST:
+        raise ArgumentError(f"matmul: cannot multiply shapes {a.shape} and {b.shape}.")
+    if b.dtype != a.dtype or a.dtype not in _ABSENT:
+        raise DTypeError(f"matmul: both operands must be float32 or float64, got {a.dtype} and {b.dtype}.")
 
 
 def matmul(
@@ -107,28 +228,61 @@ def matmul(
 
     `a` and `b` may have any strides. The caller vouches for the shapes and dtypes of the other three.
     """
+    _check(a, b)
     (m, k), n, dtype = a.shape, b.shape[1], a.dtype
-    if b.shape[0] != k or max(m, n, k) > _LARGEST:
-        raise ArgumentError(f"matmul: cannot multiply shapes {a.shape} and {b.shape}.")
-    if b.dtype != dtype or dtype not in (np.float32, np.float64):
-        raise DTypeError(f"matmul: both operands must be float32 or float64, got {dtype} and {b.dtype}.")
     if out is None:
         out = memory.empty((m, n), dtype)
     if not m * n * k:
         out[...] = (0 if bias is None else bias) + (0 if addend is None else addend)
         return out
 
-    (a, *a_strides), (b, *b_strides) = _for_blas(a), _for_blas(b)
-    block_m, block_n, block_k = _blocks(m, n, k)
-    slabs, absent = -(-k // block_k), np.empty(0, dtype)
-    target = out if slabs == 1 else memory.empty((slabs, m, n), dtype)
-    with blas.single_threaded:
+    (a, a_copied), (b, b_copied) = _readable(a), _readable(b)
+    plan, work, absent = _plan(a, b, a_copied + b_copied), m * n * k // 8 + (m + n) * k, _ABSENT[dtype]
+    target = out if plan.slabs == 1 else memory.empty((plan.slabs, m, n), dtype)
+    bias, addend = absent if bias is None else bias, absent if addend is None else addend
+    if plan.chunk:
+        a_flipped, b_flipped = not a.flags.c_contiguous, not b.flags.c_contiguous
         launch(
-            _multiply_blocks, slabs * -(-m // block_m) * -(-n // block_n), m * n * k // 8 + (m + n) * k,
-            blas.gemm_address(dtype), target, absent if bias is None else bias, absent if addend is None else addend,
-            a.ctypes.data, *a_strides, b.ctypes.data, *b_strides, m, n, k, block_m, block_n, block_k,
+            gemm_narrow.multiply_narrow, plan.count, work, target, bias, addend,
+            a.T if a_flipped else a, b.T if b_flipped else b, plan.work, a_flipped, b_flipped,
+            m, n, k, *plan.block, plan.chunk,
         )  # fmt: skip
-    if slabs > 1:
+    else:
+        with blas.single_threaded:
+            launch(
+                _multiply_blocks, plan.count, work, blas.gemm_address(dtype), target, bias, addend,
+                a.ctypes.data, *_strides(a), b.ctypes.data, *_strides(b), m, n, k, *plan.block,
+            )  # fmt: skip
+    if plan.slabs > 1:
         with np.errstate(all="ignore"):
             np.sum(target, axis=0, out=out)
+    return out
+
+
+def _starts(x: np.ndarray, stack: tuple[int, ...]) -> np.ndarray:
+    """The address of each matrix of `x`, broadcast to `stack`."""
+    starts = np.full(stack, x.ctypes.data, np.int64)
+    for position, (length, stride) in enumerate(zip(x.shape[-3::-1], x.strides[-3::-1], strict=True)):
+        starts += (np.arange(length) * stride).reshape(-1, *[1] * position)
+    return starts
+
+
+def matmul_stacks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a` (..., M, K) times `b` (..., K, N), with any strides. The leading axes broadcast."""
+    _check(a, b)
+    stack, (m, k), n = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
+    out = memory.empty((*stack, m, n), a.dtype)
+    if not out.size * k:
+        out.fill(0)
+    elif m * n * k >= 4 * _BLOCK_WORK:  # each product is worth sharing out by itself
+        a, b = np.broadcast_to(a, (*stack, m, k)), np.broadcast_to(b, (*stack, k, n))
+        for index in np.ndindex(stack):
+            matmul(a[index], b[index], out=out[index])
+    else:
+        a, b = (x if _blas_strides(x) else memory.contiguous(x) for x in (a, b))
+        with blas.single_threaded:
+            launch(
+                _multiply_stack, math.prod(stack), out.size * (k // 8 + 2), blas.gemm_address(a.dtype), out,
+                _starts(a, stack), *_strides(a), _starts(b, stack), *_strides(b), m, n, k,
+            )  # fmt: skip
     return out

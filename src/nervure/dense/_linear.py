@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nervure._frameworks import bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure._primitives.matmul import matmul
 from nervure._runtime import gemm, memory
 from nervure.errors import ArgumentError
@@ -35,6 +35,11 @@ def fully_connected(input: Spec, weight: Spec, bias: Spec | None) -> Spec:
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ArgumentError(f"linear: bias must have shape {weight.shape[:1]}, got {bias.shape}.")
     return Spec((*input.shape[:-1], weight.shape[0]), dtype)
+
+
+@fully_connected.cost
+def _(input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Cost:
+    return gemm.cost(_rows(input), weight.T, int(bias is not None))
 
 
 @fully_connected.vjp("input")

@@ -4,18 +4,15 @@ A panel is a matrix with rows of `parts` whole vectors. Columns past the real on
 tile needs no mask. Everything here is traced, loops included, and is inlined into the kernel that calls it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
 from nervure._runtime import cpu
-from nervure._runtime.simd import block, fma, full, item, lesser_of, load, shuffle, store
+from nervure._runtime.loops import Sum as Sum
+from nervure._runtime.loops import loop as loop
+from nervure._runtime.loops import transposed
+from nervure._runtime.simd import block, fma, full, item, lesser_of, load, store
 from nervure._runtime.tracing import Memory, traced
-from nervure._runtime.values import I32, I64, Value
+from nervure._runtime.values import I32, Value
 
 _MOST_ROWS = 8  # each row keeps its address in a general register
 
@@ -34,45 +31,6 @@ def tile_parts(columns: int, itemsize: int) -> int:
         return panels * max(rows * parts, rows + parts + 2) / rows  # multiply-adds or loads, whichever bind
 
     return min((parts for parts in (4, 2, 1) if 8 * parts <= cpu.REGISTERS), key=time)
-
-
-@contextmanager
-def loop(array: Memory, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
-    """`for i in range(start, stop, step)` in a traced function, for a positive step.
-
-    LLVM may not unroll it: that would multiply the compile time, and most of these loops are short.
-    """
-    builder, module = array.builder, array.builder.module
-    start, stop, before = array.index(start), array.index(stop), builder.block
-    body, after = builder.append_basic_block("loop"), builder.append_basic_block("loop.end")
-    builder.cbranch((start < stop).parts[0], body, after)
-    builder.position_at_end(body)
-    index = Value(builder, types.int64, [builder.phi(I64)])
-    yield index
-    following = index + step
-    index.parts[0].add_incoming(start.parts[0], before)
-    index.parts[0].add_incoming(following.parts[0], builder.block)
-    hint = ir.MDValue(module, [], name=str(len(module.metadata)))
-    hint.operands = (hint, module.add_metadata(["llvm.loop.unroll.disable"]))
-    builder.cbranch((following < stop).parts[0], body, after).set_metadata("llvm.loop", hint)
-    builder.position_at_end(after)
-
-
-class Sum:
-    """A running total of vectors that outlives the turns of a `loop`."""
-
-    def __init__(self, array: Memory, parts: int) -> None:
-        self._zero = full(array, 0, block(array, parts))
-        self._slots = [cgutils.alloca_once(array.builder, part.type) for part in self._zero.parts]
-        self.set(self._zero)
-
-    def get(self) -> Value:
-        zero = self._zero
-        return Value(zero.builder, zero.dtype, [zero.builder.load(slot) for slot in self._slots], zero.lanes)
-
-    def set(self, value: Value) -> None:
-        for part, slot in zip(value.parts, self._slots, strict=True):
-            value.builder.store(part, slot)
 
 
 @traced
@@ -127,18 +85,6 @@ def strided_row(source: Memory, at: Any, pitch: Any, columns: Any, parts: int) -
     return row
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
-    """Swap the off-diagonal blocks of a square of vectors, then those of each block, down to single lanes."""
-    size = span = len(vectors)
-    while span := span // 2:
-        low = [size + j - span if j & span else j for j in range(size)]
-        high = [size + j if j & span else j + span for j in range(size)]
-        vectors = [
-            shuffle(vectors[i & ~span], vectors[i | span], high if i & span else low) for i in range(size)
-        ]
-    return vectors
-
-
 @traced
 def planes_to_panel(
     panel: Memory, at: Any, planes: Memory, first: Any, pitch: Any, columns: Any, count: Any, parts: int
@@ -150,7 +96,7 @@ def planes_to_panel(
         with panel.builder.if_else((count >= lanes).parts[0]) as (squares, rows):
             with squares, loop(panel, 0, count, lanes) as top:
                 top = lesser_of(top, count - lanes)  # the last square overlaps the one before
-                for i, row in enumerate(_transposed([load(planes, start + top) for start in starts])):
+                for i, row in enumerate(transposed([load(planes, start + top) for start in starts])):
                     store(panel, at + (top + i) * width + left, row)
             with rows, loop(panel, 0, count) as top:
                 for j, start in enumerate(starts):
@@ -169,7 +115,7 @@ def panel_to_planes(
         with panel.builder.if_else((count >= lanes).parts[0]) as (squares, rows):
             with squares, loop(panel, 0, count, lanes) as top:
                 top = lesser_of(top, count - lanes)
-                square = _transposed([load(panel, at + (top + i) * width + left) for i in range(lanes)])
+                square = transposed([load(panel, at + (top + i) * width + left) for i in range(lanes)])
                 for j, start in starts:
                     store(planes, start + top, square[j])
             with rows, loop(panel, 0, count) as top:

@@ -7,6 +7,7 @@ from nervure._runtime.blas._choice import (
     describe,
     find,
     gemm_address,
+    is_named,
     select,
     single_threaded,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "describe",
     "find",
     "gemm_address",
+    "is_named",
     "select",
     "single_threaded",
 ]

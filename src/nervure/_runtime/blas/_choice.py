@@ -24,7 +24,7 @@ _ADVICE = {
     "accelerate": "Choose another vendor",
 }
 
-_chosen: Binding | None = None
+_selected: Binding | None = None
 _scipy, _bind = cache(bind_scipy), cache(bind)
 
 
@@ -89,8 +89,14 @@ def _named_file(path: str, widths: tuple[int, ...]) -> Binding:
     return found
 
 
+@cache
+def _variable() -> str:
+    return os.environ.get("NERVURE_BLAS", "").strip()
+
+
+@cache
 def _default() -> Binding:
-    if wanted := os.environ.get("NERVURE_BLAS", "").strip():
+    if wanted := _variable():
         try:
             return find(wanted)
         except (ArgumentError, BlasError) as error:
@@ -109,16 +115,18 @@ def _default() -> Binding:
 
 
 def chosen() -> Binding:
-    global _chosen
-    if _chosen is None:
-        _chosen = _default()
-    return _chosen
+    return _selected or _default()
+
+
+def is_named() -> bool:
+    """Whether the user has asked for a library, which then gets every plain product, narrow ones too."""
+    return _selected is not None or bool(_variable())
 
 
 def select(binding: Binding | None) -> Binding | None:
     """Make `binding` the chosen one, None standing for the default, and return what it replaces."""
-    global _chosen
-    before, _chosen = _chosen, binding
+    global _selected
+    before, _selected = _selected, binding
     return before
 
 
