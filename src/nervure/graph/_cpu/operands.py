@@ -190,4 +190,6 @@ def read_soon(
     at: Any, column: Any, runs: bool, tile: Extent,
 ) -> None:  # fmt: skip
     """Prefetch what `read` will read for a coming slot."""
+    if tile.parts * tile.lanes * 4 < cpu.CACHE_LINE:
+        return  # a loop this short runs far enough ahead of its loads by itself
     look_ahead(array, index, slot, last, width, *((at + column, tile) if runs else (at, Extent(1, 1, None))))

@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -79,6 +80,15 @@ def hub_tasks(ptr: Memory, rows: Value, span: Value, task: Value) -> tuple[Value
     begins = (high - low > span) & (low + row >= task * span)
     last = Value(ptr.builder, types.int64, [ptr.builder.sdiv((high + row - 1).parts[0], span.parts[0])])
     return row, where(begins, last + 1, task + 1)
+
+
+@traced
+def stay_rolled(ptr: Memory) -> None:
+    """Keep LLVM from unrolling the loop over a row's slots, with an empty statement that it cannot see into.
+
+    Rows are short and of every length, so each loop that unrolling adds costs a mispredicted branch a row.
+    """
+    ptr.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
 
 @traced

@@ -19,7 +19,7 @@ from nervure._runtime.simd import full, greater_of, item, load, scalar, store, w
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.operands import look_ahead
-from nervure.graph._cpu.pieces import cut, hub_tasks, piece, task_rows
+from nervure.graph._cpu.pieces import cut, hub_tasks, piece, stay_rolled, task_rows
 
 _AHEAD = 32
 
@@ -57,16 +57,19 @@ def _softmax_rows(
                 column = min(step, width - len(tile))
                 top, total = full(x, lowest(x), tile), full(x, 0, tile)
                 for slot in range(low, high):
+                    stay_rolled(ptr)
                     look_ahead(x, eids, slot + _AHEAD, last, width, column, tile)
                     look_ahead(out, eids, slot + _AHEAD, last, width, column, tile)
                     top = greater_of(load(x, item(eids, slot) * width + column, tile), top)
                 for slot in range(low, high):
+                    stay_rolled(ptr)
                     at = item(eids, slot) * width + column
                     weight = exp_nonpositive(load(x, at, tile) - top)
                     store(out, at, weight, tile)
                     total += weight
                 scale = inverse(total, hub)
                 for slot in range(low, high):
+                    stay_rolled(ptr)
                     at = item(eids, slot) * width + column
                     store(out, at, load(out, at, tile) * scale, tile)
                 if hub:

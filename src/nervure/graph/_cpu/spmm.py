@@ -26,7 +26,7 @@ from nervure.graph._cpu.operands import (
     reciprocal,
     tail_for,
 )
-from nervure.graph._cpu.pieces import cut, hub_tasks, piece, row_of, task_rows
+from nervure.graph._cpu.pieces import cut, hub_tasks, piece, row_of, stay_rolled, task_rows
 
 SUM, MAX, MIN = range(3)
 REDUCERS = {"sum": SUM, "max": MAX, "min": MIN}
@@ -68,6 +68,7 @@ def _reduce_rows(
                         a_at = 0 if single else item(offsets, 2 * term)
                         b_at = 0 if single else item(offsets, 2 * term + 1)
                         for slot in range(low, high):
+                            stay_rolled(ptr)
                             soon = slot + ahead
                             read_soon(lhs, lhs_index, soon, last, lhs_width, a_at, column, lhs_runs, tile)
                             read_soon(rhs, rhs_index, soon, last, rhs_width, b_at, column, rhs_runs, tile)
