@@ -48,10 +48,15 @@ from nervure.nn._pool import (
     MaxPool2d,
     MaxPool3d,
 )
+from nervure.nn._recurrent import GRU, LSTM, RNN
+from nervure.nn._recurrent_cells import GRUCell, LSTMCell, RNNCell
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -79,6 +84,7 @@ __all__ = [
     "GATv2Conv",
     "GINConv",
     "GINEConv",
+    "GRUCell",
     "GraphConv",
     "GroupNorm",
     "Hardsigmoid",
@@ -86,6 +92,7 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -98,6 +105,7 @@ __all__ = [
     "ModuleList",
     "Parameter",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "SAGEConv",
     "Sequential",

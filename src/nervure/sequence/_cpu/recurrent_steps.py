@@ -1,0 +1,216 @@
+"""The kernels that walk a chunk of steps, and those that pack the recurrent weights for them.
+
+Samples are sorted longest first, so the ones still running at step `s` are a prefix, and they own the rows
+`starts[s]:starts[s + 1]` of the chunk's arrays. Each phase of a step has two stages, a product and the cell's
+own arithmetic. No sample reads another's state, so a block of samples runs through every stage with no
+barrier. When there are too few samples for that, each stage is a launch, and `shares` threads divide the
+columns of its product. Either way a sum adds the same terms in the same order.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from nervure._primitives._cpu.indirect_gemm_tile import Sum, accumulate, loop, planes_to_panel
+from nervure._runtime import cpu
+from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.simd import block, item, lanes, lesser_of, load, scalar, store, sum_lanes
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS, Backward, Cell, Forward, Planes, Step
+
+# Tiles of 4 rows in 16 registers and of 8 rows in 32, which divide the usual batches.
+PARTS = 3 if cpu.REGISTERS == 16 else 2
+DEPTH = 256  # rows of a panel that stay in the first cache while the samples pass over them
+
+
+@kernel
+def pack_transposed(start: int, stop: int, panels: Floats, weight: Floats, hidden: int) -> None:
+    width = PARTS * lanes(panels)
+    for panel in range(start, stop):
+        at = panel * width * hidden
+        planes_to_panel(panels, at, weight, at, hidden, len(weight) // hidden - panel * width, hidden, PARTS)
+
+
+@kernel
+def pack(start: int, stop: int, panels: Floats, weight: Floats, hidden: int) -> None:
+    width, depth = PARTS * lanes(panels), len(weight) // hidden
+    for panel in range(start, stop):
+        for k in range(depth):
+            for j in range(0, width, lanes(panels)):
+                left = min(panel * width + j, hidden)
+                row = load(weight, k * hidden + left, min(lanes(panels), hidden - left))
+                store(panels, (panel * depth + k) * width + j, row)
+
+
+def _cell(number: int) -> Cell:
+    return list(CELLS.values())[number]
+
+
+@traced
+def _phases(cell: int) -> int:
+    return _cell(cell).phases
+
+
+@traced
+def _span(cell: int, phase: Value) -> tuple[Any, Any]:
+    return _cell(cell).span(phase)
+
+
+@traced
+def _has_own_slope(cell: int) -> int:
+    return _cell(cell).slopes - _cell(cell).gates
+
+
+@contextmanager
+def _vectors(array: Memory, hidden: Value) -> Iterator[tuple[Value, Value]]:
+    with loop(array, 0, hidden, array.lanes) as unit:
+        yield unit, lesser_of(hidden - unit, array.lanes)
+
+
+def _in_phase(phase: Value, formulas: Sequence[Any], emit: Callable[[Any], None]) -> None:
+    for number, formula in enumerate(formulas):
+        with phase.builder.if_then((phase == number).parts[0]):
+            emit(formula)
+
+
+def _step(form: Any, saved: Any, row: Value, hidden: Value, unit: Value, count: Value) -> Step:
+    (cell, squash, gate), (gates, history, scales, base) = form, saved
+    activations = list(ACTIVATIONS.values())
+    return Step(
+        Planes(gates, row * hidden * _cell(cell).gates + unit, hidden, count),
+        Planes(history, row * hidden * _cell(cell).planes + unit, hidden, count),
+        activations[squash],
+        activations[gate],
+        scalar(gates, base),
+        item(scales, row),
+    )
+
+
+@traced
+def _advance(
+    cell: int, squash: int, gate: int, phase: Value, row: Value, hidden: Value,
+    gates: Memory, history: Memory, scales: Memory, base: Value, state: Memory, state_at: Value,
+    products: Memory, product_at: Value, bias: Memory, output: Memory, output_at: Value,
+) -> None:  # fmt: skip
+    rows = (state, state_at), (products, product_at), (bias, 0), (output, output_at)
+
+    def emit(formula: Any) -> None:
+        with _vectors(gates, hidden) as (unit, count):
+            step = _step((cell, squash, gate), (gates, history, scales, base), row, hidden, unit, count)
+            formula(step, Forward(*(Planes(array, at + unit, hidden, count) for array, at in rows)))
+
+    _in_phase(phase, _cell(cell).forward, emit)
+
+
+@kernel
+def walk_forward(
+    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints, places: Ints,
+    gates: Floats, history: Floats, scales: Floats, base: float, hidden: int,
+    panels: Floats, a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
+    state: Floats, products: Floats, bias_ih: Floats, bias_hh: Floats, output: Floats, in_state: int,
+    *, cell: int, squash: int, gate: int,
+) -> None:  # fmt: skip
+    tile, phases = block(panels, PARTS), _phases(cell)
+    width = len(tile)
+    for task in range(start, stop):
+        top, bottom, share = bounds[task // shares], bounds[task // shares + 1], task % shares
+        for stage in range(first, last):
+            step, phase = stage // (2 * phases), stage // 2 % phases
+            end = min(bottom, starts[step + 1] - starts[step])
+            if end <= top:
+                break
+            if stage % 2:
+                for rank in range(top, end):
+                    row = starts[step] + rank
+                    _advance(
+                        cell, squash, gate, phase, row, hidden, gates, history, scales, base,
+                        state, a_rows[rank], products, c_rows[rank], bias_ih,
+                        output, a_rows[rank] if in_state else places[row] * hidden,
+                    )  # fmt: skip
+                continue
+            low, high = _span(cell, phase)
+            least = low * hidden // width
+            count = -(-high * hidden // width) - least
+            least, most = least + count * share // shares, least + count * (share + 1) // shares
+            for turn in range(least, most):
+                # Every other step runs backwards, and so begins with the panels that are still in cache.
+                panel = least + most - 1 - turn if step % 2 else turn
+                seed = load(bias_hh, panel * width, tile)
+                for rank in range(top, end):
+                    store(products, c_rows[rank] + panel * width, seed)
+                for k in range(0, hidden, DEPTH):
+                    accumulate(
+                        products, c_rows[top] + panel * width, c_rows,
+                        state, a_rows[top] + phase * hidden + k, a_rows, end - top, a_depth,
+                        panels, (panel * hidden + k) * width, b_depth, min(DEPTH, hidden - k), PARTS, False,
+                    )  # fmt: skip
+
+
+@traced
+def _retreat(
+    cell: int, squash: int, gate: int, phase: Value, row: Value, hidden: Value,
+    gates: Memory, history: Memory, scales: Memory, base: Value, carry: Memory, carry_at: Value, pitch: Value,
+    upstream: Memory, upstream_at: Value, slopes: Memory, slopes_at: Value, bias: Memory, bias_at: Value,
+    d_scales: Memory,
+) -> None:  # fmt: skip
+    rows = (upstream, upstream_at), (slopes, slopes_at), (bias, bias_at)
+
+    def emit(formula: Any) -> None:
+        total = Sum(gates, 1)
+        with _vectors(gates, hidden) as (unit, count):
+            step = _step((cell, squash, gate), (gates, history, scales, base), row, hidden, unit, count)
+            others = (Planes(array, at + unit, hidden, count) for array, at in rows)
+            d_scale = formula(step, Backward(Planes(carry, carry_at + unit, pitch, count), *others))
+            if d_scale is not None:
+                total.set(total.get() + d_scale)
+        if d_scale is not None:
+            store(d_scales, row, sum_lanes(total.get()))
+
+    _in_phase(phase, _cell(cell).backward, emit)
+
+
+@kernel
+def walk_backward(
+    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints, places: Ints,
+    gates: Floats, history: Floats, scales: Floats, base: float, hidden: int,
+    panels: Floats, a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
+    carry: Floats, slopes: Floats, slope_pitch: int, upstream: Floats, upstream_pitch: int,
+    bias: Floats, d_scales: Floats,
+    *, cell: int, squash: int, gate: int,
+) -> None:  # fmt: skip
+    width, phases = PARTS * lanes(panels), _phases(cell)
+    count = -(-hidden // width)
+    depth = len(panels) // (count * width)
+    gap = 2 * hidden if _has_own_slope(cell) else depth
+    for task in range(start, stop):
+        top, bottom, share = bounds[task // shares], bounds[task // shares + 1], task % shares
+        for stage in range(first, last):
+            step, phase = len(starts) - 2 - stage // (2 * phases), stage // 2 % phases
+            end = min(bottom, starts[step + 1] - starts[step])
+            if end <= top:
+                continue
+            if stage % 2 == 0:
+                for rank in range(top, end):
+                    row = starts[step] + rank
+                    _retreat(
+                        cell, squash, gate, phase, row, hidden, gates, history, scales, base,
+                        carry, c_rows[rank], count * width, upstream, places[row] * upstream_pitch,
+                        slopes, row * slope_pitch, bias, a_rows[rank], d_scales,
+                    )  # fmt: skip
+                continue
+            plane = phases - 1 - phase
+            low, high = _span(cell, plane)
+            least, most = count * share // shares, count * (share + 1) // shares
+            for turn in range(least, most):
+                panel = least + most - 1 - turn if step % 2 else turn
+                k = low * hidden
+                while k < high * hidden:
+                    size = min(DEPTH, min(high * hidden, gap if k < gap else depth) - k)
+                    column = k if k < gap else k + hidden
+                    accumulate(
+                        carry, c_rows[top] + (plane * count + panel) * width, c_rows,
+                        slopes, (starts[step] + top) * slope_pitch + column, a_rows, end - top, a_depth,
+                        panels, (panel * depth + k) * width, b_depth, size, PARTS, False,
+                    )  # fmt: skip
+                    k += size
