@@ -102,7 +102,8 @@ WORKLOADS = [
     operator("edge_softmax", 8, suffix="_main", speedup=3),
     Workload("coo_to_csc_main", _shuffled, builders(_dgl_csc, _pyg_csc), speedup=1.5),
     *(operator(op, width, suffix="_odd", speedup=1) for op, _, _ in _MAIN for width in (1, 7, 47, 602)),
-    *(operator(op, width, hub, "_hub", speedup=1) for op, width, _ in _MAIN),
+    # The peers add the hub's two million messages one by one in float32, and lose a digit more than we do.
+    *(operator(op, width, hub, "_hub", speedup=1, tolerance=1e-3) for op, width, _ in _MAIN),
     *(operator(op, width, suffix="_busy", speedup=1, busy=True) for op, width, _ in _MAIN),
     *(
         operator("edge_softmax", 8, partial(published, name), f"_{name}", speedup=1)

@@ -23,6 +23,8 @@ from nervure.graph._cpu.operands import (
 )
 from nervure.graph._cpu.pieces import row_of
 
+_MOST_AHEAD = 1024  # elements of a row; past them the processor has seen the stream for itself
+
 
 @kernel
 def _map_edges(
@@ -61,9 +63,9 @@ def _fold_edges(
         soon = min(edge + ahead, last)
         # Edge lists are usually sorted by one end, whose row is then already here.
         if row_of(lhs_index, soon, 0) != row_of(lhs_index, max(soon - 1, 0), 0):
-            look_ahead(lhs, lhs_index, soon, last, lhs_width, 0, min(lhs_width, 256))
+            look_ahead(lhs, lhs_index, soon, last, lhs_width, 0, min(lhs_width, _MOST_AHEAD))
         if row_of(rhs_index, soon, 0) != row_of(rhs_index, max(soon - 1, 0), 0):
-            look_ahead(rhs, rhs_index, soon, last, rhs_width, 0, min(rhs_width, 256))
+            look_ahead(rhs, rhs_index, soon, last, rhs_width, 0, min(rhs_width, _MOST_AHEAD))
         a_row, b_row = row_of(lhs_index, edge, edge) * lhs_width, row_of(rhs_index, edge, edge) * rhs_width
         for group in range(1 if single else groups):
             total = scalar(out, -0.0)
@@ -93,6 +95,7 @@ def map_edges(
     ahead, code = lookahead(work * itemsize), OPERATORS[operator]
     if layout.folded:
         tail = tail_for(layout.inner, itemsize)
+        ahead = min(ahead, max(2, 8192 // (work * itemsize)))  # whole rows, which must not crowd the cache
         launch(_fold_edges, count, *arguments, tail, ahead, out, operator=code, single=work == layout.inner)
     else:
         tile = tile_for(layout.inner, itemsize, 4)
