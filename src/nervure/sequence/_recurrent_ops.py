@@ -113,8 +113,8 @@ def recurrence_grad(
 def _(
     grad: tuple[Array, ...], out_3: Array, out_4: Array, needs: tuple[bool, ...],
     input: Array, h0: Array, c0: Array, weight_ih: Array, weight_hh: Array, bias_ih: Array, bias_hh: Array,
-    attention: Array, lengths: Array, cell: str, activation: str, recurrent_activation: str, attention_on: str,
-    reverse: bool, saves: str, interval: int,
+    attention: Array, lengths: Array, cell: str, activation: str, recurrent_activation: str,
+    attention_on: str, reverse: bool, saves: str, interval: int,
 ) -> Any:  # fmt: skip
     arrays = input, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh, attention
     upstream = grad[0], grad[1], grad[2] if cell == "lstm" else None

@@ -1,6 +1,7 @@
 """How a recurrent call is cut into chunks of steps and blocks of samples, and the memory that takes."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ class Sizes(NamedTuple):
             row += self.slope_pitch + 2
         # A product with a long inner side is added up from slabs, which hold less than its wider operand.
         row += max(columns, self.inputs, self.hidden) // 2 if backward else self.inputs // 2
-        indices = 8 * (_INDEX_WORDS * (self.steps + 2 * self.batch) + 2 * DEPTH) + self.steps * self.batch
+        indices = 8 * (_INDEX_WORDS * (self.steps + 2 * self.batch) + 2 * DEPTH)
         return (
             (whole + self.batch * sample) * self.itemsize + indices,
             max(1, self.batch * (row * self.itemsize + 8 * _INDEX_WORDS)),
@@ -141,7 +142,7 @@ class Schedule:
 
     def __init__(self, steps: int, lengths: np.ndarray, reverse: bool) -> None:
         self.order = np.argsort(-lengths, kind="stable")
-        self._lengths, self._sorted, self._reverse = lengths, lengths[self.order], reverse
+        self._sorted, self._reverse = lengths[self.order], reverse
         self._ragged = len(lengths) > 0 and self._sorted[-1] < steps
         self._steps = int(self._sorted[0]) if len(lengths) else 0
         self._starts = np.zeros(self._steps + 1, np.int64)
@@ -165,4 +166,6 @@ class Schedule:
     def clear_padding(self, array: np.ndarray) -> None:
         """Zero the places of `array` (T, N, ...) that no step writes."""
         if self._ragged:
-            array[np.arange(len(array))[:, None] >= self._lengths] = 0
+            edges = [0, *(np.flatnonzero(np.diff(self._sorted)) + 1), len(self.order)]
+            for first, stop in pairwise(edges):
+                array[self._sorted[first] :, self.order[first:stop]] = 0
