@@ -18,6 +18,7 @@ from benchmarks.workload import OURS, Builder, MissingDataError, Source, Workloa
 
 ROOT = Path(__file__).resolve().parents[1]
 OWN_ENVIRONMENT = (OURS, "torch")
+SHARED_ENVIRONMENTS = {"flashlight": "dense", "pyctcdecode": "dense"}
 WORKER_SECONDS = 600
 
 
@@ -143,9 +144,10 @@ class Runner:
 
     def _measure(self, name: str, builder: Builder, inputs: Path, job: Path, busy: bool) -> Measurement:
         own = library(name) in OWN_ENVIRONMENT
-        python = Path(sys.executable) if own else self.peers / library(name) / "bin" / "python"
+        home = SHARED_ENVIRONMENTS.get(library(name), library(name))
+        python = Path(sys.executable) if own else self.peers / home / "bin" / "python"
         if not python.exists():
-            return Measurement(skipped=f"no {library(name)}/bin/python under --peers")
+            return Measurement(skipped=f"no {home}/bin/python under --peers")
         job.write_bytes(pickle.dumps((builder, str(inputs))))
         # With cores to spare, the worker would simply move away from the busy one.
         cores = sorted(os.sched_getaffinity(0))[: self.threads]
