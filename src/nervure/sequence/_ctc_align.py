@@ -8,7 +8,7 @@ import numpy as np
 from nervure._op import INT64, Array, Cost, Spec, op
 from nervure.sequence._arguments import check_scores, check_targets, integer, required, run_detached
 from nervure.sequence._cpu import ctc_align as cpu
-from nervure.sequence._cpu.frames import copied_bytes
+from nervure.sequence._cpu.frames import scratch_bytes
 
 
 class Alignment(NamedTuple):
@@ -40,9 +40,13 @@ def forced_path(
 @forced_path.cost
 def _(log_probs: np.ndarray, target_lengths: np.ndarray) -> Cost:
     frames, batch, _ = log_probs.shape
-    arrays = cpu.workspace(frames, int(target_lengths.max(initial=0)))
-    scratch = copied_bytes(log_probs) + sum(array.size * array.dtype.itemsize for array in arrays)
-    return Cost(5 * frames * (int(target_lengths.sum()) + batch), scratch=scratch, split=f"{batch} samples")
+    block, arrays = cpu.workspace(log_probs, target_lengths)
+    return Cost(
+        5 * frames * (int(target_lengths.sum()) + batch),
+        scratch=scratch_bytes(log_probs, arrays),
+        tiles=f"blocks of {block} frames",
+        split=f"{batch} samples",
+    )
 
 
 def ctc_align(
@@ -56,7 +60,7 @@ def ctc_align(
     """The likeliest path through `log_probs` (T, N, C) that spells each label, and the frames of each token.
 
     The arguments are those of `ctc_loss`. A label that cannot fit gets no frames and a log-probability of
-    -inf. Each thread holds one byte for every frame and token of the sample that it works on.
+    -inf. A long input takes about 8 * sqrt(T) bytes for each token.
     """
     required("ctc_align", targets=targets, target_lengths=target_lengths)
     found = run_detached(

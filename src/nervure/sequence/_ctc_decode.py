@@ -11,9 +11,9 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import check_scores, integer, run_detached
 from nervure.sequence._cpu import ctc_beam
 from nervure.sequence._cpu import ctc_greedy as greedy_cpu
-from nervure.sequence._cpu.frames import copied_bytes
+from nervure.sequence._cpu.frames import copied_bytes, scratch_bytes
 
-_MOST_PREFIXES = 10**8  # frames times beam width: 2 GB of tree for each thread, were it all used
+_MOST_PREFIXES = 10**8  # frames times beam width: 5 GB of tree for each thread, were it all used
 
 
 class Hypotheses(NamedTuple):
@@ -41,10 +41,10 @@ def prefix_search(
 ) -> tuple[Spec, Spec, Spec]:  # fmt: skip
     check_scores("ctc_beam_search", log_probs, input_lengths, blank)
     frames, batch, _ = log_probs.shape
-    if not 1 <= beam_width <= _MOST_PREFIXES // max(frames, 1):
+    widest = _MOST_PREFIXES // max(frames, 100)
+    if not 1 <= beam_width <= widest:
         raise ArgumentError(
-            f"ctc_beam_search: beam_width must be from 1 to {_MOST_PREFIXES // max(frames, 1)} for {frames} "
-            f"frames, got {beam_width}."
+            f"ctc_beam_search: beam_width must be from 1 to {widest} for {frames} frames, got {beam_width}."
         )
     if not 1 <= top_paths <= beam_width:
         raise ArgumentError(
@@ -65,7 +65,7 @@ def _(log_probs: np.ndarray) -> Cost:
 def _(log_probs: np.ndarray, beam_width: int) -> Cost:
     frames, batch, classes = log_probs.shape
     room, arrays = ctc_beam.workspace(frames, classes, beam_width)
-    scratch = copied_bytes(log_probs) + sum(array.size * array.dtype.itemsize for array in arrays)
+    scratch = scratch_bytes(log_probs, arrays)
     return Cost(scratch=scratch, tiles=f"{beam_width} of {room} candidates", split=f"{batch} samples")
 
 
@@ -100,8 +100,9 @@ def ctc_beam_search(
     """The likeliest labels, by a prefix search that sums the paths which spell the same prefix.
 
     Returns labels (N, top_paths, T), lengths (N, top_paths) and log-probabilities (N, top_paths), best first.
-    A log-probability counts the paths that stayed in the beam, so it is a lower bound, and exact if the beam
-    held every prefix. Where fewer labels are possible, the rest have length 0 and log-probability -inf.
+    A second pass ranks the last beam by all the paths that stay near the search's. So a log-probability is a
+    lower bound, and exact if the beam held every prefix. Where fewer labels are possible, the rest have
+    length 0 and log-probability -inf.
 
     Args:
         log_probs: Natural-log probabilities (T, N, C). Logits give the same labels.

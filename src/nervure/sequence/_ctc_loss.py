@@ -6,9 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, tracing
-from nervure._op import FLOAT64, Array, Cost, Spec, op
+from nervure._op import FLOAT64, Array, Cost, Spec, op, scratch_limit
 from nervure.errors import ArgumentError
-from nervure.sequence._arguments import check_scores, check_targets, integer, integers, required
+from nervure.sequence._arguments import (
+    check_integers,
+    check_scores,
+    check_targets,
+    integer,
+    integers,
+    required,
+)
 from nervure.sequence._cpu import ctc_loss as cpu
 from nervure.sequence._cpu import ctc_plan
 
@@ -110,13 +117,11 @@ def ctc_loss(
         lengths = [each.reshape(-1) for each in lengths]
     spacing = 0
     if log_probs.ndim == 3 and bridge.needs_grad(log_probs):
-        frames, batch, _ = log_probs.shape
-        if tracing():
-            spacing = ctc_plan.usual_spacing(frames)
-        else:
-            spacing = ctc_plan.limited_spacing(
-                frames, batch, math.prod(targets.shape), log_probs.dtype.itemsize
-            )
+        spacing = ctc_plan.usual_spacing(log_probs.shape[0])
+        if not tracing() and (limit := scratch_limit()) is not None:
+            x, counts = bridge.to_numpy(log_probs), bridge.to_numpy(lengths[1])
+            check_integers("ctc_loss", "target_lengths", counts)
+            spacing = ctc_plan.limited_spacing(x, math.prod(targets.shape), counts, bool(from_logits), limit)
     options = {
         "blank": blank,
         "reduction": reduction,

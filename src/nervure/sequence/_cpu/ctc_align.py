@@ -1,69 +1,102 @@
 """Forced alignment: the likeliest path that spells a label, by the Viterbi recursion in float64.
 
-States come in the pairs of the loss: the blank before label `i`, and that label.
+States come in the pairs of the loss: the blank before label `i`, and that label. The way back needs
+each pair's choice in each frame. For a long input only one block of them is held, with the row that each
+block starts from.
 """
 
 import math
 
 import numpy as np
+from numba import types
 
-from nervure._op import FLOAT64
+from nervure._op import FLOAT64, scratch_limit
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import full, greater_of, item, lanes, load, store, where
+from nervure._runtime.tracing import traced
+from nervure._runtime.values import Value
 from nervure.sequence._arguments import read_lengths, read_targets
-from nervure.sequence._cpu.frames import any_lane, gather, located, refuse_invalid, spread_labels
+from nervure.sequence._cpu.frames import (
+    MOST_LANES,
+    any_lane,
+    copy_run,
+    gather,
+    located,
+    refuse_invalid,
+    scratch_bytes,
+    spread_labels,
+    subroutine,
+)
 
 # The bits of a pair's choice: its blank came from the label before; its label was entered; by a skip.
 _BLANK_ENTERED, _LABEL_ENTERED, _SKIPPED = 1, 2, 4
-_SPARE = 16  # lets the last vector of a row run over
+_HELD_WHOLE = 1 << 22  # bytes; past this, fetching choices from memory is no quicker than making them again
+
+
+@traced
+def _flag(mask: Value, bit: int) -> Value:
+    return mask.cast(types.uint8) * bit
+
+
+@subroutine
+def _advance(
+    best: Floats, choices: Ints, at: int, x: Floats, row: int, labels: Ints, first: int, blank: int,
+    width: int, low: int, high: int,
+) -> bool:  # fmt: skip
+    """Move the pairs `low` to `high` on a frame, and record their choices. True for a NaN or +inf score.
+
+    `best` holds `width` blanks, then -inf for the label before the first, then `width` labels.
+    """
+    step, spoilt, silence = lanes(best), full(best, 0), item(x, row + blank)
+    # Downwards, so that each vector still finds the last frame below it.
+    for i in range(high // step * step, max(low, 0) // step * step - 1, -step):
+        ids = load(labels, first + i)
+        silent, before, held = load(best, i), load(best, width + i), load(best, width + i + 1)
+        skipped = (ids != load(labels, first + i - 1)) & (before > silent)
+        entry, emission = where(skipped, before, silent), gather(x, row, ids)
+        spoilt = where(emission < math.inf, spoilt, 1)
+        choice = _flag(before > silent, _BLANK_ENTERED) | _flag(entry > held, _LABEL_ENTERED)
+        store(choices, at + i, choice | _flag(skipped, _SKIPPED))
+        store(best, i, greater_of(before, silent) + silence)
+        store(best, width + i + 1, greater_of(entry, held) + emission)
+    return any_lane(spoilt != 0) or not silence < math.inf
 
 
 @kernel
 def _align(
     start: int, stop: int, path: Ints, starts: Ints, ends: Ints, scores: Floats, log_probs: Floats,
-    invalid: Ints, x: Floats, labels: Ints, firsts: Ints, places: Ints, input_lengths: Ints, blanks: Floats,
-    tokens: Floats, choices: Ints, frames: int, frame_pitch: int, sample_pitch: int, blank: int,
+    invalid: Ints, x: Floats, labels: Ints, firsts: Ints, places: Ints, input_lengths: Ints, best: Floats,
+    kept: Floats, choices: Ints, frames: int, frame_pitch: int, sample_pitch: int, blank: int, block: int,
 ) -> None:  # fmt: skip
-    step = lanes(blanks)
     for n in range(start, stop):
-        first, length, count = firsts[n], firsts[n + 1] - firsts[n] - _SPARE, input_lengths[n]
-        width = (length + step) // step * step
-        for i in range(width + 1):
-            blanks[i] = tokens[i] = -math.inf  # `tokens[i + 1]` is label `i`
-        blanks[0] = 0.0
+        first, width, count = firsts[n], firsts[n + 1] - firsts[n], input_lengths[n]
+        length, size = width - MOST_LANES, 2 * width + 1
+        for i in range(size):
+            store(best, i, -math.inf if i else 0.0)
         for t in range(count):
-            row, spoilt = t * frame_pitch + n * sample_pitch, full(blanks, 0)
-            silence = item(x, row + blank)
-            # Downwards, so that each vector still finds the last frame below it. Pairs outside the band
-            # cannot be reached yet, or can no longer reach the end.
-            for i in range(
-                min(t, length) // step * step, max(length - count + t, 0) // step * step - 1, -step
-            ):
-                ids = load(labels, first + i)
-                silent, before, held = load(blanks, i), load(tokens, i), load(tokens, i + 1)
-                skipped = (ids != load(labels, first + i - 1)) & (before > silent)
-                entry, emission = where(skipped, before, silent), gather(x, row, ids)
-                spoilt = where(emission < math.inf, spoilt, 1)
-                choice = where(before > silent, ids * 0 + _BLANK_ENTERED, 0)
-                choice |= where(entry > held, ids * 0 + _LABEL_ENTERED, 0) | where(
-                    skipped, ids * 0 + _SKIPPED, 0
-                )
-                store(choices, t * width + i, choice)
-                store(blanks, i, greater_of(before, silent) + silence)
-                store(tokens, i + 1, greater_of(entry, held) + emission)
-            if any_lane(spoilt != 0) or not silence < math.inf:
+            if t % block == 0:
+                copy_run(kept, t // block * size, best, 0, size)
+            # Pairs outside this band cannot be reached yet, or can no longer reach the end.
+            low, high, row = length - count + t, min(t, length), t * frame_pitch + n * sample_pitch
+            if _advance(best, choices, t % block * width, x, row, labels, first, blank, width, low, high):
                 invalid[n] = t
                 break
 
-        pair, spoken = length, tokens[length] > blanks[length]
-        log_probs[n] = best = max(tokens[length], blanks[length])
-        count = count if invalid[n] < 0 and length <= count and best > -math.inf else 0
+        spoken = best[width + length] > best[length]
+        log_probs[n] = likeliest = max(best[width + length], best[length])
+        count = count if invalid[n] < 0 and likeliest > -math.inf else 0
         for t in range(count, frames):
             path[n * frames + t] = -1
-        pair, total, end = pair - spoken, 0.0, count
+        pair, total, end = length - spoken, 0.0, count
         for t in range(count - 1, -1, -1):
-            choice = choices[t * width + pair]
+            if t % block == block - 1 and t < count - 1:
+                # This block's choices are gone. Only the pairs that can reach this one are needed again.
+                copy_run(best, 0, kept, t // block * size, size)
+                for s in range(t + 1 - block, t + 1):
+                    low, high, row = pair - t + s, min(s, pair), s * frame_pitch + n * sample_pitch
+                    _advance(best, choices, s % block * width, x, row, labels, first, blank, width, low, high)
+            choice = choices[t % block * width + pair]
             path[n * frames + t] = token = labels[first + pair] if spoken else blank
             if not spoken:
                 end = t
@@ -78,9 +111,19 @@ def _align(
                 pair -= spoken
 
 
-def workspace(frames: int, longest: int) -> list[Scratch]:
-    row = Scratch(longest + _SPARE + 1, FLOAT64)
-    return [row, row, Scratch(frames * (longest + _SPARE), np.dtype(np.uint8))]
+def workspace(x: np.ndarray, target_lengths: np.ndarray) -> tuple[int, list[Scratch]]:
+    """The frames whose choices are held at once, and one thread's arrays in the kernel's order."""
+    frames, width = max(len(x), 1), int(target_lengths.max(initial=0)) + MOST_LANES
+
+    def arrays(block: int) -> list[Scratch]:
+        row = 2 * width + 1
+        kept = Scratch(-(-frames // block) * row, FLOAT64)
+        return [Scratch(row, FLOAT64), kept, Scratch(block * width, np.dtype(np.uint8))]
+
+    limit = scratch_limit()
+    whole = scratch_bytes(x, arrays(frames)) <= min(_HELD_WHOLE, math.inf if limit is None else limit)
+    block = frames if whole else min(4 * math.isqrt(frames), frames)  # a kept row weighs 16 rows of choices
+    return block, arrays(block)
 
 
 def align(
@@ -90,11 +133,12 @@ def align(
     (frames, batch, classes), (scores, *pitches) = x.shape, located(x)
     counts = read_lengths("ctc_align", "input_lengths", input_lengths, batch, frames)
     joined, lengths = read_targets("ctc_align", targets, target_lengths, classes, blank)
-    labels, firsts = spread_labels(joined, lengths, lengths + _SPARE, blank, np.dtype(np.int64))
+    labels, firsts = spread_labels(joined, lengths, lengths + MOST_LANES, blank, np.dtype(np.int64))
     places = np.arange(batch) * targets.shape[1] if targets.ndim == 2 else lengths.cumsum() - lengths
     out[1][...], out[2][...], out[3][...], invalid = -1, -1, -np.inf, np.full(batch, -1)
+    block, scratch = workspace(x, lengths)
     launch(
-        _align, batch, 8 * int(counts @ (lengths + _SPARE)), *out, invalid, scores, labels, firsts, places,
-        counts, *workspace(frames, int(lengths.max(initial=0))), frames, *pitches, blank,
+        _align, batch, 8 * int(counts @ (lengths + MOST_LANES)), *out, invalid, scores, labels, firsts,
+        places, counts, *scratch, frames, *pitches, blank, block,
     )  # fmt: skip
     refuse_invalid("ctc_align", invalid)

@@ -6,9 +6,8 @@ import numpy as np
 
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import full, iota, item, lanes, load, where
 from nervure.sequence._arguments import read_lengths
-from nervure.sequence._cpu.frames import any_lane, located, peak_of, refuse_invalid
+from nervure.sequence._cpu.frames import class_of, located, peak_of, refuse_invalid
 
 
 @kernel
@@ -16,21 +15,15 @@ def _decode(
     start: int, stop: int, labels: Ints, lengths: Ints, log_probs: Floats, invalid: Ints, x: Floats,
     input_lengths: Ints, frames: int, classes: int, frame_pitch: int, sample_pitch: int, blank: int,
 ) -> None:  # fmt: skip
-    step = lanes(x)
     for n in range(start, stop):
         length, before, total = 0, blank, 0.0
         for t in range(input_lengths[n]):
             row = t * frame_pitch + n * sample_pitch
-            peak, best, spoilt = peak_of(x, row, classes), 0, full(x, 0)
-            for c in range((classes - 1) // step * step, -1, -step):
-                scores = load(x, row + c, min(step, classes - c))
-                spoilt = where(scores < math.inf, spoilt, 1)
-                best = c if any_lane((scores == peak) & (iota(scores) < classes - c)) else best
-            if any_lane(spoilt != 0):
+            peak = peak_of(x, row, classes)
+            if not peak < math.inf:
                 invalid[n] = t
                 break
-            while best < classes - 1 and item(x, row + best) != peak:
-                best += 1
+            best = class_of(x, row, classes, peak)
             if best != blank and best != before:
                 labels[n * frames + length] = best
                 length += 1

@@ -39,6 +39,7 @@ from nervure.sequence._arguments import read_lengths, read_targets
 from nervure.sequence._cpu.ctc_plan import BLOCK_ROW, ROW, block_frames, widest
 from nervure.sequence._cpu.frames import (
     any_lane,
+    copy_run,
     fill_row,
     gather,
     located,
@@ -74,12 +75,6 @@ def _certain(row: Memory, width: Value, blank_pair: Any, label_pair: Any) -> Non
         for offset, pair in ((0, blank_pair), (2 * row.lanes, label_pair)):
             power = where(iota(zero.power) == pair - i, 0, zero.power)
             Wide(zero.fraction, power).store(row, ROW * i + offset)
-
-
-@traced
-def _copy(target: Memory, at: Any, source: Memory, start: Any, count: Value) -> None:
-    with loop(target, 0, count, target.lanes) as i:
-        store(target, at + i, load(source, start + i))
 
 
 def _may_skip(labels: Memory, at: Value) -> Value:
@@ -129,7 +124,7 @@ def _forward(
         _certain(alpha, width, 0, -1)
         for t in range(input_lengths[n]):
             if rows and t == due:
-                _copy(kept, mark, alpha, 0, ROW * width)
+                copy_run(kept, mark, alpha, 0, ROW * width)
                 due, mark = due + spacing, mark + ROW * width
             row = t * frame_pitch + n * sample_pitch
             if len(softmax):
@@ -199,7 +194,7 @@ def _backward(
         while end > 0:
             mark = (end - 1) // spacing
             begin = max(mark * spacing, end - block)
-            _copy(alpha, 0, kept, ROW * (rows * (first - firsts[0]) + mark * width), ROW * width)
+            copy_run(alpha, 0, kept, ROW * (rows * (first - firsts[0]) + mark * width), ROW * width)
             for t in range(mark * spacing, end):
                 row, at = t * frame_pitch + n * sample_pitch, max(t - begin, 0) * BLOCK_ROW * width
                 shift = softmax[2 * (n * frames + t)] if len(softmax) else scalar(x, 0)

@@ -5,39 +5,31 @@ the backward pass holds. While a block spans the whole spacing, every row is com
 memory the blocks are shorter than that, and each starts again from the kept row.
 """
 
+import math
+
 import numpy as np
 
 from nervure._op import Cost, scratch_limit
 from nervure._runtime import cpu
-from nervure.sequence._cpu.frames import copied_bytes
+from nervure.sequence._cpu.frames import MOST_LANES, copied_bytes
 
 ROW, BLOCK_ROW = 4, 6  # numbers for each pair of states: two `Wide`s, and in a block the emission too
-_MOST_LANES = 16
-_MOST_SPACING = 1024
-_MOST_BLOCKS = 64  # between two kept rows; with `_MOST_SPACING`, this bounds the time that a limit can cost
+_SPACINGS = [size << power for power in range(2, 10) for size in (2, 3)]
+_MOST_BLOCKS = 64  # between two kept rows; this bounds the time that a limit can cost
 _PAIR_OPERATIONS = 7  # an exp, two sums, two products and their scaling
 
 
 def widest(target_lengths: np.ndarray) -> int:
     """The most pairs in a row."""
-    return (max(int(target_lengths.max(initial=0)), 0) + _MOST_LANES) & -_MOST_LANES
+    return (max(int(target_lengths.max(initial=0)), 0) + MOST_LANES) & -MOST_LANES
 
 
 def kept_shape(frames: int, batch: int, labels: int, spacing: int) -> tuple[int, int]:
-    return -(-frames // spacing) if spacing else 0, ROW * (labels + _MOST_LANES * batch)
+    return -(-frames // spacing) if spacing else 0, ROW * (labels + MOST_LANES * batch)
 
 
 def usual_spacing(frames: int) -> int:
     return 32 if frames <= 4096 else 128
-
-
-def limited_spacing(frames: int, batch: int, labels: int, itemsize: int) -> int:
-    """The usual spacing, widened until the kept rows take at most half of the memory limit."""
-    limit, usual = scratch_limit(), usual_spacing(frames)
-    if limit is None:
-        return usual
-    rows = limit // 2 // max(kept_shape(1, batch, labels, 1)[1] * itemsize, 1)
-    return min(max(usual, -(-frames // max(rows, 1))), _MOST_SPACING)
 
 
 def _held(x: np.ndarray, saved: int, width: int, block: int) -> int:
@@ -51,6 +43,21 @@ def block_frames(x: np.ndarray, saved: int, width: int, spacing: int) -> int:
         return whole
     room = (limit - _held(x, saved, width, 0)) // (BLOCK_ROW * width * x.itemsize)
     return min(max(room, -(-whole // _MOST_BLOCKS)), whole)
+
+
+def limited_spacing(x: np.ndarray, labels: int, target_lengths: np.ndarray, softmax: bool, limit: int) -> int:
+    """The spacing that fits with the least recomputation, or else the one that comes nearest to fitting."""
+    (frames, batch, _), width = x.shape, widest(target_lengths)
+
+    def rank(spacing: int) -> tuple[int, int, int]:
+        saved = (
+            math.prod(kept_shape(frames, batch, labels, spacing)) + 2 * frames * batch * softmax
+        ) * x.itemsize
+        block = block_frames(x, saved, width, spacing)
+        held = max(_held(x, saved, width, block), limit)
+        return held, -(-min(spacing, frames) // block), abs(spacing - usual_spacing(frames))
+
+    return min(_SPACINGS, key=rank)
 
 
 def cost(

@@ -6,18 +6,23 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
+from numba.extending import register_jitable
 
 from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu, memory
+from nervure._runtime.kernel import Floats, Scratch
 from nervure._runtime.maths import exp_nonpositive
 from nervure._runtime.simd import (
     block,
     full,
-    greater_of,
     iota,
+    item,
+    lanes,
     lesser_of,
     load,
     max_lanes,
+    maximum,
     prefetch,
     split,
     store,
@@ -28,7 +33,11 @@ from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import I32, Value, call_intrinsic, element_type, mangled
 from nervure.errors import ArgumentError
 
+MOST_LANES = 16  # of any vector of scores
 _PARTS = 4  # independent accumulators, which hide the latency of an add
+
+# A part of a kernel that branches on values, as a traced function cannot.
+subroutine = register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)
 
 
 def located(x: np.ndarray) -> tuple[np.ndarray, int, int]:
@@ -45,6 +54,10 @@ def located(x: np.ndarray) -> tuple[np.ndarray, int, int]:
 def copied_bytes(x: np.ndarray) -> int:
     """What `located` allocates."""
     return 0 if x.flags.c_contiguous or x.swapaxes(0, 1).flags.c_contiguous else x.nbytes
+
+
+def scratch_bytes(x: np.ndarray, arrays: list[Scratch]) -> int:
+    return copied_bytes(x) + sum(array.size * array.dtype.itemsize for array in arrays)
 
 
 def spread_labels(
@@ -106,8 +119,28 @@ def _line(x: Memory) -> int:
 
 @traced
 def peak_of(x: Memory, row: Value, classes: Value) -> Value:
-    """The greatest score that is not NaN."""
-    return max_lanes(_fold(x, classes, lambda c, tile: load(x, row + c, tile), greater_of, -math.inf))
+    """The greatest score, or NaN if any is."""
+    return max_lanes(_fold(x, classes, lambda c, tile: load(x, row + c, tile), maximum, -math.inf))
+
+
+@subroutine
+def class_of(x: Floats, row: int, classes: int, peak: float) -> int:
+    """The first class whose score is `peak`."""
+    c = 0
+    while c + lanes(x) < classes and not any_lane(load(x, row + c) == peak):
+        c += lanes(x)
+    while c < classes - 1 and item(x, row + c) != peak:
+        c += 1
+    return c
+
+
+@traced
+def read_chances(chances: Memory, x: Memory, row: Value, classes: Value, peak: Value, least: Value) -> None:
+    """Write exp(score - peak) in float64, with zeros for those under `least` and to the end of a vector."""
+    with loop(x, 0, classes, x.lanes) as c:
+        count = lesser_of(classes - c, x.lanes)
+        chance = exp_nonpositive(load(x, row + c, count).cast(types.float64) - peak)
+        store(chances, c, where((chance >= least) & (iota(chance) < count), chance, 0))
 
 
 @traced
@@ -137,6 +170,11 @@ def write_exponentials(
 @traced
 def fill_row(out: Memory, at: Value, classes: Value, value: Any) -> None:
     _each(out, classes, lambda c, tile: store(out, at + c, full(out, value, tile), tile))
+
+
+@traced
+def copy_run(target: Memory, at: Any, source: Memory, start: Any, count: Value) -> None:
+    _each(target, count, lambda i, tile: store(target, at + i, load(source, start + i, tile), tile))
 
 
 @traced
