@@ -17,6 +17,7 @@ from nervure.nn._activations import (
 )
 from nervure.nn._containers import ModuleDict, ModuleList, Sequential
 from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from nervure.nn._ctc import CTCLoss
 from nervure.nn._embedding import Embedding
 from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
 from nervure.nn._graph_conv import EdgeConv, GINConv, GINEConv, GraphConv, SAGEConv
@@ -69,6 +70,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
     "Conv3d",
