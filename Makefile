@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
-KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/dense tests/sequence tests/optim
+KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/dense tests/sequence tests/optim
 
 .PHONY: demo test lint test-all test-slow test-checked test-widths bench peers clean
 

@@ -7,7 +7,7 @@ from nervure._runtime.random import manual_seed
 from nervure._runtime.threads import get_num_threads, set_num_threads  # also installs the fork hook
 
 if TYPE_CHECKING:
-    from nervure import blas, data, dense, graph, io, models, nn, optim, sequence
+    from nervure import blas, data, dense, graph, io, models, nn, optim, points, sequence
     from nervure import compat as compat
     from nervure import torch as torch
     from nervure._autograd import Tensor, grad, no_grad, tensor
@@ -40,6 +40,7 @@ __all__ = [
     "no_grad",
     "optim",
     "plan",
+    "points",
     "predict",
     "profile",
     "sequence",
@@ -63,6 +64,7 @@ __getattr__, __dir__ = _lazy.exports(
                 "models",
                 "nn",
                 "optim",
+                "points",
                 "sequence",
                 "torch",
             )

@@ -37,6 +37,7 @@ Array: TypeAlias = Any  # a NumPy array, a Tensor or a PyTorch tensor
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+UNKNOWN = -1  # in the `Spec` of an output: a size that depends on the inputs' values
 
 
 class Spec(NamedTuple):
@@ -62,7 +63,7 @@ listeners: list[Callable[["Op"], None]] = []
 
 
 class Op:
-    def __init__(self, describe: Callable[..., Any], cpu: Callable[..., None], strided: bool) -> None:
+    def __init__(self, describe: Callable[..., Any], cpu: Callable[..., Any], strided: bool) -> None:
         self.name, self.describe, self._cpu, self._strided = describe.__name__, describe, cpu, strided
         self.__doc__ = describe.__doc__
         signature = inspect.signature(describe, eval_str=True)
@@ -102,7 +103,7 @@ class Op:
         loose = [a for a in arrays if isinstance(a, np.ndarray)]
         if cost.bytes is None:
             moved = [*loose, *([specs] if self.single else specs)]
-            cost = cost._replace(bytes=sum(math.prod(a.shape) * a.dtype.itemsize for a in moved))
+            cost = cost._replace(bytes=sum(max(0, math.prod(a.shape)) * a.dtype.itemsize for a in moved))
         if cost.scratch is not None and not self._strided:
             cost = cost._replace(
                 scratch=cost.scratch + sum(a.nbytes for a in loose if not a.flags.c_contiguous)
@@ -144,15 +145,25 @@ class Op:
         return declare
 
 
-def op(*, cpu: Callable[..., None], strided: bool = False) -> Callable[[Callable[..., Any]], Op]:
+class _AllocatingOp(Op):
+    def _fill(self, specs: Any, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        if not self._strided:
+            arrays = [memory.contiguous(a) if type(a) is np.ndarray else a for a in arrays]
+        return self._cpu(specs, *arrays, **attributes)
+
+
+def op(
+    *, cpu: Callable[..., Any], strided: bool = False, allocates: bool = False
+) -> Callable[[Callable[..., Any]], Op]:
     """Declare an op by the function that checks its inputs' `Spec`s and returns those of its outputs.
 
     `cpu(out, *inputs, **attributes)` checks values and fills `out`. Its arrays are C-contiguous, unless
-    `strided` says that it copes with any.
+    `strided` says that it copes with any. An op with `UNKNOWN` sizes `allocates`: its `cpu` gets the `Spec`s
+    in place of `out`, and returns new contiguous arrays.
     """
 
     def declare(describe: Callable[..., Any]) -> Op:
-        declaration = Op(describe, cpu, strided)
+        declaration = (_AllocatingOp if allocates else Op)(describe, cpu, strided)
         declared.append(declaration)
         for listener in listeners:
             listener(declaration)

@@ -8,6 +8,7 @@ __all__ = [
     "MissingExtraError",
     "MissingFieldError",
     "NervureError",
+    "TooLargeError",
 ]
 
 
@@ -39,3 +40,7 @@ class MissingFieldError(NervureError, KeyError):
 
 class MissingExtraError(NervureError, ImportError):
     """A feature needs an optional package that is not installed."""
+
+
+class TooLargeError(NervureError, MemoryError):
+    """A result would not fit in this machine's memory."""

@@ -122,6 +122,14 @@ def _spec(tensor: torch.Tensor | None) -> Spec | None:
     return Spec(tuple(tensor.shape), np.dtype(str(tensor.dtype).removeprefix("torch.")))
 
 
+def _fake(spec: Spec) -> torch.Tensor:
+    shape = [
+        torch.library.get_ctx().new_dynamic_size() if type(size) is int and size == _op.UNKNOWN else size
+        for size in spec.shape
+    ]
+    return torch.empty(shape, dtype=getattr(torch, spec.dtype.name))
+
+
 def _register(op: Op) -> None:
     # Where each input starts among the operator's flat arguments.
     starts, names = [], []
@@ -145,7 +153,7 @@ def _register(op: Op) -> None:
         arrays, attributes = unflatten(flat, _spec)
         specs = op.describe(*arrays, **attributes)
         specs = [specs] if op.single else specs
-        results = tuple(torch.empty(spec.shape, dtype=getattr(torch, spec.dtype.name)) for spec in specs)
+        results = tuple(map(_fake, specs))
         return results[0] if op.single else results
 
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -1,0 +1,97 @@
+"""The checks that the point-cloud ops share."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import Bridge
+from nervure._op import Array, Spec
+from nervure._runtime import memory
+from nervure.errors import ArgumentError, DTypeError, TooLargeError
+
+_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
+def allocate(caller: str, what: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An uninitialised result. The system would grant too large a one, then kill the process that fills it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > _MEMORY:
+        raise TooLargeError(
+            f"{caller}: {what} would have shape {shape} and take {size / 1e9:,.1f} GB, but this machine has "
+            f"{_MEMORY / 1e9:,.1f} GB. Ask for less, or work in blocks."
+        )
+    return memory.empty(shape, dtype)
+
+
+def constant(bridge: Bridge, array: Array) -> Any:
+    """`array` cut off from any gradient, for an input that gets none."""
+    return None if array is None else bridge.to_numpy(array)
+
+
+def number(caller: str, name: str, value: Any) -> float:
+    """A Python number, or an array of one element, as a float."""
+    if not isinstance(value, numbers.Real) and math.prod(getattr(value, "shape", (0,))) != 1:
+        raise DTypeError(f"{caller}: {name} must be one number, got {value!r}.")
+    return float(value if isinstance(value, numbers.Real) else value.item())
+
+
+def count(caller: str, name: str, value: Any, least: int = 1) -> int:
+    """A Python integer, or an integer array of one element, as an int of at least `least`."""
+    whole = value.item() if math.prod(getattr(value, "shape", (0,))) == 1 else value
+    if not isinstance(whole, int):
+        raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
+    if not least <= whole < 2**63:
+        raise ArgumentError(f"{caller}: {name} must be from {least} to 2**63 - 1, got {whole}.")
+    return whole
+
+
+def choice(caller: str, name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(
+            f"{caller}: {name} must be one of {', '.join(map(repr, options))}, got {value!r}."
+        )
+    return value
+
+
+def check_shape(caller: str, name: str, array: Spec | Array, *sizes: int | str) -> None:
+    """`sizes` has a number for each axis that is fixed, and a letter for each that is free."""
+    shape = tuple(array.shape)
+    if len(shape) != len(sizes) or any(
+        not isinstance(size, str) and size != got for size, got in zip(sizes, shape, strict=True)
+    ):
+        raise ArgumentError(f"{caller}: {name} must have shape [{', '.join(map(str, sizes))}], got {shape}.")
+
+
+def check_integers(caller: str, name: str, array: Spec | np.ndarray) -> None:
+    if array.dtype.kind not in "iu":
+        raise DTypeError(f"{caller}: {name} must hold integers, got {array.dtype}. Cast it first.")
+
+
+def checked_splits(caller: str, name: str, splits: np.ndarray, total: int) -> np.ndarray:
+    """Row splits of a list of `total` entries, as contiguous int64. Call it inside an op: it reads values."""
+    check_shape(caller, name, splits, "rows + 1")
+    check_integers(caller, name, splits)
+    if not len(splits) or splits[0] != 0 or splits[-1] != total:
+        ends = f"{splits[0]} to {splits[-1]}" if len(splits) else "none"
+        raise ArgumentError(f"{caller}: {name} must run from 0 to {total}, the list's length, got {ends}.")
+    if (falls := splits[1:] < splits[:-1]).any():
+        at = int(falls.argmax())
+        raise ArgumentError(
+            f"{caller}: {name} must never decrease, but entry {at + 1} is {splits[at + 1]}, after {splits[at]}."
+        )
+    return np.ascontiguousarray(splits, np.int64)
+
+
+def check_indices(caller: str, name: str, indices: np.ndarray, limit: int, what: str) -> None:
+    """Every index is below `limit`, the number of `what`. Call it inside an op: it reads values."""
+    check_integers(caller, name, indices)
+    if indices.size and (indices.min() < 0 or indices.max() >= limit):
+        at = np.argwhere((indices < 0) | (indices >= limit))[0]
+        raise ArgumentError(
+            f"{caller}: {name}{at.tolist()} is {indices[tuple(at)]}, but there are {limit} {what}. "
+            "Indices start at 0."
+        )

@@ -1,0 +1,70 @@
+"""A batch of clouds of different sizes, as one object."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import bridge_of, tracing
+from nervure._op import Array
+from nervure.errors import ArgumentError
+from nervure.points._arguments import checked_splits
+
+
+def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[RaggedTensor, Any], RaggedTensor]:
+    def method(self: RaggedTensor, other: Any) -> RaggedTensor:
+        if isinstance(other, RaggedTensor):
+            if self.row_splits.tolist() != other.row_splits.tolist():
+                raise ArgumentError("RaggedTensor: the operands must have the same row_splits.")
+            other = other.values
+        return RaggedTensor(function(self.values, other), self.row_splits)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class RaggedTensor:
+    """Item `i` is `values[row_splits[i] : row_splits[i + 1]]`. Arithmetic acts on the values."""
+
+    values: Array
+    row_splits: Array
+
+    @classmethod
+    def from_row_splits(
+        cls, values: Array, row_splits: Any, validate: bool = True, copy: bool = True
+    ) -> RaggedTensor:
+        """`copy` gives the result values of its own. Without `validate`, the first op checks the splits."""
+        bridge = bridge_of("RaggedTensor", values=values)
+        row_splits = bridge.from_numpy(np.array(row_splits)) if isinstance(row_splits, list) else row_splits
+        if validate and not tracing():
+            checked_splits("RaggedTensor", "row_splits", bridge.to_numpy(row_splits), len(values))
+        return cls(values * 1 if copy else values, row_splits)
+
+    @property
+    def shape(self) -> list[int | None]:
+        return [len(self), None, *self.values.shape[1:]]
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.row_splits) - 1
+
+    def __getitem__(self, item: int) -> Array:
+        item = range(len(self))[item]
+        return self.values[int(self.row_splits[item]) : int(self.row_splits[item + 1])]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def to_list(self) -> list[Array]:
+        return list(self)
+
+    __add__, __sub__ = _elementwise(operator.add), _elementwise(operator.sub)
+    __mul__, __truediv__ = _elementwise(operator.mul), _elementwise(operator.truediv)
+    __floordiv__ = _elementwise(operator.floordiv)
