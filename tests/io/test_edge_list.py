@@ -110,7 +110,7 @@ def test_other_columns_are_kept(tmp_path):
         ("1 2\n" * 99 + "1.5 2\n", ["line 100", "'1.5'"]),
         ("1 2 1\n2 3 nan\n", ["line 2", "finite"]),
         ("1 2 1e300\n", ["line 1", "finite"]),
-        ("1;2;0,5\n", ["'0,5'", "ambiguous"]),
+        ("1;2;1,500\n", ["'1,500'", "ambiguous"]),
         ("1 2 0,5\n", ["'0,5'", "ambiguous"]),
         ("a,b,oops\nb,c,1\n", ["'b'", "header=True"]),
         ("1 2 1 99\n", ["weight=2"]),

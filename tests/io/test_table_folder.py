@@ -101,7 +101,7 @@ def test_rows_number_the_nodes_without_an_id_column(tmp_path):
         (NODES[:-9], ["line 4", "cell"]),
         (NODES.partition("\n")[2], ["not a header"]),
         ('id,feat\n3,"1,2"\n5,"1,2,3"\n7,"1,2"\n', ["line 3", "3 values"]),
-        ("id;a\n3;1,5\n5;2,5\n7;3,5\n", ["line 2", "'1,5'", "ambiguous"]),
+        ("id;a\n3;1,500\n5;2,500\n7;3,500\n", ["line 2", "'1,500'", "ambiguous"]),
         ("id,label\n3,-1\n5,0\n7,1\n", ["line 2", "unlabelled="]),
         ("id,label\n3,0.25\n5,0\n7,1\n", ["line 2", "not a class"]),
     ],

@@ -1,8 +1,9 @@
 """Reading and writing files."""
 
+from nervure.io._array_text import read_array, write_array
 from nervure.io._checkpoint import load, save
 from nervure.io._images import Images
 from nervure.io._read_graph import read_graph
 from nervure.io._read_images import read_images
 
-__all__ = ["Images", "load", "read_graph", "read_images", "save"]
+__all__ = ["Images", "load", "read_array", "read_graph", "read_images", "save", "write_array"]

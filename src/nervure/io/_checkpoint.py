@@ -21,6 +21,7 @@ from nervure._frameworks import owner
 from nervure.errors import ArgumentError, DTypeError
 from nervure.io._files import File, quoted
 
+DRAFT = ".nervure-{}.tmp"
 _VERSION = 1
 _DEEPEST = 100
 _DTYPES = {
@@ -98,7 +99,7 @@ def write_together(contents: Mapping[File, bytes]) -> None:
     try:
         for file, content in contents.items():
             target = os.path.realpath(file.path).replace(os.sep, "/") if file.is_local else file.path
-            draft = posixpath.join(posixpath.dirname(target), f".nervure-{secrets.token_hex(8)}.tmp")
+            draft = posixpath.join(posixpath.dirname(target), DRAFT.format(secrets.token_hex(8)))
             drafts.append((file, draft, target))
             with file.reading("cannot be written"):
                 _write_draft(file, draft, target, content)

@@ -1,6 +1,7 @@
 """Node ids: reading them from table columns, and numbering them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -30,6 +31,9 @@ def read_ids(
         return ids, codes.reshape(shape)
 
     names, codes = distinct(np.stack([table.text(column) for column in columns], axis=1).ravel())
+    if not "".join(names).isascii():  # é is one character or two; the first spelling stands for both
+        _, merged = distinct(np.array(list(map(_composed, names)), object))
+        names, codes = [names[at] for at in np.unique(merged, return_index=True)[1]], merged[codes]
 
     def error(name: str, cause: str) -> FileError:
         row, at = divmod(first(codes == names.index(name)), len(columns))
@@ -53,6 +57,10 @@ def read_ids(
         elif not mixed and not any(map(_AS_WRITTEN.fullmatch, names)):
             raise error(names[integers.index(None)], f"is not a whole number, so not an id; {advice}")
     return np.array(names, STRING), codes.reshape(shape)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def _integer(number: str) -> int | None:
@@ -94,8 +102,9 @@ def positions(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The index in `ids` (N,) of each of `wanted` (K,), or -1."""
     if ids.dtype != wanted.dtype:
         ids, wanted = ids.astype(STRING), wanted.astype(STRING)
-    index = dict(zip(ids.tolist(), range(len(ids)), strict=True))
-    return np.array([index.get(one, -1) for one in wanted.tolist()], np.int64)
+    known, asked = (map(_composed, x.tolist()) if x.dtype == STRING else x.tolist() for x in (ids, wanted))
+    index = dict(zip(known, range(len(ids)), strict=True))
+    return np.array([index.get(one, -1) for one in asked], np.int64)
 
 
 def locate_ends(edges: Table, columns: Sequence[int], ids: np.ndarray, nodes: Table) -> np.ndarray:

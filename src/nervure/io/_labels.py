@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nervure.io._files import File
+from nervure.io._files import File, quoted
 from nervure.io._graph_data import MASKS, GraphData, Options
 from nervure.io._ids import positions, read_unique_ids
 from nervure.io._table import MISSING, NUMBER, STRING, Table, distinct, first, key
@@ -35,7 +36,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
         return values.astype(bool), list(map(str, range(values.shape[1])))
 
     cells, codes = distinct(table.text(column))
-    cells = [unicodedata.normalize("NFC", cell) for cell in cells]
+    cells = _one_spelling(table, column, [unicodedata.normalize("NFC", cell) for cell in cells], unlabelled)
     named = [cell for cell in cells if cell not in ("", unlabelled)]
     numbers = {cell: float(cell) for cell in named if NUMBER.fullmatch(cell)}
 
@@ -61,6 +62,22 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
     index = {value: i for i, value in enumerate(sorted(spelling))}
     label = np.array([index[classes[cell]] if cell in classes else -1 for cell in cells], np.int64)
     return label[codes], [spelling[value] for value in index]
+
+
+def _one_spelling(table: Table, column: int, cells: list[str], unlabelled: str | None) -> list[str]:
+    """`cells` with "Cat", "CAT" and "cat." as the first of them. Short codes, such as a and A, stay apart."""
+    spellings: dict[str, str] = {}
+    unified = [
+        spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold().removesuffix("."), cell)
+        if sum(map(str.isalpha, cell)) >= 3
+        else cell
+        for cell in [unlabelled or "", *cells]
+    ][1:]
+    if changed := [f"{quoted(a)} as {quoted(b)}" for a, b in zip(cells, unified, strict=True) if a != b]:
+        warnings.warn(
+            str(table.file.error(f"{table.title(column)}: read {', '.join(changed[:5])}")), stacklevel=2
+        )
+    return unified
 
 
 def _words(table: Table, column: int, known: set[str], expected: str) -> tuple[list[str], np.ndarray]:

@@ -19,6 +19,9 @@ def read_linqs(file: File, options: Options) -> GraphData:
     last = len(nodes.columns) - 1
     if last < 1:
         raise nodes.error(0, 0, "is alone on its line; expected an id, the features and a class")
+    if all(len(row.cells) > last + 1 for row in nodes.layout.sample) and nodes.is_numeric(last):
+        fix = "fill in a class after it, or delete the separators at the ends of the lines"
+        raise nodes.error(0, last, f"could be the class, or a feature before an empty class; {fix}")
     if len(edges.columns) != 2:
         raise edges.error(0, 0, f"starts a line of {len(edges.columns)} cell(s); expected two ids")
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, FileError
 from nervure.io import _cifar, _idx
 from nervure.io._files import File, quoted
 from nervure.io._images import Images
@@ -108,6 +108,14 @@ def find_splits(folder: File) -> dict[str, list[File]]:
     raise folder.error(
         f"holds no images such as train-images-idx3-ubyte, data_batch_1.bin or train.bin; found {found}"
     )
+
+
+def holds_images(place: File) -> bool:
+    """Whether names alone show a data set of images."""
+    try:
+        return bool(find_splits(place)) if place.is_folder() else "ubyte" in place.name
+    except FileError:
+        return False
 
 
 def _of_split(folder: File, files: list[File], split: str) -> list[File]:

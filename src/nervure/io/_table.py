@@ -1,6 +1,7 @@
 """A table of any file format, and its columns as numbers, vectors or text."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ VECTOR_NAMES = {"feat", "feats", "feature", "features", "embedding", "vector"}
 
 def key(name: str) -> str:
     """A column name without case, spaces and punctuation: "Train Mask" and "train_mask" are one name."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -109,6 +110,9 @@ class Table:
                 values = values.astype(np.float64)
             except ValueError:
                 values = self._parse_cells(column, advice)
+        return self._finite(values, column, advice, dtype)
+
+    def _finite(self, values: np.ndarray, column: int, advice: str, dtype: type) -> np.ndarray:
         with np.errstate(over="ignore"):
             values = values.astype(dtype)
         finite = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
@@ -136,7 +140,7 @@ class Table:
             if not named_vector and _ONE_NUMBER.fullmatch(cell) and not NUMBER.fullmatch(cell):
                 fix = "write a number as in 1234.5, or a vector in brackets as in [1, 2]"
                 raise self.error(row, column, f"is ambiguous; {fix}")
-            cell = {"true": "1", "false": "0"}.get(cell.lower(), cell)
+            cell = {"true": "1", "false": "0"}.get(cell.lower(), cell.replace("−", "-"))
             if cell[:1] + cell[-1:] == "[]" or (cell[:1] + cell[-1:] == "()" and ", " in cell):
                 cell = cell[1:-1]
             try:

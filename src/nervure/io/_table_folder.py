@@ -17,6 +17,7 @@ from nervure.io._text_table import read_text_table
 _SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
 _ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first that is there wins
 _SPLIT_NAMES = {"split", "set", "subset", "partition"}
+_TOTALS = {"total", "totals", "grandtotal", "sum"}
 EDGES = "edges?|edge_?list|links"
 _NODES = "nodes?|node_?list|vertices"
 
@@ -59,6 +60,11 @@ def read_table_folder(folder: File, edge_file: File, options: Options) -> GraphD
         check_named_rows(nodes)
         check_named_rows(edges)
     ends = locate_ends(edges, columns, ids, nodes)
+    last = len(ids) - 1
+    if key(str(ids[last])) in _TOTALS and not (ends == last).any():
+        raise node_file.error(
+            f"{nodes.place(last)}: {quoted(ids[last])} looks like a row of totals; delete it"
+        )
     data = GraphData(ends[:, 0], ends[:, 1], {"id": ids, **masks}, edata)
     if label is not None:
         data.set_labels(*read_labels(nodes, label, options.unlabelled))

@@ -73,7 +73,9 @@ def find_layout(file: File, text: str, header: bool | None, is_header: Callable[
     top = rows[start]
     if has_header or header:
         return Layout(separator, top.cells[: top.width], top.width, top.end, rows[start + 1 :])
-    return Layout(separator, None, top.width, top.line - 1, rows[start:])
+    # The first row's last cells may be empty where those of other rows are not.
+    width = max(row.width for row in rows[start:] if len(row.cells) == len(top.cells))
+    return Layout(separator, None, width, top.line - 1, rows[start:])
 
 
 def _separator(text: str) -> str:

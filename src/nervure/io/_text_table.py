@@ -5,12 +5,14 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
+from nervure.io._decimal_commas import DOTTED_THOUSANDS, has_decimal_commas, with_point
 from nervure.io._files import File, line_at, quoted
-from nervure.io._table import NUMBER, Table
+from nervure.io._table import NUMBER, VECTOR_NAMES, Table
 from nervure.io._text_layout import SPACES, Layout, Row, find_layout, rows_of
 
 # Every pattern that scans a whole file starts with a literal, which `re` skips to quickly.
@@ -38,6 +40,37 @@ class TextTable(Table):
         if self.columns[column].dtype == object:
             return self.columns[column]
         return _loadtxt(self.source, self.layout, np.dtype(object), column)
+
+    def numbers(self, column: int, advice: str, dtype: type = np.float32) -> np.ndarray:
+        if not self._comma_columns:
+            return super().numbers(column, advice, dtype)
+        cells = list(map(str.strip, self.text(column).tolist()))
+        if column not in self._comma_columns:
+            dotted = [cell for cell in cells if "." in cell]
+            if dotted and all(map(DOTTED_THOUSANDS.fullmatch, dotted)):
+                cause = "is ambiguous beside decimal commas; write it without the point, or with a comma"
+                raise self.error(cells.index(dotted[0]), column, cause)
+            return super().numbers(column, advice, dtype)
+        plain = list(map(with_point, cells))
+        if None in plain:
+            cause = f"is not a number with a decimal comma, as the others are; {advice}"
+            raise self.error(plain.index(None), column, cause)
+        return self._finite(np.array(plain, np.float64), column, advice, dtype)
+
+    @cached_property
+    def _comma_columns(self) -> set[int]:
+        """The columns that have decimal commas."""
+        if "," not in self.source or (self.layout.separator == "," and '"' not in self.source):
+            return set()
+        return {
+            column
+            for column, values in enumerate(self.columns)
+            if values.dtype == object
+            and column not in self.find(VECTOR_NAMES)
+            and has_decimal_commas(
+                [*map(str.strip, values.tolist())], semicolons=self.layout.separator == ";"
+            )
+        }
 
 
 def read_text_table(
