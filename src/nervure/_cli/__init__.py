@@ -1,5 +1,6 @@
 """The `nervure` command. Each sub-command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import os
 import sys
 import warnings
@@ -30,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"error: {in_flags(str(error))}")
     finally:
         sys.unraisablehook = hook
+        if arguments is None:  # the process ends here, and collecting Numba's objects would take a while
+            gc.freeze()
     return _FAILED
 
 

@@ -1,5 +1,6 @@
 """The sub-commands and their flags."""
 
+import math
 import time
 from typing import Annotated, Any
 
@@ -7,8 +8,9 @@ import typer
 from typer import Argument, Option
 
 import nervure
-from nervure._cli._output import result
+from nervure._cli._output import flag, result
 from nervure._cli._settings import MODELS, choose
+from nervure.errors import ArgumentError
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
@@ -50,6 +52,12 @@ def _reading(
         **others,
     }
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _check_finite(**numbers: float | None) -> None:
+    for name, value in numbers.items():
+        if value is not None and not math.isfinite(value):
+            raise ArgumentError(f"{flag(name)} must be a finite number, got {value}")
 
 
 def _use_threads(count: int | None) -> None:
@@ -105,6 +113,7 @@ def train(
     If a run is stopped, the same command goes on from its checkpoint.
     """
     began = time.monotonic()
+    _check_finite(lr=lr, weight_decay=weight_decay, dropout=dropout, max_seconds=max_seconds)
     settings = choose(
         model,
         epochs=epochs,

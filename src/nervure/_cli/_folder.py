@@ -13,7 +13,7 @@ from typing import Any
 
 from nervure._cli._settings import MODELS
 from nervure.errors import ArgumentError
-from nervure.io._checkpoint import load, serialised, write_together
+from nervure.io._checkpoint import DRAFT, load, serialised, write_together
 from nervure.io._files import File, quoted
 
 VERSION = 1
@@ -49,6 +49,7 @@ class Folder:
                 "was not written by nervure train, and would be lost; choose another --out"
             )
         created: list[Path] = []
+        drafts = list(Path(place.path).glob(DRAFT.format("*"))) if place.is_local else []
         try:
             if place.is_local:
                 with place.reading("cannot be written"):
@@ -63,6 +64,8 @@ class Folder:
                 for path in created:
                     path.rmdir()
             raise
+        for draft in drafts:  # it has outlasted a whole training, so its writer was killed
+            draft.unlink(missing_ok=True)
 
     def _holds_a_run(self) -> bool:
         file = self.file(MODEL)

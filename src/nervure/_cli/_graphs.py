@@ -7,8 +7,9 @@ import numpy as np
 
 from nervure import dense, models, nn, optim
 from nervure._cli import _features, _splits
+from nervure._cli._output import flag
 from nervure._cli._settings import Settings
-from nervure._cli._task import Task
+from nervure._cli._task import Task, check_fits
 from nervure.errors import ArgumentError, FileError
 from nervure.graph import Graph, graph
 from nervure.io._checkpoint import to_host
@@ -17,6 +18,7 @@ from nervure.io._read_graph import read_graph_data
 
 _MODELS = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gatv2": models.GATv2}
 _EMBEDDING = 64
+_HEADS = 8  # as the attention models have by default
 
 
 class _Embedded(nn.Module):
@@ -25,7 +27,7 @@ class _Embedded(nn.Module):
     def __init__(self, nodes: int, model: nn.Module) -> None:
         super().__init__()
         self.embedding, self.model = nn.Embedding(nodes + 1, _EMBEDDING, padding_idx=0), model
-        self.embedding.weight.numpy()[:] /= _EMBEDDING
+        self.embedding.weight.detach().numpy()[:] /= _EMBEDDING
 
     def forward(self, g: Graph, places: Any) -> Any:
         return self.model(g, self.embedding(places))
@@ -33,7 +35,7 @@ class _Embedded(nn.Module):
 
 def read(path: str, options: dict[str, Any]) -> GraphData:
     for name in sorted(options.keys() - vars(Options()).keys()):
-        raise ArgumentError(f"--{name.replace('_', '-')} does not apply to graphs")
+        raise ArgumentError(f"{flag(name)} does not apply to graphs")
     return read_graph_data(path, Options(**options))
 
 
@@ -84,10 +86,12 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
         )
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
-    if len(names) < 2:
-        raise FileError(f"{source}: needs labels of two classes or more, but has {len(names)}")
+    if (count := np.count_nonzero(label.any(axis=0) if several else np.bincount(label + 1)[1:])) < 2:
+        raise FileError(f"{source}: needs labels of two classes or more, but has {count}")
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(data)
+    heads = _HEADS if "gat" in settings.model else 1
+    check_fits(settings, len(label), plan.get("width", _EMBEDDING), len(names), heads)
     notes = [
         f"{source}: {len(label):,} nodes, {len(data.src):,} edges, {plan.get('width', 0):,} features, "
         f"{len(names):,} classes."

@@ -9,8 +9,9 @@ import numpy as np
 
 from nervure import dense, models, nn, optim
 from nervure._cli import _splits
+from nervure._cli._output import flag
 from nervure._cli._settings import Settings
-from nervure._cli._task import Task
+from nervure._cli._task import Task, check_fits
 from nervure._runtime.random import generator
 from nervure.data import DataLoader
 from nervure.errors import ArgumentError, FileError
@@ -28,7 +29,7 @@ _MEASURED = 10000  # images from which the mean and the spread are taken
 def read(path: str, options: dict[str, Any]) -> ImageSplits:
     """Each split of a folder, or the one that `options` names. A single file counts as "train"."""
     for name in sorted(options.keys() - {"label", "num_classes", "split"}):
-        raise ArgumentError(f"--{name.replace('_', '-')} does not apply to images")
+        raise ArgumentError(f"{flag(name)} does not apply to images")
     place = File.at(path)
     if "split" in options or not place.is_folder():
         return {options.get("split", "train"): read_images(path, **options)}
@@ -134,6 +135,7 @@ def prepare(source: str, data: ImageSplits, settings: Settings) -> Task:
         f"{source}: {sum(sizes.values()):,} images of {_shown(shape)}, {len(names):,} classes.",
         _splits.described(sizes, made, settings.seed, "images"),
     ]
+    check_fits(settings, min(settings.batch_size or 1, len(images)), math.prod(shape), len(names))
     model = _pretrained(source, settings, recipe) if settings.weights else build(recipe)
     train = _loader(recipe, parts["train"], training=True)
     optimizer = optim.AdamW(model.parameters(), settings.lr, weight_decay=settings.weight_decay)

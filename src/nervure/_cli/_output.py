@@ -21,6 +21,10 @@ _FLAGS = {
 }
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def in_flags(message: str) -> str:
     for pattern, flag in _FLAGS.items():
         message = re.sub(pattern, flag, message)

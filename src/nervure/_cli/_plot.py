@@ -16,7 +16,7 @@ def learning_curve(history: History, title: str) -> bytes | None:
     from matplotlib.ticker import MaxNLocator
 
     figure = Figure((9, 3.6), 110)
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.14, top=0.89, wspace=0.22)
+    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.14, top=0.84, wspace=0.22)
     figure.suptitle(title)
     epochs, marker = range(1, history.epochs + 1), "." if history.epochs <= 30 else ""
     for axes, name in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
@@ -24,7 +24,7 @@ def learning_curve(history: History, title: str) -> bytes | None:
         axes.plot(epochs, history[f"val_{name}"], marker=marker, label="validation")
         if history.best_epoch is not None:
             axes.axvline(history.best_epoch + 1, color="grey", linestyle=":", label="epoch kept")
-        axes.set(xlabel="epoch", ylabel=name)
+        axes.set(xlabel="epoch", title=name)
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.legend(loc="lower right")
     stream = io.BytesIO()

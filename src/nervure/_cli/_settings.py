@@ -1,9 +1,9 @@
 """The models that the command trains, with their default settings."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nervure._cli._output import flag
 from nervure.errors import ArgumentError
 
 
@@ -38,10 +38,10 @@ def _image(model: str, lr: float, **others: Any) -> Settings:
 MODELS = {
     settings.model: settings
     for settings in (
-        _graph("gcn", 200, 0.01, 0.5, 16, 50),
-        _graph("sage", 200, 0.01, 0.5, 16, 50),
-        _graph("gat", 500, 0.005, 0.6, 8, 100),
-        _graph("gatv2", 500, 0.005, 0.6, 8, 100),
+        _graph("gcn", 100, 0.03, 0.5, 16, 50),
+        _graph("sage", 100, 0.03, 0.5, 16, 50),
+        _graph("gat", 150, 0.02, 0.6, 8, 50),
+        _graph("gatv2", 150, 0.02, 0.6, 8, 50),
         _image("mlp", 3e-3, dropout=0.1, hidden=256, layers=3),
         _image("lenet", 5e-3),
         _image("alexnet", 1e-3, dropout=0.5),
@@ -58,10 +58,7 @@ def choose(model: str, **flags: Any) -> Settings:
     if name not in MODELS:
         raise ArgumentError(f"unknown model {model!r}; --model is one of {', '.join(MODELS)}")
     given = {key: value for key, value in flags.items() if value is not None}
-    for key, value in given.items():
-        flag = f"--{key.replace('_', '-')}"
+    for key in given:
         if getattr(MODELS[name], key) is None:
-            raise ArgumentError(f"{flag} does not apply to --model {name}")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise ArgumentError(f"{flag} must be a finite number, got {value}")
+            raise ArgumentError(f"{flag(key)} does not apply to --model {name}")
     return replace(MODELS[name], **given)

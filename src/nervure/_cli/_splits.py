@@ -8,6 +8,7 @@ import numpy as np
 from nervure.errors import FileError
 
 PARTS = ("train", "val", "test")
+_WORDS = dict(zip(PARTS, ("training", "validation", "test"), strict=True))
 _HELD_OUT = 0.2
 
 
@@ -63,5 +64,5 @@ def described(sizes: Mapping[str, int], made: list[str], seed: int, unit: str) -
     counts = f"{sizes['train']:,} training, {sizes['val']:,} validation and {sizes['test']:,} test {unit}"
     if not made:
         return f"Using the data's split: {counts}."
-    missing = "" if len(made) == len(PARTS) else " or ".join(made).replace("val", "validation") + " "
+    missing = "" if len(made) == len(PARTS) else " or ".join(_WORDS[part] for part in made) + " "
     return f"The data has no {missing}split, so one was made with seed {seed}: {counts}."

@@ -19,10 +19,19 @@ from nervure._cli._task import Task, kind_of
 from nervure._training import History, fit
 from nervure._training._batches import evaluate
 from nervure._training._engine import Engine
+from nervure.errors import ArgumentError, FileError
+from nervure.io._files import File
+from nervure.io._read_images import holds_images
 
 
 def train_file(path: str, reading: dict[str, Any], settings: Settings, out: str, **options: Any) -> None:
-    train(path, kind_of(settings.kind).read(path, reading), reading, settings, out, **options)
+    try:
+        data = kind_of(settings.kind).read(path, reading)
+    except FileError:
+        if settings.kind == "graphs" and holds_images(File.at(path)):
+            raise ArgumentError(f"{path} holds images; choose a model for images, such as lenet") from None
+        raise
+    train(path, data, reading, settings, out, **options)
 
 
 def train(
@@ -66,8 +75,6 @@ def train(
 
 
 def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: float | None) -> History:
-    # A larger model takes longer to write, so it is written less often.
-    interval = 2 + sum(parameter.numel() for parameter in task.model.parameters()) / 1e6
     return fit(
         task.model,
         task.train,
@@ -77,9 +84,14 @@ def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: flo
         epochs=settings.epochs,
         max_seconds=max_seconds,
         checkpoint=checkpoint,
-        checkpoint_seconds=None if checkpoint is None else interval,
+        checkpoint_seconds=None if checkpoint is None else _interval(task.model),
         **task.fitting,
     )
+
+
+def _interval(model: Any) -> float:
+    """The seconds between checkpoints. A larger model takes longer to write, so it is written less often."""
+    return 2 + sum(parameter.numel() for parameter in model.parameters()) / 1e6
 
 
 def _checkpoint_name(task: Task, settings: Settings) -> str:
