@@ -10,8 +10,8 @@ import numpy as np
 
 from nervure._frameworks import owner
 from nervure._op import INT32, INT64, Array, Spec, op
+from nervure._primitives._cpu.compress import copy_ids
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._cpu.compress import copy_ids
 from nervure.graph._relation import check_ids
 
 ALL = "__ALL__"

@@ -12,8 +12,8 @@ import numpy as np
 
 from nervure._frameworks import Bridge
 from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
+from nervure._primitives._cpu import compress
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._cpu import compress
 
 _LARGEST_NARROW = 2**31 - 1
 
