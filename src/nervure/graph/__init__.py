@@ -1,6 +1,6 @@
 """Graphs, their kernels and message passing, with DGL's names."""
 
-from nervure.graph import function, ops
+from nervure.graph import function, geometry, ops
 from nervure.graph._convert import from_networkx, from_scipy, rand_graph, to_networkx
 from nervure.graph._editing import EID, NID
 from nervure.graph._graph import Graph, create_block, graph
@@ -15,6 +15,7 @@ from nervure.graph._transforms import (
     remove_self_loop,
     reverse,
 )
+from nervure.graph.geometry import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = [
     "ALL",
@@ -30,12 +31,16 @@ __all__ = [
     "from_networkx",
     "from_scipy",
     "function",
+    "geometry",
     "graph",
+    "knn_graph",
     "ops",
+    "radius_graph",
     "rand_graph",
     "remove_edges",
     "remove_nodes",
     "remove_self_loop",
     "reverse",
+    "segmented_knn_graph",
     "to_networkx",
 ]

@@ -35,6 +35,7 @@ from nervure.nn._norm import (
     RMSNorm,
 )
 from nervure.nn._parameter import Parameter
+from nervure.nn._point_search import FixedRadiusSearch, KNNSearch, RadiusSearch
 from nervure.nn._pool import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -81,6 +82,7 @@ __all__ = [
     "Dropout",
     "EdgeConv",
     "Embedding",
+    "FixedRadiusSearch",
     "Flatten",
     "GATConv",
     "GATv2Conv",
@@ -94,6 +96,7 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "KNNSearch",
     "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
@@ -108,6 +111,7 @@ __all__ = [
     "Parameter",
     "RMSNorm",
     "RNNCell",
+    "RadiusSearch",
     "ReLU",
     "SAGEConv",
     "Sequential",

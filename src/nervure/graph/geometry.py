@@ -1,0 +1,125 @@
+"""Graphs and samples from points in any dimension. Distances come from differences of coordinates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import Bridge, bridge_of
+from nervure._op import Array
+from nervure._runtime.random import generator
+from nervure.errors import ArgumentError
+from nervure.graph._graph import Graph
+from nervure.points._arguments import check_shape, choice, count, number
+from nervure.points._pointnet_search import sample_farthest
+from nervure.points._search import SearchIndex
+
+__all__ = ["farthest_point_sampler", "knn_graph", "radius_graph", "segmented_knn_graph"]
+
+_ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
+
+
+def _finite_points(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
+    bridge = bridge_of(caller, x=x)
+    points = bridge.to_numpy(x)
+    check_shape(caller, "x", points, "points", "dimensions")
+    points = points if points.dtype in (np.float32, np.float64) else points.astype(np.float64)
+    if not (finite := np.isfinite(points).all(1)).all():
+        row = int(finite.argmin())
+        raise ArgumentError(f"{caller}: point {row} of x is not finite: {points[row]}. Drop or mend it first.")
+    return bridge, points
+
+
+def _knn_graph(caller: str, x: Array, k: int, sizes: Any, algorithm: str, dist: str, exclude_self: bool) -> Graph:
+    choice(caller, "algorithm", algorithm, _ALGORITHMS)
+    bridge, points = _finite_points(caller, x)
+    sizes = np.asarray(sizes)
+    if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.min(initial=1) < 1 or sizes.sum() != len(points):
+        raise ArgumentError(f"{caller}: the sets must not be empty, and hold all {len(points)} points, got {sizes}.")
+    if choice(caller, "dist", dist, ("euclidean", "cosine")) == "cosine":
+        points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), np.finfo(points.dtype).tiny)
+    k = min(count(caller, "k", k) + bool(exclude_self), int(sizes.min(initial=len(points))))
+    found = SearchIndex(points, np.cumsum([0, *sizes])).knn(None, max(k, 1))
+    sources, own = found.neighbors_index.reshape(len(points), k), np.arange(len(points))
+    is_self = sources == own[:, None]
+    crowded_out = ~is_self.any(1)  # by points at the very same place
+    sources[crowded_out, -1:], is_self[crowded_out, -1:] = own[crowded_out, None], True
+    sources = sources[~is_self] if exclude_self else sources.ravel()
+    destinations = np.repeat(own, max(k - bool(exclude_self), 0))
+    return Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
+
+
+def knn_graph(
+    x: Array, k: int, algorithm: str = "bruteforce-blas", dist: str = "euclidean", exclude_self: bool = False
+) -> Graph:
+    """An edge into each point of `x` [N, D] from each of its `k` nearest, itself included unless excluded.
+
+    `x` [B, N, D] gives the B graphs side by side, in one. `k` is at most the size of a set. `dist` may be
+    "cosine". Each of DGL's names for `algorithm` gives the same exact search.
+    """
+    bridge_of("knn_graph", x=x)
+    if x.ndim not in (2, 3):
+        raise ArgumentError(f"knn_graph: x must have shape [N, D] or [B, N, D], got {tuple(x.shape)}.")
+    *batch, size, width = x.shape
+    flat, sizes = x.reshape(math.prod(batch) * size, width), np.full(math.prod(batch), size)
+    return _knn_graph("knn_graph", flat, k, sizes, algorithm, dist, exclude_self)
+
+
+def segmented_knn_graph(
+    x: Array, k: int, segs: Sequence[int], algorithm: str = "bruteforce-blas", dist: str = "euclidean",
+    exclude_self: bool = False,
+) -> Graph:  # fmt: skip
+    """As `knn_graph`, for consecutive sets of the sizes `segs`. `k` is at most the smallest of them."""
+    return _knn_graph("segmented_knn_graph", x, k, segs, algorithm, dist, exclude_self)
+
+
+def _norms(xp: Any, gaps: Array, p: float) -> Array:
+    if p == math.inf:
+        return xp.max(abs(gaps), axis=1, keepdims=True)
+    total = xp.sum(abs(gaps) ** p, axis=1, keepdims=True)
+    return xp.where(total > 0, xp.where(total > 0, total, 1.0) ** (1 / p), 0.0)  # a root has no slope at 0
+
+
+def radius_graph(
+    x: Array, r: float, p: float = 2, self_loop: bool = False, compute_mode: str = "donot_use_mm_for_euclid_dist",
+    get_distances: bool = False,
+) -> Any:  # fmt: skip
+    """Edges both ways between the points of `x` [N, D] that are at most `r` apart in the `p`-norm.
+
+    They are sorted by source, then destination. `get_distances` also returns their lengths [E, 1], which have
+    gradients. `compute_mode` is DGL's hint, which no result depends on.
+    """
+    bridge, points = _finite_points("radius_graph", x)
+    r, p = number("radius_graph", "r", r), number("radius_graph", "p", p)
+    if not (r >= 0 and p > 0):
+        raise ArgumentError(f"radius_graph: r must be 0 or more and p above 0, got r={r} and p={p}.")
+    # Any other ball lies inside the cube.
+    index, splits, _ = SearchIndex(points).radius(None, r, metric={1.0: "L1", 2.0: "L2"}.get(p, "Linf"))
+    sources = np.repeat(np.arange(len(points)), np.diff(splits))
+    destinations = np.sort(sources * len(points) + index) - sources * len(points)
+    keep = (sources != destinations) | bool(self_loop)
+    if p not in (1, 2, math.inf):
+        keep &= _norms(np, points[sources] - points[destinations], p)[:, 0] <= r
+    sources, destinations = sources[keep], destinations[keep]
+    g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
+    if not get_distances:
+        return g
+    return g, _norms(bridge.namespace, x[bridge.from_numpy(sources)] - x[bridge.from_numpy(destinations)], p)
+
+
+def farthest_point_sampler(pos: Array, npoints: int, start_idx: int | None = None) -> Array:
+    """int64 indices [B, npoints] into `pos` [B, N, D]: `start_idx`, then always the farthest from those chosen.
+
+    By default each item starts from a random point.
+    """
+    caller, bridge = "farthest_point_sampler", bridge_of("farthest_point_sampler", pos=pos)
+    check_shape(caller, "pos", pos, "items", "points", "dimensions")
+    if start_idx is None:
+        first = generator().integers(max(pos.shape[1], 1), size=pos.shape[0])
+    else:
+        first = np.full(pos.shape[0], count(caller, "start_idx", start_idx, least=0))
+    samples = sample_farthest(caller, pos, count(caller, "npoints", npoints, least=0), first)
+    return bridge.from_numpy(bridge.to_numpy(samples).astype(np.int64))
