@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from benchmarks.dense import Engine
-from benchmarks.workload import OURS, Arrays, Case, Source, Workload, generator, normal
+from benchmarks.workload import OURS, Arrays, Case, Command, Source, Workload, generator, normal
 
 BEAM = 50
 GOOD_ENOUGH = -7.026  # the mean log-probability that the peers' labels reach
@@ -122,6 +122,14 @@ def _pyctcdecode(arrays: Arrays) -> Case:
     )
 
 
+def _nothing(source: Source) -> Arrays:
+    return {}
+
+
+def _digit_strips(arrays: Arrays) -> Command:
+    return Command(["examples/digit_strips.py"], cold=True)
+
+
 DECODERS = {
     OURS: _our_search,
     "flashlight": partial(_flashlight, 50),
@@ -133,4 +141,5 @@ WORKLOADS = [
     loss(800, 32, 32, 150, speedup=5),
     loss(200, 16, 5000, 40, speedup=2),
     Workload("ctc_beam_search", _speech, DECODERS, speedup=10, tolerance=1e-9),
+    Workload("ctc_digit_strips_example", _nothing, {OURS: _digit_strips}, seconds=120),
 ]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from examples import decode_speech
+from examples import decode_speech, digit_strips
 
 
 def emissions(path, **changes):
@@ -48,3 +48,25 @@ def test_recorded_speech(shared, capsys):
     assert lines[0].startswith("0: PRINTING IN THE ONLY SENSE")
     with np.load(shared / "data/speech/emissions.npz") as data:
         assert [line.split()[-1] for line in lines if line[0] == " "] == " ".join(data["transcripts"]).split()
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "distance"),
+    [("", "12", 2), ("12", "", 2), ("123", "123", 0), ("1234", "2345", 2), ("121", "131", 1)],
+)
+def test_edit_distance(a, b, distance):
+    assert digit_strips.edit_distance(a, b) == distance
+
+
+def character_errors(capsys, *arguments):
+    digit_strips.main(list(arguments))
+    return float(capsys.readouterr().out.split()[-1].rstrip("%"))
+
+
+def test_an_untrained_reader_gets_most_digits_wrong(capsys):
+    assert character_errors(capsys, "--steps", "2") > 80
+
+
+@pytest.mark.slow
+def test_a_trained_reader_makes_under_five_percent_of_errors(capsys):
+    assert character_errors(capsys) < 5
