@@ -16,7 +16,6 @@ Floats: TypeAlias = Any
 Ints: TypeAlias = Any
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # calling it releases the GIL
-_DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
 
 
 class Tile(NamedTuple):
@@ -53,6 +52,36 @@ class Entry(NamedTuple):
     run: Callable[[int], None]
 
 
+class _Form(NamedTuple):
+    """What the classes of a call's arguments settle, worked out once so that numbers cost nothing to pass."""
+
+    pack: Callable[..., bytes]
+    arrays: list[int]  # places in the job
+    others: list[int]  # of each None, `Tile` and `Scratch`
+    entries: dict[tuple[Any, ...], Entry]
+
+
+def _form(types: tuple[type, ...]) -> _Form:
+    codes = ["d" if issubclass(kind, float | np.floating) else "q" for kind in types]
+    places = list(enumerate(types, compiler.HEADER))
+    return _Form(
+        struct.Struct("q" * compiler.HEADER + "".join(codes)).pack,
+        [at for at, kind in places if kind is np.ndarray],
+        [at for at, kind in places if kind in (type(None), Tile, Scratch)],
+        {},
+    )
+
+
+def _kind(argument: Any) -> Any:
+    if type(argument) is np.ndarray:
+        return argument.dtype
+    if type(argument) is Tile:
+        return "tile", argument.lanes, argument.parts
+    if type(argument) is Scratch:
+        return "scratch", argument.dtype
+    return None if argument is None else float if isinstance(argument, float | np.floating) else int
+
+
 class Kernel:
     """`function(start, stop, *arguments, **constants)`, compiled when each specialisation is first used.
 
@@ -63,43 +92,44 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
         self._entries: dict[tuple[Any, ...], Entry] = {}
+        self._forms: dict[tuple[type, ...], _Form] = {}
 
     def prepare(
         self, count: int, grain: int, threads: int, arguments: tuple[Any, ...], constants: dict[str, int]
     ) -> tuple[Entry, array, list[np.ndarray]]:
         """The machine code, its job, and scratch arrays that must outlive the job, as `arguments` must."""
-        kinds: list[Any] = []
-        words, scratch = [count, grain, 0, 0, 0], []
-        for argument in arguments:
-            kind = type(argument)
-            if kind is np.ndarray:
-                if not argument.flags.c_contiguous:
-                    raise RuntimeError(f"kernel {self._function.__name__} was given a strided array")
-                kinds.append(argument.dtype)
-                words.append(id(argument))
-            elif argument is None:
-                kinds.append(None)
-                words.append(0)
-            elif kind is Tile:
-                kinds.append(("tile", argument.lanes, argument.parts))
-                words.append(argument.used)
-            elif kind is Scratch:
+        types = tuple(map(type, arguments))
+        form = self._forms.get(types) or self._forms.setdefault(types, _form(types))
+        key: list[Any] = [*constants.items()]
+        words, scratch = [count, grain, 0, 0, 0, *arguments], []
+        for at in form.arrays:
+            argument = words[at]
+            if not argument.flags.c_contiguous:
+                raise RuntimeError(f"kernel {self._function.__name__} was given a strided array")
+            key.append(argument.dtype)
+            words[at] = id(argument)
+        for at in form.others:
+            argument = words[at]
+            if argument is None:
+                words[at] = 0
+            elif type(argument) is Tile:
+                key.append(argument[:2])
+                words[at] = argument.used
+            else:
                 padded = -(-argument.size // cpu.CACHE_LINE) * cpu.CACHE_LINE  # threads share no line
                 scratch.append(memory.empty((threads, padded), argument.dtype))
-                kinds.append(("scratch", argument.dtype))
-                words.append(id(scratch[-1]))
-            elif kind is not int and isinstance(argument, float | np.floating):
-                kinds.append(float)
-                words.append(_WORD.unpack(_DOUBLE.pack(argument))[0])
-            else:
-                kinds.append(int)
-                words.append(argument)
-        key = (*kinds, *constants.items())
-        entry = self._entries.get(key)
+                key.append(argument.dtype)
+                words[at] = id(scratch[-1])
+        entry = form.entries.get(variant := tuple(key))
         if entry is None:
-            address = compiler.entry_address(self._function, tuple(kinds), constants)
-            entry = self._entries[key] = Entry(address, _ENTRY(address))
-        return entry, array("q", words), scratch
+            kinds = tuple(map(_kind, arguments))
+            # Forms that differ only in the class of a number share their code.
+            whole = (*kinds, *constants.items())
+            if whole not in self._entries:
+                address = compiler.entry_address(self._function, kinds, constants)
+                self._entries[whole] = Entry(address, _ENTRY(address))
+            entry = form.entries[variant] = self._entries[whole]
+        return entry, array("q", form.pack(*words)), scratch
 
     def check(self, job: array) -> None:
         if job[compiler.FAILED]:

@@ -17,7 +17,7 @@ from nervure._runtime.native import atomic_add, atomic_load, atomic_swap, call, 
 
 # Words of the shared state. Each worker then has two of its own: whether it sleeps, and on which lock.
 _ROUND, _ENTRY, _JOB, _HELPERS, _BUSY, _WORKERS = 0, 1, 2, 3, 8, 16
-_SPINS = 8000  # about 0.2 ms: longer than the Python between two ops, far shorter than a time slice
+_SPINS = 40000  # about 1 ms: longer than the Python between two large ops, shorter than a time slice
 
 
 @kernel
