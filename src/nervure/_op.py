@@ -23,6 +23,7 @@ declares it.
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,6 +79,10 @@ class Op:
         self.single = signature.return_annotation is Spec
         self.outputs = 1 if self.single else len(signature.return_annotation.__args__)
         self.rules: list[_Rule] = []
+        # An input that only one gradient reads, and that gradient's target. Otherwise rules get None for it.
+        self.kept_for: dict[str, str] = {}
+        self.conditions: list[tuple[str, tuple[Any, ...]]] = []  # on attributes, of all the rules
+        self.recipes: dict[tuple[bool, ...], _Recipe] = {}
         self._cost: tuple[Callable[..., Cost], tuple[str, ...]] = Cost, ()
 
     def run(self, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
@@ -88,9 +93,12 @@ class Op:
         return self._fill(specs, arrays, attributes)
 
     def _fill(self, specs: Any, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        out = memory.empty(*specs) if self.single else tuple(memory.empty(*spec) for spec in specs)
+        out = memory.empty(*specs) if self.single else tuple(starmap(memory.empty, specs))
         if not self._strided:
-            arrays = [memory.contiguous(a) if type(a) is np.ndarray else a for a in arrays]
+            arrays = [
+                memory.contiguous(a) if type(a) is np.ndarray and not a.flags.c_contiguous else a
+                for a in arrays
+            ]
         self._cpu(out, *arrays, **attributes)
         return out
 
@@ -140,6 +148,8 @@ class Op:
         def declare(function: Callable[..., Any]) -> Callable[..., Any]:
             positions = tuple(map(list(self.inputs).index, targets))
             self.rules.append(_Rule(function, positions, tuple(inspect.signature(function).parameters), when))
+            self.conditions += when.items()
+            self.recipes.clear()
             return function
 
         return declare
@@ -172,36 +182,53 @@ def op(
     return declare
 
 
+class _Recipe(NamedTuple):
+    """The rules that one kind of call needs, and what they read."""
+
+    rules: list[_Rule]
+    inputs: list[int]
+    outputs: list[int]
+    names: list[str]  # of those inputs, then of those outputs
+    known: list[tuple[int, str, bool]]  # an input that is not saved, its name, and whether as a mere shape
+    unread: dict[str, None]
+
+
+def _recipe(op: Op, rules: list[_Rule], needs: Sequence[bool]) -> _Recipe:
+    wanted, names = {name for rule in rules for name in rule.parameters}, list(op.inputs)
+    unread = {name for name, target in op.kept_for.items() if not needs[names.index(target)]}
+    inputs = [i for i, name in enumerate(names) if name in wanted - unread and i not in op.bundles]
+    outputs = [i for i in range(op.outputs) if "out" in wanted or f"out_{i}" in wanted]
+    known = [(i, names[i], False) for i in op.bundles]
+    known += [(i, f"{name}_shape", True) for i, name in enumerate(names) if f"{name}_shape" in wanted]
+    saved = [names[i] for i in inputs] + [f"out_{i}" for i in outputs]
+    return _Recipe(rules, inputs, outputs, saved, known, dict.fromkeys(unread))
+
+
 class Backward:
     """The backward pass of one call. The framework stores the arrays that `select` returns."""
 
+    __slots__ = ("_known", "_op", "_recipe")
+
     def __init__(self, op: Op, attributes: dict[str, Any], needs: Sequence[bool]) -> None:
-        self._op, self._known = op, dict(attributes)
-        self._rules = [
-            rule
-            for rule in op.rules
-            if any(needs[target] for target in rule.targets)
-            and all(attributes[name] in values for name, values in rule.when.items())
-        ]
-        self._saved: list[str] = []
+        key = (*needs, *[attributes[name] in values for name, values in op.conditions])
+        recipe = op.recipes.get(key)
+        if recipe is None:
+            rules = [
+                rule
+                for rule in op.rules
+                if any(needs[target] for target in rule.targets)
+                and all(attributes[name] in values for name, values in rule.when.items())
+            ]
+            recipe = op.recipes[key] = _recipe(op, rules, needs)
+        self._op, self._recipe, self._known = op, recipe, attributes | recipe.unread
 
     def select(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """The inputs, then the outputs, that the rules will read."""
-        wanted = {name for rule in self._rules for name in rule.parameters}
-        saved = []
-        for position, (name, value) in enumerate(zip(self._op.inputs, inputs, strict=True)):
-            if position in self._op.bundles:
-                self._known[name] = value
-                continue
-            self._known[f"{name}_shape"] = None if value is None else tuple(value.shape)
-            if name in wanted:
-                self._saved.append(name)
-                saved.append(value)
-        for position, value in enumerate(outputs):
-            if "out" in wanted or f"out_{position}" in wanted:
-                self._saved.append(f"out_{position}")
-                saved.append(value)
-        return saved
+        recipe = self._recipe
+        for position, name, as_shape in recipe.known:
+            value = inputs[position]
+            self._known[name] = tuple(value.shape) if as_shape and value is not None else value
+        return [*map(inputs.__getitem__, recipe.inputs), *map(outputs.__getitem__, recipe.outputs)]
 
     def __call__(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         if (watch := watching()) is not None:
@@ -211,28 +238,25 @@ class Backward:
         return self._run(grads, saved, needs)
 
     def _run(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-        op = self._op
+        op, recipe = self._op, self._recipe
         results: list[Any] = [None] * len(needs)
-        if all(grad is None for grad in grads):
+        if grads[0] is None and all(grad is None for grad in grads):
             return results
-        values = {**self._known, **dict(zip(self._saved, saved, strict=True))}
+        values = self._known.copy()
+        values.update(zip(recipe.names, saved, strict=True))
         values["grad"] = grads[0] if op.single else tuple(grads)
-        outputs = tuple(values.get(f"out_{position}") for position in range(op.outputs))
-        values["out"] = outputs[0] if op.single else outputs
-        missing = {position for position, need in enumerate(needs) if need}
-        for rule in self._rules:
-            values["needs"] = tuple(needs[target] for target in rule.targets)
-            if any(values["needs"]):
-                result = rule.function(*[values[name] for name in rule.parameters])
-                for target, grad in zip(
-                    rule.targets, result if len(rule.targets) > 1 else [result], strict=True
-                ):
-                    results[target] = grad if needs[target] else None
-                missing.difference_update(rule.targets)
-        if missing:
-            raise NervureError(
-                f"{op.name} has no derivative with respect to {list(op.inputs)[min(missing)]}."
-            )
+        if len(recipe.outputs) == op.outputs:
+            values["out"] = saved[-1] if op.single else tuple(saved[-op.outputs :])
+        missing = list(needs)
+        for function, targets, parameters, _ in recipe.rules:
+            values["needs"] = wanted = tuple(map(needs.__getitem__, targets))
+            if True in wanted:
+                result = function(*map(values.__getitem__, parameters))
+                for target, grad in zip(targets, result if len(targets) > 1 else (result,), strict=True):
+                    results[target], missing[target] = grad if needs[target] else None, False
+        if True in missing:
+            name = list(op.inputs)[missing.index(True)]
+            raise NervureError(f"{op.name} has no derivative with respect to {name}.")
         return results
 
 

@@ -57,7 +57,9 @@ def test_small_products(choice, m, n, k, dtype, left, right, biased, added):
 
 
 @pytest.mark.parametrize(
-    "shape", [(2503, 41, 67), (13, 37, 20011), (67, 531, 301), (301, 263, 259), (1, 1, 5000), (3001, 1, 1)], ids=str
+    "shape",
+    [(2503, 41, 67), (13, 37, 20011), (67, 531, 301), (301, 263, 259), (1, 1, 5000), (3001, 1, 1)],
+    ids=str,
 )
 @pytest.mark.parametrize("left", ["rows", "columns"])
 @pytest.mark.parametrize("right", ["rows", "columns"])

@@ -1,8 +1,7 @@
 """The reverse walk over the tape, behind `Tensor.backward` and `grad`."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -19,13 +18,15 @@ from nervure.errors import ArgumentError, DTypeError
 Pending = dict[Node, list[Tensor | None]]
 
 
-@contextmanager
-def _grad_mode(enabled: bool) -> Iterator[None]:
-    outer, mode.enabled = mode.enabled, enabled
-    try:
-        yield
-    finally:
-        mode.enabled = outer
+class _GradMode:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __enter__(self) -> None:
+        self.outer, mode.enabled = mode.enabled, self.enabled
+
+    def __exit__(self, *error: object) -> None:
+        mode.enabled = self.outer
 
 
 def _edge(name: str, x: Any) -> Edge:
@@ -43,9 +44,9 @@ def _seed(name: str, outputs: Sequence[Tensor], gradients: Sequence[Any]) -> Pen
     pending: Pending = {}
     for out, given in zip(outputs, gradients, strict=True):
         to = _edge(f"{name}: the output", out)
-        if given is None and out.numel() != 1:
+        if given is None and out._data.size != 1:
             raise ArgumentError(f"{name}: an output of shape {out.shape} needs a gradient, or a sum() first.")
-        gradient = wrap(np.ones(out.shape, out.dtype)) if given is None else operand(given)
+        gradient = wrap(np.array(1, out.dtype, ndmin=out.ndim)) if given is None else operand(given)
         if gradient.shape != out.shape:
             raise ArgumentError(f"{name}: the gradient must have shape {out.shape}, got {gradient.shape}.")
         _send(pending, to, gradient)
@@ -137,7 +138,7 @@ def _private(found: list[Any], place: int) -> Tensor:
 
 def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
     """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed."""
-    with _grad_mode(create_graph):
+    with _GradMode(create_graph):
         pending = _seed("backward", [output], [gradient])
         _run(pending, None, create_graph if retain_graph is None else retain_graph)
         while pending:
@@ -174,7 +175,7 @@ def grad(
     if len(gradients) != len(outputs):
         raise ArgumentError(f"grad: {len(outputs)} outputs need as many grad_outputs, got {len(gradients)}.")
     targets = [_edge(f"grad: input {i}", x)[:2] for i, x in enumerate(_listed(inputs))]
-    with _grad_mode(create_graph):
+    with _GradMode(create_graph):
         pending = _seed("grad", outputs, gradients)
         _run(pending, set(targets), create_graph if retain_graph is None else retain_graph)
         results = [pending[node][index] if node in pending else None for node, index in targets]

@@ -13,20 +13,28 @@ from nervure._op import Array, Backward, Op
 NAME = "nervure"
 namespace = _autograd.namespace
 
+_wrap = Tensor._wrap
+
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    results = op.run([to_numpy(a) if isinstance(a, Tensor | np.ndarray) else a for a in arrays], attributes)
-    outputs = [Tensor._wrap(results)] if op.single else [Tensor._wrap(result) for result in results]
-    needs = [needs_grad(a) for a in arrays]
-    if any(needs):
+    plain, recorded = [], False
+    for a in arrays:
+        if isinstance(a, Tensor):
+            plain.append(a._data)
+            recorded = recorded or a._node is not None
+        else:
+            plain.append(np.asarray(a) if isinstance(a, np.ndarray) else a)
+    results = op.run(plain, attributes)
+    outputs = (_wrap(results),) if op.single else tuple(map(_wrap, results))
+    if recorded and is_grad_enabled():
+        inputs = [a if isinstance(a, Tensor) else None for a in arrays]
+        backward = Backward(op, attributes, [a is not None and a._node is not None for a in inputs])
         # A NumPy input is copied if it is saved: the tape cannot see later writes to it.
-        backward = Backward(op, attributes, needs)
         saved = [
-            Tensor._wrap(a.copy()) if isinstance(a, np.ndarray) else a
-            for a in backward.select(arrays, outputs)
+            _wrap(np.array(a)) if isinstance(a, np.ndarray) else a for a in backward.select(arrays, outputs)
         ]
-        record(op.name, outputs, [a if isinstance(a, Tensor) else None for a in arrays], saved, backward)
-    return outputs[0] if op.single else tuple(outputs)
+        record(op.name, outputs, inputs, saved, backward)
+    return outputs[0] if op.single else outputs
 
 
 def needs_grad(array: Array) -> bool:
@@ -34,7 +42,7 @@ def needs_grad(array: Array) -> bool:
 
 
 def from_numpy(array: Array) -> Array:
-    return Tensor._wrap(np.asarray(array)) if isinstance(array, np.ndarray) else array
+    return _wrap(np.asarray(array)) if isinstance(array, np.ndarray) else array
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -46,7 +54,7 @@ def assign(target: Array, result: Array) -> None:
 
 
 def seed() -> Tensor:
-    return Tensor._wrap(numpy_bridge.seed())
+    return _wrap(numpy_bridge.seed())
 
 
 def grad(outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Array]) -> Sequence[Array]:

@@ -4,64 +4,146 @@ import math
 
 import numpy as np
 
-from nervure._frameworks import apply
+from nervure._frameworks import bridge_of
 from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure._runtime import gemm, memory
+from nervure._runtime.sums import column_sums
 from nervure.errors import ArgumentError
 
 
-def _affine_cpu(
-    out: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None, addend: np.ndarray | None
-) -> None:
-    bias, addend = (None if x is None else memory.contiguous(x) for x in (bias, addend))
-    gemm.matmul(a, b, bias=bias, addend=addend, out=out)
+def _rows(x: Array) -> Array:
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@op(cpu=_affine_cpu, strided=True)
-def affine(a: Spec, b: Spec, bias: Spec | None, addend: Spec | None) -> Spec:
-    dtype = float_dtype("linear", input=a, weight=b, bias=bias, addend=addend)
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+def _linear_cpu(
+    out: np.ndarray, input: np.ndarray, weight: np.ndarray,
+    bias: np.ndarray | None, addend: np.ndarray | None,
+    *, flip_input: bool, flip_weight: bool,
+) -> None:  # fmt: skip
+    gemm.matmul(
+        _rows(input).T if flip_input else _rows(input),
+        weight.T if flip_weight else weight,
+        bias=None if bias is None else memory.contiguous(bias),
+        addend=None if addend is None else memory.contiguous(addend),
+        out=_rows(out),
+    )
+
+
+# The transposes are flags, not views, so that each gradient is one op and is laid out like its input.
+@op(cpu=_linear_cpu, strided=True)
+def linear(
+    input: Spec, weight: Spec, bias: Spec | None, addend: Spec | None, *, flip_input: bool, flip_weight: bool
+) -> Spec:
+    """`input` (..., K) times `weight` (K, N). A flipped operand is a matrix that is stored transposed."""
+    dtype = float_dtype("linear", input=input, weight=weight, bias=bias, addend=addend)
+    left = input.shape[::-1] if flip_input else input.shape
+    right = weight.shape[::-1] if flip_weight else weight.shape
+    if len(right) != 2 or left[-1:] != right[:1] or (flip_input and len(left) != 2):
+        sides = "(out_features, in_features)" if flip_weight else "(in_features, out_features)"
         raise ArgumentError(
-            f"linear: cannot multiply an input of shape {a.shape} by a matrix of shape {b.shape}."
+            f"linear: input must have shape (..., in_features) and weight {sides}, "
+            f"got {input.shape} and {weight.shape}."
         )
-    shape = (a.shape[0], b.shape[1])
-    if bias is not None and bias.shape != shape[1:]:
-        raise ArgumentError(f"linear: bias must have shape {shape[1:]}, got {bias.shape}.")
+    shape = (*left[:-1], right[1])
+    if bias is not None and bias.shape != right[1:]:
+        raise ArgumentError(f"linear: bias must have shape {right[1:]}, got {bias.shape}.")
     if addend is not None and addend.shape != shape:
         raise ArgumentError(f"linear: cannot add an array of shape {addend.shape} to one of shape {shape}.")
     return Spec(shape, dtype)
 
 
-@affine.cost
-def _(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None, addend: np.ndarray | None) -> Cost:
-    return gemm.cost(a, b, (bias is not None) + (addend is not None))
+@linear.cost
+def _(
+    input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, addend: np.ndarray | None,
+    flip_input: bool, flip_weight: bool,
+) -> Cost:  # fmt: skip
+    rows, added = _rows(input), [x for x in (bias, addend) if x is not None]
+    cost = gemm.cost(rows.T if flip_input else rows, weight.T if flip_weight else weight, len(added))
+    copies = [x for x in added if not x.flags.c_contiguous] + [rows] * (not np.may_share_memory(rows, input))
+    return cost._replace(scratch=sum((x.nbytes for x in copies), cost.scratch or 0))
 
 
-def matmul(a: Array, b: Array, bias: Array | None = None, addend: Array | None = None) -> Array:
-    """`a` (..., K) times `b` (K, N), plus `bias` (N,) and `addend` (..., N), in one pass over the result."""
-    if a.ndim in (0, 2):
-        return apply(affine, a, b, bias, addend)
-    rows = math.prod(a.shape[:-1])
-    addend = None if addend is None else addend.reshape(rows, addend.shape[-1])
-    out = apply(affine, a.reshape(rows, a.shape[-1]), b, bias, addend)
-    return out.reshape(*a.shape[:-1], out.shape[1])
+def matmul(
+    a: Array, b: Array, bias: Array | None = None, addend: Array | None = None,
+    *, flip_a: bool = False, flip_b: bool = False,
+) -> Array:  # fmt: skip
+    """`a` (..., K) times `b` (K, N), plus `bias` (N,) and `addend` (..., N), in one pass over the result.
+
+    With `flip_a`, `a` is (K, M); with `flip_b`, `b` is (N, K).
+    """
+    bridge = bridge_of("linear", input=a, weight=b, bias=bias, addend=addend)
+    return bridge.run(linear, (a, b, bias, addend), {"flip_input": flip_a, "flip_weight": flip_b})
 
 
-@affine.vjp("a")
-def _(grad: Array, b: Array) -> Array:
-    return matmul(grad, b.T)
+def _gradient_operands(
+    grad: Array, input: Array, weight: Array, flip_weight: bool
+) -> list[tuple[Array, Array] | None]:
+    rows, by_input, by_weight = _rows(grad), None, None
+    if weight is not None:
+        by_input = rows, weight if flip_weight else weight.T
+    if input is not None:
+        by_weight = (rows.T, _rows(input)) if flip_weight else (_rows(input).T, rows)
+    return [by_input, by_weight]
 
 
-@affine.vjp("b")
-def _(grad: Array, a: Array) -> Array:
-    return matmul(a.T, grad)
+def _gradients_cpu(
+    out: tuple[np.ndarray, ...], grad: np.ndarray, input: np.ndarray | None, weight: np.ndarray | None,
+    *, flip_weight: bool, biased: bool,
+) -> None:  # fmt: skip
+    if not grad.flags.forc:  # once, instead of for each product
+        grad = memory.contiguous(grad)
+    for result, operands in zip(out, _gradient_operands(grad, input, weight, flip_weight), strict=False):
+        if operands is not None:
+            gemm.matmul(*operands, out=_rows(result))
+    if biased:
+        column_sums(_rows(grad), out[2])
 
 
-@affine.vjp("bias")
-def _(grad: Array) -> Array:
-    return grad.sum(0)
+@op(cpu=_gradients_cpu, strided=True)
+def linear_grad(
+    grad: Spec, input: Spec | None, weight: Spec | None, *, flip_weight: bool, biased: bool
+) -> tuple[Spec, Spec, Spec]:
+    """The gradients of the input if `weight` is given, of the weight if `input` is, and of the bias."""
+    dtype = float_dtype("linear", grad=grad, input=input, weight=weight)
+    by_input = by_weight = absent = Spec((0,), dtype)
+    if weight is not None:
+        by_input = Spec((*grad.shape[:-1], weight.shape[flip_weight]), dtype)
+    if input is not None:
+        sides = input.shape[-1], grad.shape[-1]
+        by_weight = Spec(sides[::-1] if flip_weight else sides, dtype)
+    return by_input, by_weight, Spec(grad.shape[-1:], dtype) if biased else absent
 
 
-@affine.vjp("addend")
-def _(grad: Array) -> Array:
-    return grad
+@linear_grad.cost
+def _(grad: np.ndarray, input: Array, weight: Array, flip_weight: bool, biased: bool) -> Cost:
+    packed = grad if grad.flags.forc else np.empty(grad.shape, grad.dtype)  # never written, so never backed
+    costs = [gemm.cost(*pair) for pair in _gradient_operands(packed, input, weight, flip_weight) if pair]
+    return Cost(
+        sum(cost.operations or 0 for cost in costs) + biased * grad.size,
+        scratch=max((cost.scratch or 0 for cost in costs), default=0) + (packed is not grad) * grad.nbytes,
+        tiles="; ".join(dict.fromkeys(cost.tiles for cost in costs)),
+        split="; ".join(cost.split for cost in costs),
+    )
+
+
+linear.kept_for = {"input": "weight", "weight": "input"}
+
+
+@linear.vjp("input", "weight", "bias", "addend")
+def _(
+    grad: Array, input: Array, weight: Array, needs: tuple[bool, ...], flip_input: bool, flip_weight: bool
+) -> tuple[Array, ...]:
+    bridge = bridge_of("linear", grad=grad)
+    if not (flip_input or bridge.needs_grad(grad) or bridge.needs_grad(input) or bridge.needs_grad(weight)):
+        arrays = grad, input if needs[1] else None, weight if needs[0] else None
+        return *bridge.run(linear_grad, arrays, {"flip_weight": flip_weight, "biased": needs[2]}), grad
+    by_input = by_weight = None
+    if needs[0] and flip_input:
+        by_input = matmul(weight, grad, flip_a=flip_weight, flip_b=True)
+    elif needs[0]:
+        by_input = matmul(grad, weight, flip_b=not flip_weight)
+    if needs[1] and flip_weight:
+        by_weight = matmul(_rows(grad), _rows(input), flip_a=True, flip_b=flip_input)
+    elif needs[1]:
+        by_weight = matmul(_rows(input), _rows(grad), flip_a=not flip_input)
+    return by_input, by_weight, _rows(grad).sum(0) if needs[2] else None, grad

@@ -111,13 +111,14 @@ def _blas_blocks(m: int, n: int, k: int, most_slabs: int) -> tuple[int, int, int
 
 def _narrow_blocks(m: int, n: int, k: int, most_slabs: int, flipped: bool) -> tuple[int, int, int]:
     """Halving the columns repeats no packing unless `a` is flipped. Halving the rows packs `b` again."""
-    rows, columns, depth = _even(m, 1024, gemm_narrow.ROWS), _even(n, _NARROW, gemm_narrow.WIDTH), k
+    widest = 4 * _NARROW if flipped and k <= _NARROW else _NARROW
+    rows, columns, depth = _even(m, 1024, gemm_narrow.ROWS), _even(n, widest, gemm_narrow.WIDTH), k
     while -(-m // rows) * -(-n // columns) * -(-k // depth) < _MOST_BLOCKS:
-        if rows * columns * depth < _BLOCK_WORK:
+        if rows * columns * depth < (4 if flipped else 1) * _BLOCK_WORK:
             break
         if depth >= 8 * max(rows, columns, 128) and 2 * -(-k // depth) <= most_slabs:
             depth = _half(depth, 16)
-        elif rows >= 384:
+        elif rows >= (120 if flipped else 384):
             rows = _half(rows, gemm_narrow.ROWS)
         elif columns >= (128 if flipped else 4 * gemm_narrow.WIDTH):
             columns = _half(columns, gemm_narrow.WIDTH)
@@ -236,8 +237,11 @@ def matmul(
         out[...] = (0 if bias is None else bias) + (0 if addend is None else addend)
         return out
 
-    (a, a_copied), (b, b_copied) = _readable(a), _readable(b)
-    plan, work, absent = _plan(a, b, a_copied + b_copied), m * n * k // 8 + (m + n) * k, _ABSENT[dtype]
+    copied = 0
+    if not (a.flags.forc and b.flags.forc):
+        (a, a_copied), (b, b_copied) = _readable(a), _readable(b)
+        copied = a_copied + b_copied
+    plan, work, absent = _plan(a, b, copied), m * n * k // 8 + (m + n) * k, _ABSENT[dtype]
     target = out if plan.slabs == 1 else memory.empty((plan.slabs, m, n), dtype)
     bias, addend = absent if bias is None else bias, absent if addend is None else addend
     if plan.chunk:

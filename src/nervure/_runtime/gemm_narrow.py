@@ -34,6 +34,7 @@ def _pack_rows(panels: Memory, b: Memory, first: Any, pitch: Any, columns: Any, 
     whole, tile = columns & -WIDTH, block(b, 2)
     with loop(b, 0, depth) as k:
         with loop(b, 0, whole, WIDTH) as left:
+            prefetch(b, first + (k + 4) * pitch + left)
             store(panels, _PANELS + left * depth + k * WIDTH, load(b, first + k * pitch + left, tile))
         with b.builder.if_then((whole < columns).parts[0]):
             for part in (0, LANES):
@@ -51,6 +52,8 @@ def _pack_columns(panels: Memory, b: Memory, first: Any, pitch: Any, columns: An
         with b.builder.if_else((depth >= LANES).parts[0]) as (squares, rows):
             with squares, loop(b, 0, depth, LANES) as top:
                 top = lesser_of(top, depth - LANES)  # the last square overlaps the one before
+                for start in starts:
+                    prefetch(b, start + LANES * pitch + top)
                 for i, row in enumerate(transposed([load(b, start + top) for start in starts])):
                     store(panels, at + (top + i) * WIDTH, row)
             with rows, loop(b, 0, depth) as top, loop(b, 0, LANES) as j:
@@ -69,6 +72,13 @@ def _pack_strip(work: Memory, at: Any, a: Memory, first: Any, pitch: Any, rows: 
 def _fetch(array: Memory, start: Any, count: Any) -> None:
     with loop(array, start, start + count, _LINE) as at:
         prefetch(array, at)
+
+
+@traced
+def _fetch_tile(array: Memory, at: Any, pitch: Any) -> None:
+    for row in range(ROWS):
+        for column in range(0, WIDTH, _LINE):
+            prefetch(array, at + row * pitch + column)
 
 
 @traced
@@ -144,7 +154,6 @@ def multiply_narrow(
         else:
             a_share = _share(ROWS * k, count) if shallow else 0
         b_share = _share(chunk * n, tiles) if across == 1 and not (b_flipped or shallow) else 0
-        out_share = ROWS * WIDTH if across == 1 and shallow else 0
         for front in range(slab * block_k, end, chunk):
             depth, first = min(chunk, end - front), front == 0
             if b_flipped:
@@ -161,13 +170,14 @@ def multiply_narrow(
                 else:
                     left, left_at, left_row, left_step = a, top * k + front, k, 1
                     a_next = (top + ROWS) * k
-                out_next = corner + ROWS * n
                 for column in range(0, columns, WIDTH):
                     _fetch(a, a_next, a_share)
                     _fetch(b, b_next, b_share)
-                    _fetch(out, out_next, out_share)
-                    _fetch(base, out_next, out_share if keep else 0)
-                    a_next, b_next, out_next = a_next + a_share, b_next + b_share, out_next + out_share
+                    a_next, b_next = a_next + a_share, b_next + b_share
+                    if front == slab * block_k:
+                        _fetch_tile(out, corner + ROWS * n + column, n)
+                        if keep:
+                            _fetch_tile(base, corner + ROWS * n + column, n)
                     _tile(
                         out, corner + column, n, (rows, min(WIDTH, columns - column), depth),
                         (left, left_at, left_row, left_step), work, _PANELS + column * depth,

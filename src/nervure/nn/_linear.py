@@ -59,7 +59,7 @@ class Linear(Module):
     def _affine(self, x: Array, addend: Array | None) -> Array:
         weight = self.weight
         if hasattr(x, "shape") and tuple(x.shape[-1:]) == (weight.shape[1],):
-            return matmul(x, weight.T, self.bias, addend)
+            return matmul(x, weight, self.bias, addend, flip_b=True)
         got = f"shape {tuple(x.shape)}" if hasattr(x, "shape") else f"a {type(x).__name__}"
         raise ArgumentError(f"Linear: input must be an array of shape (..., {weight.shape[1]}), got {got}.")
 
