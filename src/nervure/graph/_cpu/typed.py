@@ -57,7 +57,9 @@ def _outer_groups(
                     store(a_rows, i * depth + k, item(a, row * depth + k))
                 for k in range(width):
                     store(b_rows, i * width + k, item(b, row * width + k))
-            left, right = (address(a_rows, 0), 1, depth), (address(b_rows, 0), width, 1)
+            # At depth 1 the transpose is one contiguous row, and BLAS wants its length as its stride.
+            left = address(a_rows, 0), 1 if depth > 1 else count, depth
+            right = address(b_rows, 0), width, 1
             multiply(gemm, (depth, width, count), left, right, begin > low, out, block * depth * width, width)
 
 
