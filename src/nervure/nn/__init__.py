@@ -20,7 +20,8 @@ from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTransp
 from nervure.nn._ctc import CTCLoss
 from nervure.nn._embedding import Embedding
 from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
-from nervure.nn._graph_conv import EdgeConv, GINConv, GINEConv, GraphConv, SAGEConv
+from nervure.nn._graph_conv import GINConv, GINEConv, GraphConv, SAGEConv
+from nervure.nn._graph_edge_conv import EdgeConv
 from nervure.nn._linear import Flatten, Identity, Linear
 from nervure.nn._module import Module
 from nervure.nn._norm import (

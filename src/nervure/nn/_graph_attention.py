@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from nervure._op import Array
+from nervure.errors import ArgumentError
 from nervure.graph._attention import dot_attention, gat_attention, gatv2_attention
 from nervure.graph._graph import Graph
 from nervure.nn._graph_layer import NeedsInEdges, Widths, both, destinations
@@ -19,6 +21,11 @@ class _MultiHead(NeedsInEdges):
 
     def __init__(self, out_feats: int, num_heads: int, allow_zero_in_degree: bool) -> None:
         super().__init__(allow_zero_in_degree)
+        for name, size in (("out_feats", out_feats), ("num_heads", num_heads)):
+            if not isinstance(size, Integral) or size < 1:
+                raise ArgumentError(
+                    f"{type(self).__name__}: {name} must be a positive integer, got {size!r}."
+                )
         self._out_feats, self._num_heads = out_feats, num_heads
 
     def _add_projections(self, in_feats: Widths) -> None:

@@ -16,10 +16,10 @@ from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
-from nervure.nn._graph_layer import GraphLayer, NeedsInEdges, Widths, both, destinations
+from nervure.nn._graph_layer import GraphLayer, NeedsInEdges, Widths, both, degrees, destinations
 from nervure.nn._linear import linear_plus
 
-__all__ = ["EdgeConv", "GINConv", "GINEConv", "GraphConv", "SAGEConv"]
+__all__ = ["GINConv", "GINEConv", "GraphConv", "SAGEConv"]
 
 Function = Callable[[Array], Array]
 
@@ -132,11 +132,8 @@ class SAGEConv(GraphLayer):
         if self._aggre_type == "gcn":
             if early:
                 src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
-            ptr = self._array(relation.grouped(bridge_of("SAGEConv", feat=src), "in")[0])
-            counts = (ptr[1:] - ptr[:-1] + 1).reshape(-1, *[1] * (src.ndim - 1))
-            out = (
-                _aggregate(self, relation, src, edge_weight, "sum") + destinations(relation, src, dst)
-            ) / counts
+            near = _aggregate(self, relation, src, edge_weight, "sum")
+            out = (near + destinations(relation, src, dst)) / (degrees(relation, "in", near) + 1)
             out = out if early else self.fc_neigh(out)
             out = out if self.bias is None else out + self.bias
         else:
@@ -205,33 +202,3 @@ class GINEConv(_Isomorphism):
         )
         near = send("GINEConv", relation, "copy", relu(joined), None, "e", "sum")
         return self._update(destinations(relation, src, dst), near)
-
-
-class EdgeConv(NeedsInEdges):
-    """The maximum over in-edges of `theta(feat[v] - feat[u]) + phi(feat[v])`, after batch norm if asked."""
-
-    def __init__(
-        self, in_feat: int, out_feat: int, batch_norm: bool = False, allow_zero_in_degree: bool = False
-    ) -> None:
-        super().__init__(allow_zero_in_degree)
-        self.batch_norm = batch_norm
-        self.theta, self.phi = self._kit.Linear(in_feat, out_feat), self._kit.Linear(in_feat, out_feat)
-        if batch_norm:
-            self.bn = self._kit.BatchNorm1d(out_feat)
-
-    def reset_parameters(self) -> None:
-        """Reset each sub-layer."""
-        for layer in self.children():
-            layer.reset_parameters()
-
-    def forward(self, g: Graph, feat: Any) -> Array:
-        """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
-        relation, src, dst = self._ends(g, feat)
-        # `theta` is affine, so it runs once for each node instead of once for each edge.
-        theirs = self.theta(src)
-        mine = destinations(relation, theirs, None if dst is None else self.theta(dst)) + self.theta.bias
-        mine = linear_plus(self.phi, destinations(relation, src, dst), mine)
-        if not self.batch_norm:
-            return send("EdgeConv", relation, "sub", mine, theirs, "vu", "max")
-        messages = self.bn(send("EdgeConv", relation, "sub", mine, theirs, "vu", None))
-        return send("EdgeConv", relation, "copy", messages, None, "e", "max")

@@ -44,6 +44,13 @@ def destinations(relation: Relation, src: Array, dst: Array | None) -> Array:
     return src if relation.num_dst == relation.num_src else src[: relation.num_dst]
 
 
+def degrees(relation: Relation, side: str, like: Array) -> Array:
+    """The "in" or "out" degrees, in the framework and dtype of `like` and with as many axes."""
+    bridge = bridge_of("layer", feat=like)
+    ptr = bridge.from_numpy(relation.grouped(bridge, side)[0])
+    return bridge.namespace.astype(ptr[1:] - ptr[:-1], like.dtype).reshape(-1, *[1] * (like.ndim - 1))
+
+
 class NeedsInEdges(GraphLayer):
     """A layer whose output means nothing at a node without in-edges."""
 
