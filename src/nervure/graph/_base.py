@@ -16,16 +16,25 @@ from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._frame import Frame
-from nervure.graph._relation import Relation
+from nervure.graph._relation import Relation, is_wide
 
 EdgeType = str | tuple[str, str, str] | None
 
 DEFAULT_TYPE = ("_N", "_E", "_N")
+_OWN_ATTRIBUTES = ("_relation", "_framework", "_int64", "_etype", "_src", "_dst", "_edge", "metadata")
 
 
 def check_device(device: Any) -> None:
     if device is not None and str(device).partition(":")[0] != "cpu":
         raise ArgumentError(f"device must be 'cpu', got {device!r}: graph kernels run on the CPU only.")
+
+
+def check_idtype(relation: Relation, int64: bool) -> None:
+    if not int64 and is_wide(relation.num_src, relation.num_dst, relation.num_edges):
+        raise ArgumentError(
+            f"idtype int32 cannot number {max(relation.num_src, relation.num_dst)} nodes and "
+            f"{relation.num_edges} edges. Use int64."
+        )
 
 
 class GraphBase:
@@ -42,14 +51,17 @@ class GraphBase:
         etype: tuple[str, str, str] = DEFAULT_TYPE,
     ) -> Self:
         named(framework)
-        if not int64 and relation.src.dtype != np.int32:
-            raise ArgumentError("idtype int32 cannot number this many nodes or edges. Use int64.")
+        check_idtype(relation, int64)
         self._relation, self._framework, self._int64, self._etype = relation, framework, int64, etype
         self._src = Frame(relation.num_src, "source nodes" if block else "nodes")
         self._dst = Frame(relation.num_dst, "destination nodes") if block else self._src
         self._edge = Frame(relation.num_edges, "edges")
         self.metadata = {}
         return self
+
+    def _users_attributes(self) -> dict[str, Any]:
+        """What a user or a subclass has stored on the graph, which clones and pickles keep."""
+        return {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
 
     def _with(self, relation: Relation) -> Self:
         """A graph of the same kind on another relation, without features."""
@@ -83,13 +95,13 @@ class GraphBase:
         return self._relation
 
     def _frame(self, ntype: str | None, side: str = "") -> Frame:
-        """The nodes of a type, on the side "src" or "dst" if it matters."""
+        """The nodes of a type, on the side "src" or "dst" if it matters. A name on both means sources."""
         sides = [side] if side else ["src", "dst"]
         names = {"src": self._etype[0], "dst": self._etype[2]}
         sides = [each for each in sides if ntype is None or ntype == names[each]]
         if not sides:
             raise ArgumentError(f"there is no node type {ntype!r}. The graph has: {', '.join(self.ntypes)}.")
-        if self.is_block and len(sides) > 1:
+        if self.is_block and ntype is None and not side:
             raise ArgumentError(
                 "a block has two sets of nodes. Use srcdata or dstdata, srcnodes or dstnodes."
             )
@@ -151,7 +163,7 @@ class GraphBase:
         """The number of nodes: for a block, of both sides."""
         if self.is_block and ntype is None:
             return self._src._rows + self._dst._rows
-        return self._frame(ntype, "src" if ntype == self._etype[0] else "")._rows
+        return self._frame(ntype)._rows
 
     def num_src_nodes(self, ntype: str | None = None) -> int:
         return self._frame(ntype, "src")._rows
@@ -197,6 +209,9 @@ class GraphBase:
 
     def clone(self) -> Self:
         """A graph that shares this one's structure and arrays, but not its feature mappings."""
-        return self._with(self._relation)._take_frames(*self._frames)
+        new = self._with(self._relation)._take_frames(*self._frames)
+        for name, value in self._users_attributes().items():
+            setattr(new, name, value)
+        return new
 
     local_var = __copy__ = clone

@@ -12,7 +12,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import EdgeType, GraphBase
+from nervure.graph._base import EdgeType, GraphBase, check_idtype
 from nervure.graph._frame import Frame, filled
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._relation import Relation
@@ -23,9 +23,8 @@ NID = EID = "_ID"
 class Editing(GraphBase):
     def _rebuild(self, src: np.ndarray, dst: np.ndarray, frames: tuple[Frame, Frame, Frame]) -> None:
         relation = Relation.checked(NUMPY, src, dst, frames[0]._rows, frames[1]._rows)
-        self._relation = self._with(
-            relation
-        )._relation  # which refuses a size that the id dtype cannot number
+        check_idtype(relation, self._int64)
+        self._relation = relation
         self._take_frames(*frames)
 
     def _one_node_set(self, caller: str, ntype: str | None = None) -> Frame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from nervure._frameworks import bridge_of, owner
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
+
+Features = Mapping[str, Array]
 
 
 def take(x: Array, ids: np.ndarray) -> Array:
@@ -58,6 +60,11 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
             )
 
 
+def _missing(name: str, what: str, known: Iterable[str]) -> MissingFieldError:
+    listed = ", ".join(map(repr, known)) or "none"
+    return MissingFieldError(f"the {what} have no feature {name!r}. They have: {listed}.")
+
+
 class Frame(MutableMapping[str, Array]):
     """A graph's features by name. Arrays are held by reference; a failed write changes nothing."""
 
@@ -66,8 +73,7 @@ class Frame(MutableMapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._columns:
-            known = ", ".join(map(repr, self._columns)) or "none"
-            raise MissingFieldError(f"the {self._what} have no feature {name!r}. They have: {known}.")
+            raise _missing(name, self._what, self._columns)
         return self._columns[name]
 
     def __setitem__(self, name: str, value: Array) -> None:
@@ -138,6 +144,9 @@ class Rows(MutableMapping[str, Array]):
             f"feature {name!r} cannot be deleted from some rows only. Delete it from the graph."
         )
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._frame
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._frame)
 
@@ -145,20 +154,35 @@ class Rows(MutableMapping[str, Array]):
         return len(self._frame)
 
 
-class Gathered(Mapping[str, Array]):
-    """A read-only view of features, each passed through `gather` once, when it is first read."""
+class Gathered(MutableMapping[str, Array]):
+    """Features as a user's function sees them: each passes through `gather` once, when it is first read.
 
-    def __init__(self, columns: Mapping[str, Array], gather: Callable[[Array], Array]) -> None:
-        self._columns, self._gather = columns, gather
-        self._read: dict[str, Array] = {}
+    The function may store and delete entries, which changes this mapping alone.
+    """
+
+    def __init__(self, columns: Features, what: str, gather: Callable[[Array], Array] | None = None) -> None:
+        self._columns, self._what, self._gather = columns, what, gather
+        self._read: dict[str, Array | None] = dict.fromkeys(columns)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._read:
-            self._read[name] = self._gather(self._columns[name])
+            raise _missing(name, self._what, self._read)
+        if self._read[name] is None:
+            whole = self._columns[name]
+            self._read[name] = whole if self._gather is None else self._gather(whole)
         return self._read[name]
 
+    def __setitem__(self, name: str, value: Array) -> None:
+        self._read[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._read
+
     def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
+        return iter(self._read)
 
     def __len__(self) -> int:
-        return len(self._columns)
+        return len(self._read)

@@ -12,7 +12,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, FileError, MissingExtraError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import DEFAULT_TYPE, EdgeType, check_device
+from nervure.graph._base import DEFAULT_TYPE, EdgeType, check_device, check_idtype
 from nervure.graph._editing import Editing
 from nervure.graph._passing import Passing
 from nervure.graph._relation import Relation
@@ -43,6 +43,7 @@ def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
     """Sources, destinations, the fewest nodes that the form implies on each side, and an array as given."""
     if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str):
         form, parts = data
+        parts = parts if isinstance(parts, tuple | list) else ()
         if form in ("csr", "csc") and len(parts) == 3:
             rows, columns, count = _decompress(form, *parts)
             return (
@@ -58,7 +59,7 @@ def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
         raise DTypeError(f"the edges must be {_FORMS}. For a (2, E) array, pass tuple(array).")
     src, dst = _ids.as_array(data[0], "src"), _ids.as_array(data[1], "dst")
     src, dst = (x if x.ndim else x.reshape(1) for x in (src, dst))
-    return src, dst, (0, 0), src
+    return src, dst, (0, 0), dst if isinstance(src, np.ndarray) else src
 
 
 class Graph(Passing, Editing):
@@ -103,6 +104,9 @@ class Graph(Passing, Editing):
             )
         ]
         sizes = sizes if block else [max(sizes)] * 2
+        for size, least, name in zip(sizes, fewest, names, strict=True):
+            if size < least:
+                raise ArgumentError(f"{name} is {size}, but indptr describes {least} nodes.")
         relation = Relation.checked(bridge_of("graph", src=src, dst=dst), src, dst, *sizes)
         int64 = (home is NUMPY or given.dtype.itemsize != 4) if idtype is None else _ids.is_int64(idtype)
         framework = framework or self._default_framework or home.NAME
@@ -142,7 +146,8 @@ class Graph(Passing, Editing):
         """A clone that returns ids as `idtype`, int32 or int64."""
         new = self.clone()
         new._int64 = _ids.is_int64(idtype)
-        return new._with(new._relation)._take_frames(*new._frames)
+        check_idtype(new._relation, new._int64)
+        return new
 
     def adj_external(
         self, transpose: bool = False, ctx: Any = None, scipy_fmt: str | None = None, etype: EdgeType = None
@@ -187,6 +192,7 @@ class Graph(Passing, Editing):
             },
             "features": [dict(frame) for frame in self._frames],
             "metadata": self.metadata,
+            "attributes": self._users_attributes(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -198,6 +204,7 @@ class Graph(Passing, Editing):
         for frame, columns in zip(self._frames, state["features"], strict=True):
             frame.update(columns)
         self.metadata = state["metadata"]
+        vars(self).update(state["attributes"])
 
     def __repr__(self) -> str:
         def features(columns: Mapping[str, Array]) -> str:

@@ -70,6 +70,9 @@ def contract(
     operator: str, lhs: Array, rhs: Array | None, edges: Edges, targets: str, to: str, shape: Shape
 ) -> Array:
     """Each edge's message, summed into its row of the target `to` and over the axes that `shape` lacks."""
+    unscaled = edges.src_norm is None and edges.dst_norm is None
+    if operator == "copy" and targets == to == "e" and unscaled and tuple(lhs.shape[1:]) == tuple(shape):
+        return lhs
     attributes = {"operator": operator, "targets": targets, "to": to, "shape": tuple(shape)}
     return bridge_of(operator, lhs=lhs, rhs=rhs).run(contract_edges, (lhs, rhs, edges), attributes)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from nervure._frameworks import NUMPY, bridge_of
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._base import EdgeType
-from nervure.graph._frame import Frame, Gathered, Rows, check_columns, join, put, take
+from nervure.graph._frame import Features, Frame, Gathered, Rows, check_columns, join, put, take
 from nervure.graph._generalised import send
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 
-Features = Mapping[str, Array]
+
+_View = MutableMapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,15 @@ class _Part:
         self.data = {"u": graph._src, "v": _rows(graph._dst, nodes), "e": _rows(graph._edge, eids)}
 
     def send(self, message: Message, reducer: str | None) -> Array:
-        operands = [
-            self.data[target][field] for target, field in zip(message.targets, message.fields, strict=True)
-        ]
-        names = [
-            f"feature {field!r} of {target}"
-            for target, field in zip(message.targets, message.fields, strict=True)
-        ]
-        lhs, rhs = operands[0], operands[1] if len(operands) > 1 else None
+        operands, names = [None, None], ["", ""]
+        for place, (target, field) in enumerate(zip(message.targets, message.fields, strict=True)):
+            operands[place], names[place] = self.data[target][field], f"feature {field!r} of {target}"
+        lhs, rhs = operands
         if rhs is None and reducer is None:
             return self.on_edges(lhs, message.targets)
         return send(
             f"{message.operator} message", self.relation, message.operator, lhs, rhs, message.targets,
-            reducer, names=(names[0], names[1] if len(names) > 1 else "rhs"),
+            reducer, names=(names[0], names[1]),
         )  # fmt: skip
 
     def on_edges(self, x: Array, target: str) -> Array:
@@ -99,9 +96,9 @@ class EdgeBatch:
 
     def __init__(self, part: _Part) -> None:
         self._part = part
-        self.src: Features = Gathered(part.data["u"], lambda x: part.on_edges(x, "u"))
-        self.dst: Features = Gathered(part.data["v"], lambda x: part.on_edges(x, "v"))
-        self.data: Features = Gathered(part.data["e"], lambda x: x)
+        self.src: _View = Gathered(part.data["u"], "source nodes", lambda x: part.on_edges(x, "u"))
+        self.dst: _View = Gathered(part.data["v"], "destination nodes", lambda x: part.on_edges(x, "v"))
+        self.data: _View = Gathered(part.data["e"], "edges")
         self.canonical_etype = part.graph.to_canonical_etype(None)
 
     def edges(self) -> tuple[Array, Array, Array]:
@@ -117,9 +114,7 @@ class EdgeBatch:
 class NodeBatch:
     """A node function receives `data` (nodes, ...). A reducer also has `mailbox` (nodes, degree, ...)."""
 
-    def __init__(
-        self, graph: Queries, ids: np.ndarray, data: Features, mailbox: Features | None = None
-    ) -> None:
+    def __init__(self, graph: Queries, ids: np.ndarray, data: _View, mailbox: _View | None = None) -> None:
         self._graph, self._ids, self.data, self.mailbox = graph, ids, data, mailbox
 
     def nodes(self) -> Array:
@@ -141,8 +136,8 @@ def _reduce_by_degree(part: _Part, messages: Features, function: Any) -> Feature
     for bucket in np.split(rows, np.flatnonzero(np.diff(degrees[rows])) + 1) if len(rows) else []:
         letters = eids[ptr[bucket, None] + np.arange(degrees[bucket[0]])].astype(np.int64)
         ids = bucket if part.nodes is None else part.nodes[bucket]
-        mailbox = Gathered(messages, lambda x, letters=letters: take(x, letters))  # type: ignore[misc]
-        batch = NodeBatch(part.graph, ids, Rows(part.graph._dst, ids), mailbox)
+        mailbox = Gathered(messages, "messages", partial(take, ids=letters))
+        batch = NodeBatch(part.graph, ids, Gathered(Rows(part.graph._dst, ids), "nodes"), mailbox)
         results.append(_call(function, "reduce", batch, len(bucket), "nodes"))
         if results[-1].keys() != results[0].keys():
             raise ArgumentError(
@@ -171,11 +166,8 @@ def _reduce(part: _Part, message: Any, reducer: Any) -> Features:
 
 class Passing(Queries):
     def _node_batch(self, frame: Frame, ids: np.ndarray | None, newer: Features | None = None) -> NodeBatch:
-        data = (
-            Gathered(ChainMap(dict(newer or {}), _rows(frame, ids)), lambda x: x)
-            if newer
-            else _rows(frame, ids)
-        )
+        data = Gathered(_rows(frame, ids), frame._what)
+        data.update(newer or {})
         return NodeBatch(self, np.arange(frame._rows) if ids is None else ids, data)
 
     def _pass(
@@ -248,7 +240,7 @@ class Passing(Queries):
     def filter_nodes(
         self, predicate: Callable[[NodeBatch], Array], nodes: Any = ALL, ntype: str | None = None
     ) -> Array:
-        """The ids among `nodes` at which `predicate` gives a true mask."""
+        """The ids among `nodes` at which `predicate` gives a true mask, in ascending order."""
         ids = self._node_ids(nodes, "nodes", ntype=ntype)
         return self._where(
             ids, predicate(self._node_batch(self._frame(ntype), None if is_all(nodes) else ids))
@@ -257,7 +249,7 @@ class Passing(Queries):
     def filter_edges(
         self, predicate: Callable[[EdgeBatch], Array], edges: Any = ALL, etype: EdgeType = None
     ) -> Array:
-        """The ids among `edges` at which `predicate` gives a true mask."""
+        """The ids among `edges` at which `predicate` gives a true mask, in ascending order."""
         self.to_canonical_etype(etype)
         eids = self._chosen_edges(edges)
         return self._where(eids, predicate(EdgeBatch(_Part(self, None if is_all(edges) else eids))))
@@ -267,4 +259,4 @@ class Passing(Queries):
         chosen = bridge_of("predicate", mask=mask).to_numpy(mask)
         if chosen.size != len(ids):
             raise ArgumentError(f"the predicate must give one truth value a row, got shape {chosen.shape}.")
-        return self._export(ids[np.flatnonzero(chosen)])
+        return self._export(np.sort(ids[np.flatnonzero(chosen)]))
