@@ -109,12 +109,13 @@ def _no_empty_rows_cpu(out: np.ndarray, ptr: np.ndarray, *, layer: str) -> None:
             f"{layer}: node {empty[0]} has no in-edge ({len(empty)} in all), so it would receive nothing. "
             "Add loops with g = g.add_self_loop(), or pass allow_zero_in_degree=True."
         )
+    out[:] = ptr
 
 
 @op(cpu=_no_empty_rows_cpu)
 def no_empty_rows(ptr: Spec, *, layer: str) -> Spec:
-    """A token, which exists only if every row has an edge. Keeping it keeps the check in a trace."""
-    return Spec((0,), ptr.dtype)
+    """The same offsets, if every row has an edge. A compiler keeps the check because kernels read them."""
+    return Spec(ptr.shape, ptr.dtype)
 
 
 class Relation:
@@ -136,7 +137,7 @@ class Relation:
 
     @property
     def num_edges(self) -> int:
-        return self.src.shape[0]  # type: ignore[no-any-return]
+        return self.src.shape[0]
 
     def reversed(self) -> Relation:
         flipped = Relation(self.dst, self.src, self.num_dst, self.num_src)
@@ -159,7 +160,7 @@ class Relation:
             self.derived[side] = build(
                 bridge, compress_edges, *ends, rows=self.num_dst if side == "in" else self.num_src
             )
-        return self.derived[side]  # type: ignore[no-any-return]
+        return self.derived[side]
 
     def sorted_pairs(self, bridge: Bridge) -> tuple[np.ndarray, np.ndarray]:
         """The keys `source * num_dst + destination` in ascending order, and the edge id of each."""
@@ -171,7 +172,7 @@ class Relation:
             _, sources, by_dst = self.grouped(bridge, "in")
             eids = build(bridge, compress_edges, sources, by_dst, rows=self.num_src)[1]
             self.derived["pairs"] = self.src[eids].astype(np.int64) * self.num_dst + self.dst[eids], eids
-        return self.derived["pairs"]  # type: ignore[no-any-return]
+        return self.derived["pairs"]
 
     def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> np.ndarray:
         """The "in" or "out" degrees, at least 1, or their roots, in the floating dtype of `like`."""
@@ -181,15 +182,17 @@ class Relation:
             self.derived[key] = build(
                 bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype
             )
-        return self.derived[key]  # type: ignore[no-any-return]
+        return self.derived[key]
 
     def require_in_edges(self, bridge: Bridge, layer: str) -> None:
         if "reached" not in self.derived:
-            self.derived["reached"] = build(bridge, no_empty_rows, self.grouped(bridge, "in")[0], layer=layer)
+            ptr, sources, eids = self.grouped(bridge, "in")
+            self.derived["in"] = build(bridge, no_empty_rows, ptr, layer=layer), sources, eids
+            self.derived["reached"] = True
 
     def edges(
         self, bridge: Bridge, *, by_dst: bool, by_src: bool, src_norm: Array = None, dst_norm: Array = None
     ) -> Edges:
-        incoming = self.grouped(bridge, "in") if by_dst else (None, None, None)
-        outgoing = self.grouped(bridge, "out") if by_src else (None, None, None)
+        incoming: tuple[Array, Array, Array] = self.grouped(bridge, "in") if by_dst else (None, None, None)
+        outgoing: tuple[Array, Array, Array] = self.grouped(bridge, "out") if by_src else (None, None, None)
         return Edges(self.src, self.dst, *incoming, *outgoing, src_norm, dst_norm)
