@@ -27,7 +27,7 @@ def message_cost(
 ) -> Cost:
     """One message for each edge, kept (`to` is "e") or reduced into the rows of `outs`."""
     operands, count = [lhs] if rhs is None else [lhs, rhs], len(edges.dst)
-    terms = math.prod(np.broadcast_shapes(*[x.shape[1:] for x in (*operands, outs[0])]))
+    terms = math.prod(np.broadcast_shapes(outs[0].shape[1:], *[x.shape[1:] for x in operands]))
     summed = to != "e" or terms > _width(outs[0])
     operations = count * terms * (len(operands) - 1 + summed)
     row_bytes = sum(_width(out) * out.dtype.itemsize for out in outs)

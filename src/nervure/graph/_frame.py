@@ -79,7 +79,7 @@ class Frame(MutableMapping[str, Array]):
     def __setitem__(self, name: str, value: Array) -> None:
         self.update({name: value})
 
-    def update(self, columns: Any = (), /, **more: Array) -> None:  # type: ignore[override]
+    def update(self, columns: Any = (), /, **more: Array) -> None:
         columns = dict(columns, **more)
         check_columns(columns, self._rows, self._what)
         self._columns.update(columns)
@@ -132,7 +132,7 @@ class Rows(MutableMapping[str, Array]):
     def __setitem__(self, name: str, value: Array) -> None:
         self.update({name: value})
 
-    def update(self, columns: Any = (), /, **more: Array) -> None:  # type: ignore[override]
+    def update(self, columns: Any = (), /, **more: Array) -> None:
         frame, columns = self._frame, dict(columns, **more)
         check_columns(columns, len(self._ids), f"chosen {frame._what}")
         frame.update(

@@ -28,7 +28,7 @@ def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.nda
     )
     if not len(ptr) or ptr[0] != 0 or ptr[-1] != len(columns) or (ptr[1:] < ptr[:-1]).any():
         raise ArgumentError(f"{form}: indptr must rise from 0 to the {len(columns)} indices, got {ptr}.")
-    rows = np.repeat(np.arange(len(ptr) - 1), np.diff(ptr.astype(np.int64)))
+    rows = np.repeat(np.arange(len(ptr) - 1), (ptr[1:] - ptr[:-1]).astype(np.int64))
     if not len(order):
         return rows, columns, len(ptr) - 1
     slots = np.argsort(order)

@@ -73,7 +73,7 @@ def node_count(count: Any, name: str) -> int:
         raise ArgumentError(
             f"{name} must be from 0 to 2**40, got {count}. Number the nodes from 0, without gaps."
         )
-    return count  # type: ignore[no-any-return]
+    return count
 
 
 def is_int64(idtype: Any) -> bool:
@@ -96,7 +96,7 @@ def pair_up(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges `start : start + length`, joined."""
     lengths = lengths.astype(np.int64)
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())  # type: ignore[no-any-return]
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 def _export_ids_cpu(out: np.ndarray, ids: np.ndarray, *, wide: bool) -> None:

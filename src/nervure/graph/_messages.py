@@ -46,8 +46,8 @@ def _contract_cpu(
 
 def _rows(edges: Edges, target: str) -> int:
     if target == "e":
-        return edges.dst.shape[0]  # type: ignore[no-any-return]
-    return (edges.in_ptr if target == "v" else edges.out_ptr).shape[0] - 1  # type: ignore[no-any-return]
+        return edges.dst.shape[0]
+    return (edges.in_ptr if target == "v" else edges.out_ptr).shape[0] - 1
 
 
 def _dtype(operator: str, lhs: Spec, rhs: Spec | None) -> np.dtype:
@@ -161,7 +161,7 @@ def extreme(
 
 
 def _index(edges: Edges, target: str) -> np.ndarray | None:
-    return None if target == "v" else edges.in_src if target == "u" else edges.in_eid  # type: ignore[no-any-return]
+    return None if target == "v" else edges.in_src if target == "u" else edges.in_eid
 
 
 def _pick_cpu(

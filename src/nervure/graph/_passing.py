@@ -19,7 +19,6 @@ from nervure.graph._ids import ALL, is_all
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 
-
 _View = MutableMapping[str, Array]
 
 
@@ -88,7 +87,7 @@ def _call(function: Any, role: str, batch: Any, rows: int, what: str) -> Feature
         )
     result = function(batch)
     check_columns(result, rows, f"{what} given to the {role} function")
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 class EdgeBatch:
@@ -103,7 +102,7 @@ class EdgeBatch:
 
     def edges(self) -> tuple[Array, Array, Array]:
         """The sources, destinations and ids of these edges."""
-        return self._part.graph._in_form("all", self._part.eids)  # type: ignore[no-any-return]
+        return self._part.graph._in_form("all", self._part.eids)
 
     def batch_size(self) -> int:
         return self._part.relation.num_edges

@@ -92,12 +92,12 @@ class Queries(GraphBase):
     def find_edges(self, eid: Any, etype: EdgeType = None) -> tuple[Array, Array]:
         """The sources and destinations of the edges `eid`."""
         self.to_canonical_etype(etype)
-        return self._in_form("uv", self._edge_ids(eid, "eid"))  # type: ignore[no-any-return]
+        return self._in_form("uv", self._edge_ids(eid, "eid"))
 
     def _incident(self, side: str, nodes: Any, etype: EdgeType) -> np.ndarray:
         ptr, _, eids = self._relation_of(etype).grouped(self._bridge, side)
         ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
-        return eids[runs(ptr[ids], ptr[ids + 1] - ptr[ids])]  # type: ignore[no-any-return]
+        return eids[runs(ptr[ids], ptr[ids + 1] - ptr[ids])]
 
     def in_edges(self, v: Any, form: str = "uv", etype: EdgeType = None) -> Any:
         """The edges into the nodes `v`, node by node, in a `form` of `all_edges`."""
@@ -165,7 +165,7 @@ class Queries(GraphBase):
         if not (isinstance(edges, tuple) and len(edges) == 2):
             return self._edge_ids(edges, "edges")
         eids, low, counts = self._find_pairs(*edges, None, strict=True)
-        return eids[runs(low, counts)].astype(np.int64)  # type: ignore[no-any-return]
+        return eids[runs(low, counts)].astype(np.int64)
 
     @property
     def is_multigraph(self) -> bool:
@@ -200,7 +200,7 @@ class Queries(GraphBase):
         relation = self._relation_of(etype)
         check_choice("adj_tensors", "fmt", fmt, ("coo", "csr", "csc"))
         if fmt == "coo":
-            return self._in_form("uv", None)  # type: ignore[no-any-return]
+            return self._in_form("uv", None)
         return tuple(
             self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out")
         )

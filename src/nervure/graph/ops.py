@@ -3,7 +3,6 @@
 Each takes NumPy arrays, `Tensor`s or PyTorch tensors, float32 or float64, and has derivatives of every order.
 """
 
-from collections.abc import Callable as _Callable
 from itertools import permutations as _permutations
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
@@ -66,4 +65,4 @@ _define("copy", "v")
 
 if _TYPE_CHECKING:
 
-    def __getattr__(name: str) -> _Callable[..., _Any]: ...
+    def __getattr__(name: str) -> _Any: ...
