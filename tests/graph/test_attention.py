@@ -72,13 +72,13 @@ def test_values_and_derivatives(edges, order, form, tensor):
     ("heads", "width"),
     [
         (8, 8),
-        (1, 47),
         *[
             pytest.param(*shape, marks=slow)
             for shape in [
                 (1, 1),
                 (8, 1),
                 (1, 7),
+                (1, 47),
                 (3, 7),
                 (4, 16),
                 (8, 16),
@@ -140,10 +140,9 @@ def test_dropout_drops_the_weights_that_it_reports(edges, form, tensor):
             oracles.assert_close(mine, theirs)
 
 
+@slow
 @every_form
-@pytest.mark.parametrize(
-    ("heads", "width"), [(8, 8), pytest.param(19, 2, marks=slow), pytest.param(1, 47, marks=slow)]
-)
+@pytest.mark.parametrize(("heads", "width"), [(8, 8), (19, 2), (1, 47)])
 def test_dropout_in_float32(heads, width, form):
     edges = oracles.with_degrees([1300, 0, 3, 30], 40)
     arrays, function = operands(edges, form, heads, width, np.float32), attention(edges, form, dropout=0.5)

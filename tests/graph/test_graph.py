@@ -241,7 +241,7 @@ def test_a_block_has_two_sets_of_nodes():
             call()
     named = create_block({("user", "buys", "item"): ([0], [1])}, {"user": 4}, {"item": 2})
     assert (named.num_nodes("user"), named.num_nodes("item"), named.etypes) == (4, 2, ["buys"])
-    with pytest.raises(ArgumentError, match="one .* type"):
+    with pytest.raises(ArgumentError, match=r"one .* type"):
         create_block({("a", "p", "c"): ([0], [0]), ("b", "q", "c"): ([0], [0])})
 
 

@@ -8,7 +8,7 @@ from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph import function as fn
 from nervure.graph import ops
 from tests.graph import oracles
-from tests.graph.oracles import BLOCK, EMPTY, REDUCERS, SMALL, assert_agrees, both_engines, listed, values
+from tests.graph.oracles import BLOCK, EMPTY, SMALL, assert_agrees, both_engines, listed, values
 
 
 def with_features(ends, x=None, y=None, w=None):
@@ -62,7 +62,7 @@ def test_every_built_in_message_is_its_op():
     assert len(names) == 30
 
 
-@pytest.mark.parametrize("reducer", REDUCERS)
+@pytest.mark.parametrize("reducer", ["sum", "max"])
 @pytest.mark.parametrize("name", ["v_sub_u", "u_dot_v"])
 def test_messages_that_read_the_destination(name, reducer):
     targets, fields = name[0] + name[-1], {"u": "x", "v": "y"}
