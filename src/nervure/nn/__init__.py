@@ -53,6 +53,18 @@ from nervure.nn._pool import (
 )
 from nervure.nn._recurrent import GRU, LSTM, RNN
 from nervure.nn._recurrent_cells import GRUCell, LSTMCell, RNNCell
+from nervure.nn._sparse import (
+    SparseAvgPool3d,
+    SparseConv3d,
+    SparseConvTranspose3d,
+    SparseGlobalAvgPool,
+    SparseGlobalMaxPool,
+    SparseInstanceNorm,
+    SparseMaxPool3d,
+    SparseModule,
+    SparseSequential,
+    SubMConv3d,
+)
 
 __all__ = [
     "ELU",
@@ -120,6 +132,16 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softsign",
+    "SparseAvgPool3d",
+    "SparseConv3d",
+    "SparseConvTranspose3d",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
+    "SparseInstanceNorm",
+    "SparseMaxPool3d",
+    "SparseModule",
+    "SparseSequential",
+    "SubMConv3d",
     "Tanh",
     "init",
     "utils",

@@ -11,11 +11,24 @@ from nervure.points._search import (
     knn_search,
     radius_search,
 )
+from nervure.points._sparse_voxels import (
+    sparse_avg_pool3d,
+    sparse_conv3d,
+    sparse_conv_transpose3d,
+    sparse_global_pool,
+    sparse_instance_norm,
+    sparse_max_pool3d,
+    submanifold_conv3d,
+)
+from nervure.points._voxel_tensor import Voxelization, VoxelSet, VoxelTensor
 
 __all__ = [
     "Neighbors",
     "RaggedTensor",
     "SearchIndex",
+    "VoxelSet",
+    "VoxelTensor",
+    "Voxelization",
     "ball_query",
     "build_spatial_hash_table",
     "fixed_radius_search",
@@ -25,5 +38,12 @@ __all__ = [
     "radius_search",
     "ragged_to_dense",
     "reduce_subarrays_sum",
+    "sparse_avg_pool3d",
+    "sparse_conv3d",
+    "sparse_conv_transpose3d",
+    "sparse_global_pool",
+    "sparse_instance_norm",
+    "sparse_max_pool3d",
+    "submanifold_conv3d",
     "three_nn",
 ]

@@ -1,0 +1,187 @@
+"""Sparse convolution and its filter gradient on the indirect GEMM.
+
+A block of output rows lives in panels, and each of its groups is one product with one filter element. The
+rows of `x` are read where they lie. Only a user's list, whose pairs have weights and may repeat, is staged:
+the inputs that reach an output through one element are summed first, so they cost one row of the product.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nervure._op import INT64, Cost
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts, tile_rows
+from nervure._runtime import cpu, memory
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
+from nervure._runtime.launch import launch
+from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, scalar, store
+from nervure._runtime.tracing import Memory, traced
+from nervure.points._cpu.kernel_map import BLOCK, Pairs, blocks_of
+
+_ROW_BYTES = 256  # of an output row, that one item computes while the input rows are in cache
+_GRADIENT_ITEMS = 32
+_PARTIAL_BYTES = 16 << 20
+
+
+class Plan(NamedTuple):
+    parts: int
+    width: int
+    panels: int
+    together: int  # panels in one item
+    chunks: int  # runs of blocks, each with its own items and, for the gradient, its own sums
+
+
+def plan(rows: int, elements: int, inputs: int, outputs: int, itemsize: int, gradient: bool) -> Plan:
+    parts = tile_parts(outputs, itemsize)
+    width = parts * cpu.VECTOR_BYTES // itemsize
+    panels, chunks = max(1, -(-outputs // width)), blocks_of(rows)
+    together = min(panels, max(1, _ROW_BYTES // (width * itemsize)))
+    if gradient:
+        fit = _PARTIAL_BYTES // max(1, panels * elements * inputs * width * itemsize)
+        chunks = min(chunks, _GRADIENT_ITEMS * together // panels, fit)
+    return Plan(parts, width, panels, together, max(1, chunks))
+
+
+def cost(pairs: Pairs, elements: int, inputs: int, outputs: int, itemsize: int, gradient: bool) -> Cost:
+    how = plan(len(pairs.rows), elements, inputs, outputs, itemsize, gradient)
+    filters = how.panels * elements * inputs * how.width * (how.chunks + 1 if gradient else 1)
+    staged = BLOCK * (how.together * how.width + (pairs.edges is not None) * inputs)
+    return Cost(
+        2 * len(pairs.sources) * inputs * outputs,
+        scratch=(filters + staged) * itemsize + 3 * BLOCK * INT64.itemsize,
+        tiles=f"{tile_rows(how.parts)} x {how.width} in registers",
+        split=f"{how.chunks} runs of rows by {-(-how.panels // how.together)} runs of channels",
+    )
+
+
+@traced
+def _copy(to: Memory, at: Any, source: Memory, first: Any, count: Any) -> None:
+    with loop(to, 0, count, to.lanes) as j:
+        used = lesser_of(count - j, to.lanes)
+        store(to, at + j, load(source, first + j, used), used)
+
+
+@traced
+def _add_scaled(to: Memory, at: Any, source: Memory, first: Any, count: Any, factor: Any) -> None:
+    """The rows of `to` are whole vectors long."""
+    with loop(to, 0, count, to.lanes) as j:
+        row = load(source, first + j, lesser_of(count - j, to.lanes))
+        store(to, at + j, fma(factor, row, load(to, at + j)))
+
+
+@kernel
+def _multiply(
+    start: int, stop: int, x: Floats, y: Floats, filters: Floats, bias: Floats, scale: Floats,
+    rows: Ints, taps: Ints, ptr: Ints, places: Ints, sources: Ints, edges: Ints, channels: Ints, lines: Ints,
+    staged_y: Floats, staged_x: Floats, slots: Ints, reads: Ints, writes: Ints,
+    outputs: int, elements: int, together: int, chunks: int, *, parts: int, gradient: bool,
+) -> None:  # fmt: skip
+    # An item is a few panels of a run of blocks. It alone writes those outputs or, for the gradient, its own
+    # copy of those panels of the filters, and adds in storage order: the bits do not depend on the threads.
+    width, inputs, blocks = parts * lanes(x), len(channels), (len(rows) + BLOCK - 1) // BLOCK
+    panels, pitch = (outputs + width - 1) // width, (inputs + lanes(x) - 1) & -lanes(x)
+    across, operand = (panels + together - 1) // together, staged_x if len(edges) else x
+    for task in range(start, stop):
+        first, chunk = task % across * together, task // across
+        count, base = min(together, panels - first), chunk * panels + first if gradient else first
+        for number in range(chunk * blocks // chunks, (chunk + 1) * blocks // chunks):
+            size = min(BLOCK, len(rows) - number * BLOCK)
+            for panel in range(count):
+                left, at = (first + panel) * width, panel * BLOCK * width
+                if not gradient or left + width > outputs:
+                    fill_panel(staged_y, at, size, load(bias, left, block(x, parts)))
+                if gradient:
+                    for i in range(size):
+                        row = item(rows, number * BLOCK + i) * outputs
+                        _copy(staged_y, at + i * width, y, row + left, min(width, outputs - left))
+            for group in range(len(taps)):
+                low, high = item(ptr, number * len(taps) + group), item(ptr, number * len(taps) + group + 1)
+                used = high - low
+                if len(edges):
+                    used = 0
+                    for pair in range(low, high):
+                        store(slots, item(places, pair), -1)
+                    for pair in range(low, high):
+                        place = item(places, pair)
+                        if item(slots, place) < 0:
+                            store(slots, place, used * pitch)
+                            store(reads, used, used * pitch)
+                            store(writes, used, place * width)
+                            for j in range(0, pitch, lanes(x)):
+                                store(staged_x, used * pitch + j, 0, block(x, 1))
+                            used += 1
+                        factor = item(scale, item(edges, pair)) if len(scale) else scalar(x, 1)
+                        row = item(sources, pair) * inputs
+                        _add_scaled(staged_x, item(slots, place), x, row, inputs, factor)
+                else:
+                    for i in range(used):
+                        store(reads, i, item(sources, low + i) * inputs)
+                        store(writes, i, item(places, low + i) * width)
+                for panel in range(count if used else 0):
+                    at = panel * BLOCK * width
+                    tap = ((base + panel) * elements + item(taps, group)) * inputs * width
+                    if gradient:
+                        accumulate(
+                            filters, tap, lines, operand, 0, channels, inputs,
+                            reads, staged_y, at, writes, used, parts, False,
+                        )  # fmt: skip
+                    else:
+                        accumulate(
+                            staged_y, at, writes, operand, 0, reads, used,
+                            channels, filters, tap, lines, inputs, parts, False,
+                        )  # fmt: skip
+            if not gradient:
+                for i in range(size):
+                    row = item(rows, number * BLOCK + i) * outputs
+                    for panel in range(count):
+                        left = (first + panel) * width
+                        _copy(
+                            y, row + left, staged_y, (panel * BLOCK + i) * width, min(width, outputs - left)
+                        )
+
+
+def _run(
+    how: Plan, gradient: bool, x: np.ndarray, y: np.ndarray, filters: np.ndarray, bias: np.ndarray | None,
+    scale: np.ndarray | None, pairs: Pairs,
+) -> None:  # fmt: skip
+    inputs, outputs, listed = x.shape[1], y.shape[1], pairs.edges is not None
+    padded_bias, channels = np.zeros(how.panels * how.width, x.dtype), np.arange(inputs, dtype=INT64)
+    if bias is not None:
+        padded_bias[:outputs] = bias
+    table = Scratch(BLOCK, INT64)
+    launch(
+        _multiply, how.chunks * -(-how.panels // how.together),
+        len(pairs.sources) * inputs * outputs // 8 + y.size,
+        x, y, filters, padded_bias, np.empty(0, x.dtype) if scale is None else scale,
+        *pairs[:5], pairs.edges if listed else np.empty(0, INT64), channels, channels * how.width,
+        Scratch(BLOCK * how.together * how.width, x.dtype),
+        Scratch(listed * BLOCK * (inputs + cpu.VECTOR_BYTES // x.itemsize), x.dtype), table, table, table,
+        outputs, filters.shape[-3], how.together, how.chunks, parts=how.parts, gradient=gradient,
+    )  # fmt: skip
+
+
+def convolve(
+    out: np.ndarray, x: np.ndarray, filters: np.ndarray, bias: np.ndarray | None, scale: np.ndarray | None,
+    pairs: Pairs,
+) -> None:  # fmt: skip
+    """`filters` is (elements, inputs, outputs), with any strides."""
+    how = plan(len(out), *filters.shape, x.itemsize, False)
+    packed = memory.empty((how.panels, *filters.shape[:2], how.width), x.dtype)
+    packed[-1] = 0
+    for panel, left in enumerate(range(0, out.shape[1], how.width)):
+        packed[panel, ..., : out.shape[1] - left] = filters[..., left : left + how.width]
+    _run(how, False, x, out, packed, bias, scale, pairs)
+
+
+def filter_gradient(
+    out: np.ndarray, x: np.ndarray, upstream: np.ndarray, scale: np.ndarray | None, pairs: Pairs
+) -> None:
+    """`out` is (elements, inputs, outputs), with any strides."""
+    how = plan(len(upstream), *out.shape, x.itemsize, True)
+    partials = memory.empty((how.chunks, how.panels, *out.shape[:2], how.width), x.dtype)
+    partials.fill(0)
+    _run(how, True, x, upstream, partials, None, scale, pairs)
+    with np.errstate(all="ignore"):
+        sums = partials[0] if how.chunks == 1 else np.add.reduce(partials, axis=0)
+    for panel, left in enumerate(range(0, out.shape[2], how.width)):
+        out[..., left : left + how.width] = sums[panel, ..., : out.shape[2] - left]

@@ -1,0 +1,190 @@
+"""Sets of lattice cells, and the kernel maps between two of them.
+
+Cells are int64 columns [4, N]: the batch item, then x, y and z. A set is sorted once, with z varying fastest.
+That order survives any shift and any stride, so every map is a merge of lists that are already in order.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nervure._op import INT32, INT64
+from nervure.errors import ArgumentError, TooLargeError
+from nervure.points._cpu import kernel_map
+from nervure.points._cpu.kernel_map import NO_PAIRS, Pairs
+
+Triple = tuple[int, ...]
+
+# With these limits, a coordinate times a stride is far from overflow.
+LARGEST_COORDINATE = 1 << 40
+LARGEST_STEP = 1 << 16
+MOST_ELEMENTS = 1 << 15
+MOST_ROWS = (1 << 31) - 1
+_MOST_KEYS = 1 << 62
+
+
+class Window(NamedTuple):
+    """On each axis, output `o` meets input `o * stride - padding + tap * dilation`, for `tap < size`."""
+
+    size: Triple
+    stride: Triple
+    padding: Triple
+    dilation: Triple = (1, 1, 1)
+
+    @property
+    def reach(self) -> Triple:
+        return tuple((size - 1) * step for size, step in zip(self.size, self.dilation, strict=True))
+
+    @property
+    def centred(self) -> bool:
+        return self.stride == (1, 1, 1) and self.reach == tuple(2 * side for side in self.padding)
+
+
+def _closed_up(sets: Sequence[np.ndarray], reach: Triple) -> list[np.ndarray]:
+    """The same cells with each empty stretch of an axis cut to just beyond `reach`. No neighbour changes."""
+    joined = np.concatenate(sets, axis=1)
+    for axis, longest in enumerate(reach):
+        values, ranks = np.unique(joined[axis], return_inverse=True)
+        joined[axis] = np.cumsum(np.minimum(np.diff(values, prepend=values[0]), longest + 1))[ranks]
+    return np.split(joined, np.cumsum([cells.shape[1] for cells in sets[:-1]], dtype=INT64), axis=1)
+
+
+def _box(sets: Sequence[np.ndarray], reach: Triple) -> tuple[np.ndarray, list[int]]:
+    filled = [cells for cells in sets if cells.size] or [np.zeros((4, 1), INT64)]
+    low = np.min([cells.min(axis=1) for cells in filled], axis=0)
+    high = np.max([cells.max(axis=1) for cells in filled], axis=0)
+    return low, (high - low + 1 + reach).tolist()
+
+
+def _keys(sets: Sequence[np.ndarray], reach: Triple = (0, 0, 0)) -> tuple[list[np.ndarray], list[int]]:
+    """An integer for each cell, and the step of each axis. Steps of up to `reach` never wrap round."""
+    low, sides = _box(sets, (0, *reach))
+    if math.prod(sides) > _MOST_KEYS:
+        sets = _closed_up(sets, (0, *reach))
+        low, sides = _box(sets, (0, *reach))
+        if math.prod(sides) > _MOST_KEYS:
+            raise TooLargeError(
+                f"The voxels span {' x '.join(map(str, sides[1:]))} cells in {sides[0]} items, even without "
+                "the empty stretches, and the limit is 2**62 cells. Use larger voxels, or work in blocks."
+            )
+    keys = []
+    for cells in sets:
+        key = cells[0] - low[0]
+        for axis in (1, 2, 3):
+            key *= sides[axis]
+            key += cells[axis]
+            key -= low[axis]
+        keys.append(key)
+    return keys, [sides[2] * sides[3], sides[3], 1]
+
+
+def check_rows(caller: str, rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise TooLargeError(f"{caller}: there are {rows} rows, and the limit is {MOST_ROWS}. Work in blocks.")
+
+
+def columns(coordinates: np.ndarray, row_splits: np.ndarray) -> np.ndarray:
+    """The cells of whole-number `coordinates` [N, 3] within `LARGEST_COORDINATE`, with checked splits."""
+    cells = np.empty((4, len(coordinates)), INT64)
+    cells[0] = np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
+    cells[1:] = coordinates.T
+    return cells
+
+
+def sort(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The distinct cells in order, the columns in that order, and which of those start a new cell.
+
+    The last is None if no cell repeats.
+    """
+    (keys,), _ = _keys([cells])
+    if (keys[1:] > keys[:-1]).all():
+        return cells, np.arange(len(keys), dtype=INT32), None
+    order = np.argsort(keys)
+    keys = keys.take(order)
+    fresh = np.concatenate([[True], keys[1:] != keys[:-1]])
+    if fresh.all():
+        return cells.take(order, axis=1), order.astype(INT32), None
+    return cells.take(order[fresh], axis=1), order.astype(INT32), fresh
+
+
+def ranks(order: np.ndarray, fresh: np.ndarray | None) -> np.ndarray:
+    """For each column given to `sort`, the place of its cell among the distinct ones."""
+    places = np.empty(len(order), INT64)
+    places[order] = np.arange(len(order)) if fresh is None else np.cumsum(fresh) - 1
+    return places
+
+
+def reached(caller: str, cells: np.ndarray, window: Window, transposed: bool) -> np.ndarray:
+    """The sorted outputs whose windows hold one of `cells`; or, `transposed`, the inputs in their windows."""
+    for axis, (size, stride, padding, dilation) in enumerate(zip(*window, strict=True), 1):
+        shifts = (np.arange(size) * dilation - padding)[:, None]
+        if transposed:
+            moved, kept = cells[axis] * stride + shifts, np.ones((size, cells.shape[1]), bool)
+        else:
+            moved = (cells[axis] - shifts) // stride
+            kept = moved * stride + shifts == cells[axis]
+        grown = cells.take(np.nonzero(kept)[1], axis=1)
+        grown[axis] = moved[kept]
+        check_rows(caller, grown.shape[1])
+        if np.abs(grown[axis]).max(initial=0) > LARGEST_COORDINATE:
+            raise ArgumentError(
+                f"{caller}: the result would have coordinates beyond ±2**40. Shift the voxels."
+            )
+        cells = sort(grown)[0] if axis == 3 or grown.shape[1] > cells.shape[1] else grown
+    return cells
+
+
+class KernelMap:
+    """Pairs of rows. They are grouped by their inputs only when something runs in that direction."""
+
+    def __init__(self, forward: Pairs, input_order: np.ndarray, mirrored: bool = False) -> None:
+        self.forward, self._input_order, self._mirrored = forward, input_order, mirrored
+
+    @classmethod
+    def between(
+        cls, inputs: np.ndarray, input_order: np.ndarray, outputs: np.ndarray, output_order: np.ndarray,
+        window: Window, taps: np.ndarray | None = None,
+    ) -> "KernelMap":  # fmt: skip
+        """From sorted cells and their rows. `taps` names a filter element for each cell of the window."""
+        corners = outputs * np.array([1, *window.stride])[:, None]
+        corners -= np.array([0, *window.padding])[:, None]
+        (keys, wanted), steps = _keys([inputs, corners], window.reach)
+        length = window.size[2] if window.dilation[2] == 1 else 1
+        lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
+        found = kernel_map.match(keys, input_order, wanted, (lines * window.dilation) @ steps, length)
+        taps = np.arange(math.prod(window.size), dtype=INT32) if taps is None else taps
+        return cls(
+            Pairs(output_order, taps, *found), input_order, input_order is output_order and window.centred
+        )
+
+    @classmethod
+    def onto(cls, targets: np.ndarray, count: int) -> "KernelMap":
+        """Input `j` goes to output `targets[j]`, which is below `count`."""
+        rows, inputs = np.arange(count, dtype=INT32), np.arange(len(targets), dtype=INT32)
+        return cls(
+            kernel_map.grouped(rows, np.zeros(1, INT32), targets, inputs, np.zeros_like(inputs)), inputs
+        )
+
+    @cached_property
+    def backward(self) -> Pairs:
+        if self._mirrored:  # a set's own centred map is its reverse, through the opposite elements
+            return self.forward._replace(taps=self.forward.taps[::-1].copy())
+        return kernel_map.reverse(self.forward, self._input_order)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of pairs of each output row."""
+        pairs, counts = self.forward, np.empty(len(self.forward.rows), INT64)
+        sizes = np.diff(pairs.ptr[:: len(pairs.taps)])
+        places = np.repeat(np.arange(len(sizes)) * kernel_map.BLOCK, sizes) + pairs.places
+        counts[pairs.rows] = np.bincount(places, minlength=len(counts))
+        return counts
+
+    def sides(self, reverse: bool, differentiable: bool) -> tuple[Pairs, Pairs]:
+        """An op's `pairs` and `back`, to run from inputs to outputs or in `reverse`."""
+        if reverse:
+            return self.backward, self.forward
+        return self.forward, self.backward if differentiable else NO_PAIRS
