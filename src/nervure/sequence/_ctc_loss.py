@@ -120,7 +120,7 @@ def ctc_loss(
         spacing = ctc_plan.usual_spacing(log_probs.shape[0])
         if not tracing() and (limit := scratch_limit()) is not None:
             x, counts = bridge.to_numpy(log_probs), bridge.to_numpy(lengths[1])
-            check_integers("ctc_loss", "target_lengths", counts)
+            check_integers("ctc_loss", "target_lengths", Spec(counts.shape, counts.dtype))
             spacing = ctc_plan.limited_spacing(x, math.prod(targets.shape), counts, bool(from_logits), limit)
     options = {
         "blank": blank,
