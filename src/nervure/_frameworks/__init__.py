@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, Protocol, cast
 
@@ -30,6 +31,9 @@ class Bridge(Protocol):
 
     def assign(self, target: Array, result: Array) -> None:
         """Give `target` the values and the history of `result`, a new array of the same shape and dtype."""
+
+    def enable_grad(self) -> AbstractContextManager[Any]:
+        """A block in which ops are recorded, even inside a backward pass."""
 
     def seed(self) -> Array:
         """One int64 from the framework's generator: the key of a random op."""
@@ -116,8 +120,16 @@ def differentiate(
     calls this on the same op written in other ops.
     """
     bridge = bridge_of("backward", grad=grad)
-    # Fresh aliases keep the derivatives partial when one input was computed from another.
-    aliases = [x.reshape(x.shape) if need else x for x, need in zip(inputs, needs, strict=True)]
-    wanted = [x for x, need in zip(aliases, needs, strict=True) if need]
-    found = iter(bridge.grad([function(*aliases)], wanted, [grad]))
-    return [next(found) if need else None for need in needs]
+    nested = any(
+        map(bridge.needs_grad, (grad, *inputs))
+    )  # false in a first-order pass, which records nothing
+    with bridge.enable_grad():
+        # Fresh aliases keep the derivatives partial when one input was computed from another.
+        aliases = [
+            x if not need else x.reshape(x.shape) if nested else x.detach().requires_grad_()
+            for x, need in zip(inputs, needs, strict=True)
+        ]
+        wanted = [x for x, need in zip(aliases, needs, strict=True) if need]
+        found = bridge.grad([function(*aliases)], wanted, [grad])
+    results = iter(x if nested or x is None else x.detach() for x in found)
+    return [next(results) if need else None for need in needs]

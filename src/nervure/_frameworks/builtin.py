@@ -1,6 +1,7 @@
 """The bridge to the built-in `Tensor`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nervure._op import Array, Backward, Op
 
 NAME = "nervure"
 namespace = _autograd.namespace
+enable_grad = partial(_autograd._walk._GradMode, True)
 
 _wrap = Tensor._wrap
 

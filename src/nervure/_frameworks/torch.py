@@ -15,6 +15,7 @@ from nervure.errors import DTypeError
 
 NAME = "torch"
 namespace = array_api_compat.torch
+enable_grad = torch.enable_grad
 
 _TEAM = find_team(torch._C.__file__, torch.get_num_threads)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
