@@ -1,4 +1,4 @@
-"""Operators on dense arrays, with the signatures of `torch.nn.functional`, for NumPy, `Tensor` and PyTorch."""
+"""Operators on dense arrays, with the signatures of `torch.nn.functional`, in any of the frameworks."""
 
 from nervure.dense._activations import elu, gelu, hardsigmoid, leaky_relu, relu, sigmoid, silu, softsign, tanh
 from nervure.dense._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
@@ -36,8 +36,10 @@ from nervure.dense._pool import (
     max_pool3d,
     sum_pool,
 )
+from nervure.dense._roi_align import roi_align
 from nervure.dense._selection import argmax, argmin, topk
 from nervure.dense._softmax import log_softmax, softmax
+from nervure.dense._spatial_softmax import spatial_softmax
 
 __all__ = [
     "accuracy",
@@ -89,10 +91,12 @@ __all__ = [
     "norm_statistics",
     "relu",
     "rms_norm",
+    "roi_align",
     "sigmoid",
     "silu",
     "softmax",
     "softsign",
+    "spatial_softmax",
     "sum_pool",
     "tanh",
     "topk",

@@ -23,6 +23,7 @@ from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
 from nervure.nn._graph_conv import GINConv, GINEConv, GraphConv, SAGEConv
 from nervure.nn._graph_edge_conv import EdgeConv
 from nervure.nn._linear import Flatten, Identity, Linear
+from nervure.nn._losses import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from nervure.nn._module import Module
 from nervure.nn._norm import (
     BatchNorm1d,
@@ -65,6 +66,7 @@ from nervure.nn._sparse import (
     SparseSequential,
     SubMConv3d,
 )
+from nervure.nn._spatial import RoIAlign, SpatialSoftmax
 
 __all__ = [
     "ELU",
@@ -81,6 +83,8 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -91,6 +95,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CrossEntropyLoss",
     "DotGatConv",
     "Dropout",
     "EdgeConv",
@@ -110,22 +115,26 @@ __all__ = [
     "InstanceNorm2d",
     "InstanceNorm3d",
     "KNNSearch",
+    "L1Loss",
     "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
+    "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
     "Module",
     "ModuleDict",
     "ModuleList",
+    "NLLLoss",
     "Parameter",
     "RMSNorm",
     "RNNCell",
     "RadiusSearch",
     "ReLU",
+    "RoIAlign",
     "SAGEConv",
     "Sequential",
     "SiLU",
@@ -142,6 +151,7 @@ __all__ = [
     "SparseModule",
     "SparseSequential",
     "SubMConv3d",
+    "SpatialSoftmax",
     "Tanh",
     "init",
     "utils",
