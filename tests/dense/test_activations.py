@@ -10,6 +10,7 @@ from scipy import special
 
 import nervure as nv
 from nervure import dense
+from nervure.dense._cpu import streaming
 from nervure.errors import ArgumentError, DTypeError, NervureError
 from tests.dense.elementwise import (
     assert_matches,
@@ -139,6 +140,11 @@ def test_a_third_derivative_raises_unless_it_is_zero():
 
 def test_threads_do_not_change_bits():
     assert_same_bits_at_any_thread_count(dense.gelu, normal(100_003, dtype=np.float32))
+
+
+def test_a_result_too_large_for_the_cache():
+    x = normal(streaming.STREAMED_FROM // 4 + 77, dtype=np.float32)
+    np.testing.assert_array_equal(dense.relu(x), np.maximum(x, 0))
 
 
 def test_bad_arguments():

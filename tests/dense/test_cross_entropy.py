@@ -60,9 +60,10 @@ def test_gradcheck_in_logits_probabilities_and_weights(shape, soft, reduction):
     arrays = problem(shape, soft=soft)
     check_gradients(loss, *arrays)
     check_gradients(lambda x: loss(x, *arrays[1:]), arrays[0])
-    builtin, host = (derivatives(loss, arrays, tensor, order=2) for tensor in (nv.tensor, torch.tensor))
-    for got, want in zip(builtin, host, strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-12)
+    for order in (1, 2):
+        builtin, host = (derivatives(loss, arrays, tensor, order) for tensor in (nv.tensor, torch.tensor))
+        for got, want in zip(builtin, host, strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-12)
 
 
 @both_engines
@@ -163,3 +164,10 @@ def test_the_loss_may_be_scaled_in_place(tensor):
     loss /= 2
     loss.backward()
     assert x.grad.tolist() == [[-0.25, 0.25]]
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 128), (37, 20), (3, 200)], ids=["wide strips", "short", "long"])
+def test_each_way_through_the_classes(shape):
+    labels = np.random.default_rng(0).integers(-1, shape[1], (shape[0], *shape[2:]))
+    ours, theirs = (partial(home.cross_entropy, ignore_index=-1, reduction="none") for home in (dense, F))
+    assert_matches(ours, theirs, normal(*shape, dtype=np.float32), labels)

@@ -1,3 +1,5 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import nervure as nv
 from nervure import dense
+from nervure.dense._cpu import streaming
 from nervure.errors import ArgumentError, DTypeError
 from tests.dense.elementwise import (
     assert_close,
@@ -87,7 +90,9 @@ every_path = pytest.mark.parametrize("path", PATHS)
 def test_batch_norm_matches_pytorch(dtype, samples, channels, field, order):
     samples = min(samples, 3) if field == (2100,) else samples
     # On long runs, PyTorch's own sums are not good to the last few digits of float64.
-    theirs = batch_formula if field == (2100,) else lambda x, *p: F.batch_norm(x, None, None, *p, True, 0, EPS)
+    theirs = (
+        batch_formula if field == (2100,) else lambda x, *p: F.batch_norm(x, None, None, *p, True, 0, EPS)
+    )
     assert_matches(batch_norm, theirs, *operands((samples, channels, *field), dtype), order=order)
 
 
@@ -116,10 +121,8 @@ def test_group_and_instance_norm_match_pytorch():
 def test_layer_and_rms_norm_match_pytorch(dtype, leading, shape, parameters):
     x, *rest = operands((*leading, *shape), dtype, shape)
     for name, most in (("layer_norm", 2), ("rms_norm", 1)):
-        ours, theirs = (
-            lambda x, *given, function=getattr(home, name): function(x, shape, *given, eps=EPS)
-            for home in (dense, F)
-        )
+        functions = getattr(dense, name), getattr(F, name)
+        ours, theirs = (lambda x, *given, f=f: f(x, shape, *given, eps=EPS) for f in functions)
         assert_matches(ours, theirs, x, *rest[: min(parameters, most)], order=2)
 
 
@@ -281,6 +284,69 @@ def test_large_inputs_are_right_and_the_same_at_any_thread_count(path):
     assert_same_bits_at_any_thread_count(ours, *arrays)
 
 
+@every_path
+def test_results_too_large_for_the_cache_are_the_same(path, monkeypatch):
+    ours, _, shape, size = PATHS[path]
+    arrays = operands((*shape[:-1], 48), np.float32, (48,) if len(shape) == 2 else size)
+    cached = derivatives(ours, arrays, nv.tensor)
+    monkeypatch.setattr(streaming, "STREAMED_FROM", 0)
+    for got, want in zip(derivatives(ours, arrays, nv.tensor), cached, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def on_replicas(work, count):
+    """`work(rank, all_reduce)` on a thread for each rank."""
+    parts, barrier = [None] * count, threading.Barrier(count, timeout=300)
+
+    def replica(rank):
+        def all_reduce(array):
+            parts[rank] = array.copy()
+            barrier.wait()
+            array[...] = sum(parts)
+            barrier.wait()
+
+        try:
+            return work(rank, all_reduce)
+        except Exception:
+            barrier.abort()
+            raise
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(replica, range(count)))
+
+
+@pytest.mark.parametrize("kit", [nv.nn, nv.torch.nn], ids=["nervure", "torch"])
+@pytest.mark.parametrize(("field", "dtype", "shift"), [((), np.float64, 0), ((20,), np.float32, 3)])
+def test_replicas_normalise_as_one_batch(kit, field, dtype, shift):
+    tensor, cuts = nv.tensor if kit is nv.nn else torch.tensor, [1, 1, 4]  # shares of 1, 0, 3 and 5
+    x, upstream = normal(9, 3, *field, dtype=dtype) + shift, normal(9, 3, *field, dtype=dtype, seed=1)
+
+    def step(layer, x, upstream):
+        out = layer(x)
+        out.backward(upstream)
+        found = out, x.grad, layer.weight.grad, layer.bias.grad, layer.running_mean, layer.running_var
+        return list(map(to_numpy, found))
+
+    def work(rank, all_reduce):
+        layer = kit.BatchNorm1d(3, dtype=dtype)
+        layer.all_reduce = all_reduce
+        return step(
+            layer, tensor(np.split(x, cuts)[rank], requires_grad=True), tensor(np.split(upstream, cuts)[rank])
+        )
+
+    wide = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    want = step(torch.nn.BatchNorm1d(3).double(), wide, torch.tensor(upstream).double())
+    joins = [np.concatenate] * 2 + [sum] * 2 + [lambda each: each[1]] * 2
+    for join, got, expected in zip(joins, zip(*on_replicas(work, 4), strict=True), want, strict=True):
+        assert_close(join(got), expected, dtype)
+
+
+@pytest.mark.parametrize("value", [0.1, 1e10])
+def test_a_constant_on_two_replicas_normalises_to_zero(value):
+    x = np.full((2, 1, 3, 3), value, np.float32)
+    assert not dense.batch_norm(x, None, None, training=True, all_reduce=lambda array: 2 * array).any()
+
+
 def test_traces_as_one_graph():
     def network(x, weight, bias):
         running = torch.zeros(4, dtype=x.dtype), torch.ones(4, dtype=x.dtype)
@@ -307,6 +373,7 @@ X, C = np.zeros((2, 4, 3), np.float32), np.ones(4, np.float32)
         (lambda: dense.batch_norm(X, C, C, None, None, True, None), ArgumentError, "momentum must be"),
         (lambda: dense.batch_norm(X, C.astype(int), C, training=True), DTypeError, "running_mean"),
         (lambda: dense.batch_norm(X, C, C, C.astype(float)), DTypeError, "one dtype"),
+        (lambda: dense.batch_norm(X, C, C, training=True, all_reduce=sum), ArgumentError, "must sum its"),
         (lambda: dense.group_norm(X, 3), ArgumentError, "must divide the 4 channels, got 3"),
         (lambda: dense.group_norm(X, 2, eps=-1), ArgumentError, "eps must be"),
         (lambda: dense.group_norm(X.astype(int), 2), DTypeError, "float32 or float64, got int64"),

@@ -27,7 +27,7 @@ SIZES = st.sampled_from([1, 2, 3, 5, 8, 10, 17, 33, 70])
 
 
 def pair(name, *arguments, **options):
-    return [lambda x, f=getattr(home, name): f(x, *arguments, **options) for home in (dense, F)]
+    return [lambda x, home=home: getattr(home, name)(x, *arguments, **options) for home in (dense, F)]
 
 
 def awkward(*shape, dtype):
@@ -43,10 +43,13 @@ def windows(draw, dilated):
     kernels, strides, gaps = (
         [draw(st.integers(1, most)) for _ in range(axes)] for most in (4, 3, 2 if dilated else 1)
     )
-    sizes = [(k - 1) * gap + draw(SIZES if axes < 3 else st.integers(1, 5)) for k, gap in zip(kernels, gaps)]
+    sizes = [
+        (k - 1) * gap + draw(SIZES if axes < 3 else st.integers(1, 5))
+        for k, gap in zip(kernels, gaps, strict=True)
+    ]
     options = {"kernel_size": kernels, "stride": strides, "ceil_mode": draw(st.booleans())}
     options["padding"] = [draw(st.integers(0, kernel // 2)) for kernel in kernels]
-    shape = (*draw(st.sampled_from([(1,), (2, 3)])), *sizes)
+    shape = (*draw(st.sampled_from([(1,), (2, 3), (19,)])), *sizes)
     return shape, options | ({"dilation": gaps} if dilated else {})
 
 
@@ -216,6 +219,13 @@ def test_empty_and_strided_inputs(function):
 @pytest.mark.parametrize("side", [10, 11])
 def test_same_bits_at_any_thread_count(function, side):
     assert_same_bits_at_any_thread_count(function, normal(64, 33, side, side, dtype=np.float32))
+
+
+def test_max_pooling_can_do_without_scratch_memory():
+    x, function = awkward(40, 6, 7, dtype=np.float32), FUNCTIONS["dilated max"]
+    with nv.memory_limit(0):
+        limited = function(x)
+    np.testing.assert_array_equal(limited, function(x))
 
 
 def test_traces_as_one_graph():

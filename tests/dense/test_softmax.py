@@ -32,6 +32,12 @@ def test_matches_pytorch_along_any_axis(name, dtype, shape, dim, order):
 
 
 @both_forms
+@pytest.mark.parametrize("shape", [(2, 5, 128), (37, 20), (3, 200)], ids=["wide strips", "short", "long"])
+def test_each_way_through_the_lines(name, shape):
+    assert_matches(*pair(name, 1), 3 * normal(*shape, dtype=np.float32))
+
+
+@both_forms
 @pytest.mark.parametrize("dim", [0, 1])
 def test_gradcheck(name, dim):
     check_gradients(pair(name, dim)[0], normal(3, 5))

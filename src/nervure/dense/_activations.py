@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._checks import check_saved
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
 from nervure.errors import ArgumentError
@@ -20,6 +22,16 @@ def activation_derivative(point: Spec, factor: Spec, *, kind: str, parameter: fl
     """`factor` times a derivative at `point`, which is the output for the kinds in `FROM_OUTPUT`."""
     check_saved(kind, factor, point.shape, float_dtype(kind, input=point))
     return Spec(point.shape, point.dtype)
+
+
+@activation.cost
+def _(input: np.ndarray) -> Cost:
+    return Cost(input.size, scratch=0)
+
+
+@activation_derivative.cost
+def _(point: np.ndarray) -> Cost:
+    return Cost(2 * point.size, scratch=0)
 
 
 @activation.vjp("input", kind=FROM_OUTPUT)

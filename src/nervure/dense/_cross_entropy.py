@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._checks import check_mask, check_reduction, check_saved
 from nervure.dense._cpu import cross_entropy as cpu
+from nervure.dense._cpu import lines
 from nervure.dense._softmax import log_softmax
 from nervure.errors import ArgumentError, DTypeError
 
@@ -49,6 +52,18 @@ def class_loss_grad(
     samples = _samples("cross_entropy", input, target, weight)
     check_saved("cross_entropy", stats, (cpu.STATISTICS, math.prod(samples)), input.dtype)
     return Spec(input.shape, input.dtype)
+
+
+@class_loss.cost
+def _(input: np.ndarray, target: np.ndarray, logits: bool, smoothing: float) -> Cost:
+    spread = target.dtype.kind == "f" or smoothing > 0
+    return lines.cost(input, 1, 4 * logits + 5 * spread)
+
+
+@class_loss_grad.cost
+def _(input: np.ndarray, target: np.ndarray, logits: bool, smoothing: float) -> Cost:
+    spread = target.dtype.kind == "f" or smoothing > 0
+    return lines.cost(input, 1, 4 * logits + 3 * spread)
 
 
 def _composed(

@@ -1,7 +1,9 @@
 """Dropout. The backward pass draws the mask again from its seed, so nothing else is kept."""
 
+import numpy as np
+
 from nervure._frameworks import apply, bridge_of
-from nervure._op import INT64, Array, Spec, float_dtype, op
+from nervure._op import INT64, Array, Cost, Spec, float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._cpu.dropout import drop
 from nervure.errors import ArgumentError
@@ -12,6 +14,11 @@ def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
     if seed.shape != (1,) or seed.dtype != INT64:
         raise ArgumentError(f"dropout: the seed must be one int64, got {seed.dtype} of shape {seed.shape}.")
     return Spec(input.shape, float_dtype("dropout", input=input))
+
+
+@seeded_dropout.cost
+def _(input: np.ndarray) -> Cost:
+    return Cost(input.size, scratch=0)
 
 
 @seeded_dropout.vjp("input")

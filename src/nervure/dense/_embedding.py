@@ -1,7 +1,9 @@
 """A look-up table of vectors."""
 
+import numpy as np
+
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._checks import check_saved
 from nervure.dense._cpu import embedding as cpu
 from nervure.errors import ArgumentError, DTypeError
@@ -18,6 +20,16 @@ def embedding_rows(input: Spec, weight: Spec, *, padding: int) -> Spec:
 def embedding_sums(input: Spec, upstream: Spec, *, rows: int, padding: int) -> Spec:
     check_saved("embedding", input, upstream.shape[:-1], input.dtype)
     return Spec((rows, upstream.shape[-1]), upstream.dtype)
+
+
+@embedding_rows.cost
+def _(input: np.ndarray, weight: np.ndarray) -> Cost:
+    return Cost(0, input.nbytes + 2 * input.size * weight.shape[1] * weight.itemsize, scratch=0)
+
+
+@embedding_sums.cost
+def _(upstream: np.ndarray) -> Cost:
+    return Cost(upstream.size, scratch=0, split="rows of the table")
 
 
 @embedding_rows.vjp("weight")

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._activations import sigmoid
 from nervure.dense._checks import check_reduction, check_saved
 from nervure.dense._cpu import losses as cpu
@@ -32,6 +34,12 @@ def pair_loss_grad(
 ) -> Spec:
     check_saved(kind, upstream, *pair_loss.describe(input, target, positive, kind=kind, reduction=reduction))
     return Spec(input.shape, input.dtype)
+
+
+@pair_loss.cost
+@pair_loss_grad.cost
+def _(input: np.ndarray, kind: str) -> Cost:
+    return Cost(input.size * (3 if kind in _DISTANCES else 9), scratch=0)
 
 
 def _each(grad: Array, input: Array, reduction: str) -> Array:
@@ -95,9 +103,8 @@ def _run(
     positive = None
     if pos_weight is not None:
         target = bridge.from_numpy(target)
-        positive = (_factor(kind, "pos_weight", bridge, pos_weight, target) * target)[
-            ...
-        ]  # never a NumPy scalar
+        positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * target
+        positive = positive[...]  # never a NumPy scalar
     options = {"kind": kind, "reduction": reduction if weight is None else "none"}
     loss = bridge.run(pair_loss, (input, target, positive), options)
     if weight is None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nervure._frameworks import bridge_of
-from nervure._op import FLOAT64, INT64, Array, Op, Spec, op
+from nervure._op import FLOAT64, INT64, Array, Cost, Op, Spec, op
 from nervure.dense._checks import check_labels, check_mask
 from nervure.errors import ArgumentError, DTypeError
 
@@ -101,6 +101,12 @@ def label_tally(
         given = None if classes == -1 else classes
         raise ArgumentError(f"{caller}: num_classes must be from 1 to {_MOST_CLASSES[caller]}, got {given}.")
     return Spec((classes,), FLOAT64) if caller == "iou" else Spec((classes, classes), INT64)
+
+
+@label_hits.cost
+@label_tally.cost
+def _(input: np.ndarray) -> Cost:
+    return Cost(input.size)
 
 
 def _run(caller: str, declared: Op, input: Array, target: Array, mask: Array | None, options: dict) -> Array:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 
-from nervure._frameworks import NUMPY, apply, bridge_of
+from nervure._frameworks import apply, bridge_of
 from nervure._op import Array
 from nervure.dense._norm_ops import norm_forward, norm_moments
+from nervure.dense._norm_replicas import AllReduce, joint_moments
 from nervure.errors import ArgumentError, DTypeError
 
 _Layout = tuple[int, int, int, int, int]
@@ -29,6 +30,10 @@ def _check(caller: str, input: Array, eps: float, shape: tuple[int, ...] | None,
                 f"{caller}: {name} must have shape {shape} for an input of shape {tuple(input.shape)}, "
                 f"got {tuple(array.shape)}."
             )
+
+
+def _is_floating(array: Array) -> bool:
+    return bool(array.dtype.kind == "f" if hasattr(array.dtype, "kind") else array.dtype.is_floating_point)
 
 
 def _layout(caller: str, input: Array, num_groups: int | None, strided: bool = False) -> _Layout:
@@ -69,6 +74,7 @@ def _with_statistics(
 def _with_running_statistics(
     caller: str, input: Array, running_mean: Array, running_var: Array, weight: Array, bias: Array,
     measure: bool, momentum: Array, eps: float, unbiased: bool, per_sample: bool,
+    all_reduce: AllReduce | None = None,
 ) -> Array:  # fmt: skip
     """Batch or instance norm, which either updates the running statistics or uses them."""
     _check(
@@ -77,7 +83,7 @@ def _with_running_statistics(
     if (running_mean is None) != (running_var is None):
         raise ArgumentError(f"{caller}: give both running_mean and running_var, or neither.")
     for name, running in (("running_mean", running_mean), ("running_var", running_var)):
-        if running is not None and "float" not in str(running.dtype):
+        if running is not None and not _is_floating(running):
             raise DTypeError(f"{caller}: {name} must be float32 or float64, got {running.dtype}.")
     layout = _layout(caller, input, None)
     samples, channels, length = layout[1:4]
@@ -89,25 +95,42 @@ def _with_running_statistics(
             )
         return _with_statistics(input, running_mean, (running_var + eps) ** -0.5, weight, bias, layout)
 
-    if per_sample:
-        layout = (samples * channels, 1, 1, length, channels)
-    if layout[1] * length == 1:
-        raise ArgumentError(
-            f"{caller}: statistics need more than one value per channel, got an input of shape "
-            f"{tuple(input.shape)}. Use a larger input, or the running statistics."
+    if running_mean is not None and momentum is None:
+        raise ArgumentError(f"{caller}: momentum must be a number. For a cumulative mean, use the layer.")
+    if all_reduce is not None:
+        mean, variance, count = joint_moments(input, eps, all_reduce)
+        xp, spread = bridge_of(caller, input=input).namespace, variance * (count / (count - 1))
+        stats = xp.astype(
+            xp.stack([mean, spread, ((spread if unbiased else variance) + eps) ** -0.5]), input.dtype
         )
-    out, stats = _normalise(input, weight, bias, layout, eps, unbiased)
-    if running_mean is not None and samples * length:
-        if momentum is None:
-            raise ArgumentError(f"{caller}: momentum must be a number. For a cumulative mean, use the layer.")
-        bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
-        stats = stats if bridge is NUMPY else bridge.from_numpy(stats).detach()
-        stats = (stats.reshape(3, samples, channels).mean(1) if per_sample else stats) * momentum
-        for row, running in enumerate((running_mean, running_var)):
-            running = bridge.from_numpy(running)
-            running *= 1 - momentum
-            running += stats[row]
+        out = _with_statistics(input, stats[0], stats[2], weight, bias, layout)
+    else:
+        if per_sample:
+            layout = (samples * channels, 1, 1, length, channels)
+        if layout[1] * length == 1:
+            raise ArgumentError(
+                f"{caller}: statistics need more than one value per channel, got an input of shape "
+                f"{tuple(input.shape)}. Use a larger input, or the running statistics."
+            )
+        out, stats = _normalise(input, weight, bias, layout, eps, unbiased)
+        count = samples * length
+    if running_mean is not None and count:
+        _follow(caller, running_mean, running_var, stats, momentum)
     return out
+
+
+def _follow(caller: str, running_mean: Array, running_var: Array, stats: Array, momentum: Array) -> None:
+    """Move the running statistics towards the first two rows of `stats`, averaged over any samples."""
+    bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
+    # On arrays this small NumPy is several times quicker than `Tensor`, but PyTorch may be tracing.
+    plain = (lambda array: bridge.from_numpy(array).detach()) if bridge.NAME == "torch" else bridge.to_numpy
+    rows = plain(stats)
+    if rows.shape[1] != running_mean.shape[0]:
+        rows = rows.reshape(3, -1, running_mean.shape[0]).mean(1)
+    share = momentum if isinstance(momentum, float | int) else plain(momentum)
+    for row, running in enumerate((running_mean, running_var)):
+        moved = plain(running) * (1 - share) + rows[row] * share
+        bridge.assign(bridge.from_numpy(running), bridge.from_numpy(moved))
 
 
 def batch_norm(
@@ -121,16 +144,22 @@ def batch_norm(
     eps: float = 1e-5,
     *,
     unbiased: bool = False,
+    all_reduce: AllReduce | None = None,
 ) -> Array:
     """Normalise each channel of `input` (N, C, ...) over all other axes. The other arrays are (C,).
 
     With `training`, it uses the batch's statistics, and moves the running ones towards them in place by the
     fraction `momentum`. Otherwise it uses the running ones. `running_var` is always the unbiased variance;
     `unbiased` normalises the batch with that variance too.
+
+    With `all_reduce`, the batch is that of several replicas together, whose shares may differ. It gets a
+    float64 NumPy array, and sums it over the replicas in place or returns the sum. Each replica calls it
+    twice forwards and twice backwards. The gradients of `weight` and `bias` stay this replica's part.
     """
     return _with_running_statistics(
-        "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps, unbiased, False
-    )
+        "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps, unbiased,
+        False, all_reduce,
+    )  # fmt: skip
 
 
 def instance_norm(
@@ -172,9 +201,8 @@ def group_norm(
     _check("group_norm", input, eps, None, weight=weight, bias=bias)
     if num_groups is None:
         raise ArgumentError("group_norm: num_groups must be an int, got None.")
-    return _normalise(input, weight, bias, _layout("group_norm", input, num_groups, strided), eps, unbiased)[
-        0
-    ]
+    layout = _layout("group_norm", input, num_groups, strided)
+    return _normalise(input, weight, bias, layout, eps, unbiased)[0]
 
 
 def _trailing_layout(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure._runtime import memory
 from nervure.dense._cpu import norm
 from nervure.errors import ArgumentError
@@ -108,6 +108,33 @@ def norm_backward(
     dtype = _check(layout, grad=grad, input=x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
     weight_grad, bias_grad = (Spec(layout[4:] if p is None else p.shape, dtype) for p in (weight, bias))
     return Spec(x.shape, dtype), weight_grad, bias_grad, Spec((3, layout[0] * layout[2]), dtype)
+
+
+def _cost(x: np.ndarray, layout: tuple[int, ...], centred: bool, operations: int, backward: bool) -> Cost:
+    if not x.size:
+        return Cost(0, scratch=0)
+    cut = norm.plan(norm.Layout(*layout), backward, centred)
+    scratch = cut.chunks * cut.pitch * (x.itemsize if cut.per_element else 8)
+    split = f"{cut.chunks} chunks of {cut.per_chunk} {'rows' if cut.by_columns else 'statistics'}"
+    return Cost(operations, scratch=scratch, split=split)
+
+
+@norm_moments.cost
+def _(x: np.ndarray, layout: tuple[int, ...], centred: bool) -> Cost:
+    return _cost(x, layout, centred, 4 * x.size + 5 * layout[0] * layout[2], False)
+
+
+@norm_forward.cost
+def _(x: np.ndarray, mean: _Maybe, layout: tuple[int, ...], centred: bool) -> Cost:
+    if mean is not None:
+        return Cost(2 * x.size, scratch=0)
+    return _cost(x, layout, centred, 6 * x.size + 5 * layout[0] * layout[2], False)
+
+
+@norm_backward.cost
+def _(x: np.ndarray, layout: tuple[int, ...], centred: bool) -> Cost:
+    for_input, for_parameters = 8 * x.size + 2 * layout[0] * layout[2], 3 * x.size + 4 * layout[4]
+    return _cost(x, layout, centred, for_input + for_parameters, True)
 
 
 def _composed(x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array, **options: Any) -> Array:

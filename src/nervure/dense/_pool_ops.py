@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure._op import INT64, Array, Spec, float_dtype, op
+from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
+from nervure._runtime import cpu
+from nervure._runtime.kernel import Scratch
 from nervure._runtime.launch import launch
-from nervure.dense._cpu import pool_max, pool_small, pool_sum, pool_windows
+from nervure.dense._cpu import panels, pool_max, pool_small, pool_sum, pool_windows
 from nervure.errors import ArgumentError
 
 Sizes = tuple[int, ...]
@@ -76,6 +78,10 @@ def _places_to_indices(places: np.ndarray, source: Sizes, target: Sizes, window:
     return (top[:, None] + row) * columns + left - fixed["before"] + column
 
 
+def _maxima_scratch(x: np.ndarray, source: Sizes, target: Sizes) -> int:
+    return panels.room(_planes(x, source), math.prod(source) + 2 * math.prod(target), x.dtype)
+
+
 def _maxima_cpu(
     out: tuple[np.ndarray, np.ndarray], x: np.ndarray, *, source: Sizes, target: Sizes, window: Sizes,
     ties: str, propagate_nan: bool, compact: bool,
@@ -88,8 +94,16 @@ def _maxima_cpu(
         padded = fixed["before"] > 0 or (target[-1] - 1) * fixed["across"] + fixed["width"] > source[-1]
         launch(pool_small.small_maxima, planes, work, *out, x, *arguments, **fixed, padded=padded)
     else:
-        rows, size = pool_windows.rows(source, target, window), math.prod(source)
-        launch(pool_max.window_maxima, planes, 8 * work, *out, x, *rows, size, propagate_nan=propagate_nan)
+        rows, size, outputs = pool_windows.rows(source, target, window), math.prod(source), math.prod(target)
+        turned = _maxima_scratch(x, source, target) > 0
+        width = cpu.VECTOR_BYTES // x.itemsize if turned else 1
+        needed = (size, x.dtype), (outputs, x.dtype), (outputs, INT32 if x.itemsize == 4 else INT64)
+        scratch = [Scratch(count * width, dtype) if turned else None for count, dtype in needed]
+        work += planes * len(rows.starts) * int(rows.count.sum()) * (1 if turned else 8)
+        launch(
+            pool_max.window_maxima, -(-planes // width), work, *out, x, *scratch, *rows, size,
+            parts=int(turned), propagate_nan=propagate_nan,
+        )  # fmt: skip
 
 
 @op(cpu=_maxima_cpu)
@@ -186,3 +200,35 @@ def _(
 ) -> Array:
     geometry = {"source": source, "target": target, "window": window}
     return apply(pool_ties, grad, input, maxima, **geometry, share=share, spread=not spread)
+
+
+def _taps(planes: int, source: Sizes, target: Sizes, window: Sizes) -> int:
+    """The real elements of all the windows."""
+    return planes * math.prod(
+        int(span.count.sum()) for span in pool_windows.all_spans(source, target, window)
+    )
+
+
+@pool_sums.cost
+def _(
+    x: np.ndarray, source: Sizes, target: Sizes, window: Sizes, counted: str, divisor: float, transposed: bool
+) -> Cost:
+    planes = _planes(x, source)
+    divisions = planes * math.prod(target) if counted or divisor != 1 else 0
+    scratch = pool_sum.scratch(x, source, target, window, counted, divisor, transposed)
+    return Cost(_taps(planes, source, target, window) + divisions, scratch=scratch, split=f"{planes} planes")
+
+
+@pool_maxima.cost
+def _(x: np.ndarray, source: Sizes, target: Sizes, window: Sizes, compact: bool) -> Cost:
+    planes, scratch = _planes(x, source), 0 if compact else _maxima_scratch(x, source, target)
+    lanes = cpu.VECTOR_BYTES // x.itemsize
+    tiles = f"{lanes} windows of a row" if compact else f"one window of {lanes} planes" if scratch else ""
+    return Cost(_taps(planes, source, target, window), scratch=scratch, tiles=tiles, split=f"{planes} planes")
+
+
+@pool_route.cost
+@pool_ties.cost
+def _(x: np.ndarray, source: Sizes, target: Sizes, window: Sizes) -> Cost:
+    planes = _planes(x, source)
+    return Cost(_taps(planes, source, target, window), scratch=0, split=f"{planes} planes")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import INT64, Array, Spec, op
+from nervure._op import INT64, Array, Cost, Spec, op
 from nervure.dense._checks import axis_of
 from nervure.dense._cpu import selection as cpu
 from nervure.errors import ArgumentError, DTypeError
@@ -46,6 +46,17 @@ def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
 @op(cpu=cpu.scatter)
 def scatter_in_rows(upstream: Spec, indices: Spec, *, length: int) -> Spec:
     return Spec((*upstream.shape[:-1], length), upstream.dtype)
+
+
+@extreme_place.cost
+@top_of_rows.cost
+def _(input: np.ndarray) -> Cost:
+    return Cost(input.size)
+
+
+@scatter_in_rows.cost
+def _() -> Cost:
+    return Cost(0)
 
 
 @top_of_rows.vjp("input")

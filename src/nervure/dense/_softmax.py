@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._checks import axis_of, check_saved
+from nervure.dense._cpu import lines
 from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
 
@@ -19,6 +22,16 @@ def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:
 def axis_softmax_grad(result: Spec, upstream: Spec, *, axis: int, scale: float, log: bool) -> Spec:
     check_saved("softmax", upstream, result.shape, float_dtype("softmax", input=result))
     return Spec(result.shape, result.dtype)
+
+
+@axis_softmax.cost
+def _(input: np.ndarray, axis: int) -> Cost:
+    return lines.cost(input, axis, 5)
+
+
+@axis_softmax_grad.cost
+def _(result: np.ndarray, axis: int) -> Cost:
+    return lines.cost(result, axis, 4)
 
 
 @axis_softmax.vjp("input")

@@ -6,6 +6,7 @@ from typing import Any
 
 from nervure._op import Array
 from nervure.dense import _norm
+from nervure.dense._norm_replicas import AllReduce
 from nervure.errors import ArgumentError
 from nervure.nn._module import Module
 
@@ -82,7 +83,7 @@ class _RunningNorm(_Norm):
             raise ArgumentError(f"{type(self).__name__}: input must be {shapes}, got {got}.")
         return self._array(input)
 
-    def _normalise(self, function: Any, input: Array) -> Array:
+    def _normalise(self, function: Any, input: Array, **options: Any) -> Array:
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         updating = self.training and self.track_running_stats and mean is not None
         if self.training and not updating:
@@ -91,7 +92,7 @@ class _RunningNorm(_Norm):
             momentum = 1 / (self.num_batches_tracked + 1).to(mean.dtype)
         out = function(
             input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps,
-            unbiased=self.unbiased,
+            unbiased=self.unbiased, **options,
         )  # fmt: skip
         if updating:
             batches = self.num_batches_tracked
@@ -103,8 +104,12 @@ class _RunningNorm(_Norm):
 
 
 class _BatchNorm(_RunningNorm):
+    all_reduce: AllReduce | None = None
+    """Set it to train on the joint statistics of several replicas, as `batch_norm` describes."""
+
     def forward(self, input: Array) -> Array:
-        return self._normalise(_norm.batch_norm, self._checked(input))
+        all_reduce = self.all_reduce if self.training else None
+        return self._normalise(_norm.batch_norm, self._checked(input), all_reduce=all_reduce)
 
 
 class BatchNorm1d(_BatchNorm):

@@ -9,9 +9,10 @@ import numpy as np
 from nervure._runtime import maths
 from nervure._runtime.kernel import Floats, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import block, fma, greater_of, lanes, lesser_of, load, store, where
+from nervure._runtime.simd import block, fma, greater_of, lanes, lesser_of, load, where
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
+from nervure.dense._cpu.streaming import put, streams
 
 # A formula gives the value, the slope and the slope's derivative; the compiler drops the two that are unused.
 Formula = Callable[[Value, Value], tuple[Any, Any, Any]]
@@ -22,6 +23,7 @@ PIECEWISE_LINEAR = ("relu", "leaky_relu", "hardsigmoid")
 
 _SATURATED = 1000.0  # every gate is exactly 0 or 1 out here, and clipping to it avoids infinity times zero
 _CHUNK = 256
+_PARTS = 4  # a formula is one long chain, so several run side by side
 
 
 def _relu(x: Value, _: Value) -> tuple[Any, Any, Any]:
@@ -57,12 +59,12 @@ def _softsign(x: Value, _: Value) -> tuple[Any, Any, Any]:
 def _gelu(x: Value, _: Value) -> tuple[Any, Any, Any]:
     # The tail comes from erfc, so it keeps the digits that 1 + erf would cancel.
     end = 14.0 if x.bits == 32 else 39.0  # the density is zero beyond it
-    floored = greater_of(-end, x)
-    near = lesser_of(end, floored)
-    bell = maths.exp_nonpositive(-0.5 * near * near)
-    tail = 0.5 * bell * maths.erfcx(abs(near) * math.sqrt(0.5))
-    below, density = where(x < 0, tail, 1 - tail), bell * (2 * math.pi) ** -0.5
-    return floored * below, fma(near, density, below), density * fma(-near, near, 2)
+    size = lesser_of(end, abs(x))
+    bell, scaled = maths.exp_nonpositive(-0.5 * size * size), maths.erfcx(size * math.sqrt(0.5))
+    height = math.sqrt(2 / math.pi)
+    slope = 0.5 * bell * fma(size, -height, scaled)  # at -size
+    value = fma(-0.5 * size * bell, scaled, greater_of(0, x))
+    return value, where(x < 0, slope, 1 - slope), bell * fma(-0.5 * height * size, size, height)
 
 
 def _gated(linear: float, cubic: float) -> Formula:
@@ -99,7 +101,15 @@ _NUMBERS = {name: number for number, name in enumerate(FORMULAS)}
 
 @traced
 def _evaluate(
-    out: Any, x: Any, grad: Any, at: Value, tile: Any, parameter: Value, kind: int, order: int
+    out: Any,
+    x: Any,
+    grad: Any,
+    at: Value,
+    tile: Any,
+    parameter: Value,
+    streamed: Value,
+    kind: int,
+    order: int,
 ) -> None:
     name, value = list(FORMULAS)[kind], load(x, at, tile)
     result = value.like(FORMULAS[name](value, value.like(parameter))[order])
@@ -107,19 +117,20 @@ def _evaluate(
         product = result * load(grad, at, tile)
         # A flat piece stops even an infinite gradient.
         result = where(result == 0, 0, product) if name in PIECEWISE_LINEAR else product
-    store(out, at, result, tile)
+    put(out, at, result, tile, streamed)
 
 
 @kernel
 def _activate(
-    start: int, stop: int, out: Floats, x: Floats, grad: Floats, parameter: float, *, kind: int, order: int
-) -> None:
-    first, end, pair = start * _CHUNK, min(stop * _CHUNK, len(x)), block(x, 2)
-    rest = end - (end - first) % len(pair)
-    for at in range(first, rest, len(pair)):
-        _evaluate(out, x, grad, at, pair, parameter, kind, order)
+    start: int, stop: int, out: Floats, x: Floats, grad: Floats, parameter: float, streamed: int,
+    *, kind: int, order: int,
+) -> None:  # fmt: skip
+    first, end, tile = start * _CHUNK, min(stop * _CHUNK, len(x)), block(x, _PARTS)
+    rest = end - (end - first) % len(tile)
+    for at in range(first, rest, len(tile)):
+        _evaluate(out, x, grad, at, tile, parameter, streamed, kind, order)
     for at in range(rest, end, lanes(x)):
-        _evaluate(out, x, grad, at, min(lanes(x), end - at), parameter, kind, order)
+        _evaluate(out, x, grad, at, min(lanes(x), end - at), parameter, streamed, kind, order)
 
 
 def activate(
@@ -133,4 +144,5 @@ def activate(
 ) -> None:
     """The function itself, or `grad` times its derivative of that order."""
     work = x.size if kind in PIECEWISE_LINEAR else 3 * x.size
-    launch(_activate, -(-x.size // _CHUNK), work, out, x, grad, parameter, kind=_NUMBERS[kind], order=order)
+    chunks, streamed = -(-x.size // _CHUNK), streams(out, _CHUNK)
+    launch(_activate, chunks, work, out, x, grad, parameter, streamed, kind=_NUMBERS[kind], order=order)

@@ -4,6 +4,7 @@ A sample's loss is the sum over classes of share * -log(probability). Smoothing 
 every class a share, which takes a vector pass; a label adds to one class's share, which takes one element.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from nervure.dense._cpu.lines import Line, Step, cut, locate
 LOSS, COUNT, KEPT, PEAK, LOG_SUM, SHARES = range(6)
 STATISTICS = 6
 
+_ones = lru_cache(maxsize=8)(np.ones)  # stands for no weights, which saves compiling the kernels twice
 _NO_LABELS, _NO_MASK = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 
@@ -28,20 +30,16 @@ def _share(step: Step, line: Line, x: Any, soft: Any, weight: Any, smoothing: Va
     share = scalar(x, smoothing / line.length)
     if soft is not None:
         share = fma(step.load(soft), 1 - smoothing, share)
-    return step.load(x).like(share if weight is None else share * step.lookup(weight))
-
-
-@traced
-def _label_weight(x: Any, weight: Any, label: Value) -> Value:
-    return scalar(x, 1) if weight is None else item(weight, label)
+    return step.load(x).like(share * step.lookup(weight))
 
 
 @traced
 def _measure(
-    stats: Any, samples: Value, x: Any, soft: Any, weight: Any, place: Any,
+    stats: Any, samples: Value, x: Any, soft: Any, weight: Any, number: Value, axis: Any,
     smoothing: Value, logits: bool, spread: bool,
 ) -> None:  # fmt: skip
-    line = Line(x, place)
+    line = Line(x, number, axis)
+    line.fetch(x if logits or spread else None, soft)
     peak = line.peak() if logits else 0
     log_sum = maths.log(line.exponentials(peak)) if logits else 0
 
@@ -58,15 +56,15 @@ def _measure(
 @kernel
 def _forward(
     start: int, stop: int, stats: Floats, failed: Ints, x: Floats, labels: Ints, soft: Floats, weight: Floats,
-    mask: Ints, classes: int, inner: int | None, stride: int, ignored: int, smoothing: float,
+    mask: Ints, classes: int, across: int | None, tile: Any, panel: Floats, ignored: int, smoothing: float,
     *, logits: bool, spread: bool,
 ) -> None:  # fmt: skip
-    samples = len(stats) // STATISTICS
+    samples, axis = len(stats) // STATISTICS, (classes, across, tile, panel)
     for number in range(start, stop):
-        place = locate(x, number, classes, inner)
+        first, line, lines, beside, along = locate(number, axis)
         measured = False
-        for lane in range(place[2]):
-            sample = place[1] + lane
+        for lane in range(lines):
+            sample = line + lane
             label = item(labels, sample) if len(labels) else 0
             kept = not (len(labels) and label == ignored) and not (len(mask) and item(mask, sample) == 0)
             if kept and not 0 <= label < classes:
@@ -74,18 +72,20 @@ def _forward(
             loss = count = scalar(x, 0)
             if kept:
                 if not measured:
-                    _measure(stats, samples, x, soft, weight, place, smoothing, logits, spread)
+                    _measure(stats, samples, x, soft, weight, number, axis, smoothing, logits, spread)
                     measured = True
                 loss, count = item(stats, LOSS * samples + sample), scalar(x, 1)
                 if len(labels):
-                    count = _label_weight(x, weight, label)
+                    count = item(weight, label)
                     share = count * scalar(x, 1 - smoothing)
-                    gap = item(stats, PEAK * samples + sample) - item(x, place[0] + lane + label * stride)
+                    gap = item(stats, PEAK * samples + sample) - item(
+                        x, first + lane * beside + label * along
+                    )
                     loss += share * (gap + item(stats, LOG_SUM * samples + sample))
                     stats[SHARES * samples + sample] += share
                 stats[LOSS * samples + sample] = loss
             stats[COUNT * samples + sample], stats[KEPT * samples + sample] = count, kept
-        for sample in range(place[1], place[1] + place[2]):
+        for sample in range(line, line + lines):
             if item(stats, KEPT * samples + sample) == 0:
                 for row in range(STATISTICS):
                     stats[row * samples + sample] = 0
@@ -93,10 +93,11 @@ def _forward(
 
 @traced
 def _spread_gradient(
-    out: Any, stats: Any, samples: Value, x: Any, soft: Any, weight: Any, factors: Any, place: Any,
-    smoothing: Value, logits: bool, spread: bool,
+    out: Any, stats: Any, samples: Value, x: Any, soft: Any, weight: Any, factors: Any, number: Value,
+    axis: Any, smoothing: Value, logits: bool, spread: bool,
 ) -> None:  # fmt: skip
-    line = Line(x, place)
+    line = Line(x, number, axis)
+    line.fetch(x if logits else None, soft)
     kept, peak, log_sum, shares = (line.read(stats, row * samples) for row in (KEPT, PEAK, LOG_SUM, SHARES))
     factor, pull = line.read(factors), shares * maths.exp_nonpositive(-log_sum)
 
@@ -108,24 +109,27 @@ def _spread_gradient(
         step.store(out, where(kept != 0, value * factor, 0))
 
     line.each(visit)
+    line.deliver(out)
 
 
 @kernel
 def _backward(
     start: int, stop: int, out: Floats, stats: Floats, x: Floats, labels: Ints, soft: Floats, weight: Floats,
-    factors: Floats, classes: int, inner: int | None, stride: int, smoothing: float,
+    factors: Floats, classes: int, across: int | None, tile: Any, panel: Floats, smoothing: float,
     *, logits: bool, spread: bool,
 ) -> None:  # fmt: skip
-    samples = len(factors)
+    samples, axis = len(factors), (classes, across, tile, panel)
     for number in range(start, stop):
-        place = locate(x, number, classes, inner)
-        _spread_gradient(out, stats, samples, x, soft, weight, factors, place, smoothing, logits, spread)
-        for lane in range(place[2] if len(labels) else 0):
-            sample = place[1] + lane
+        first, line, lines, beside, along = locate(number, axis)
+        _spread_gradient(
+            out, stats, samples, x, soft, weight, factors, number, axis, smoothing, logits, spread
+        )
+        for lane in range(lines if len(labels) else 0):
+            sample = line + lane
             label = item(labels, sample)
             if item(stats, KEPT * samples + sample) != 0 and 0 <= label < classes:
-                share = _label_weight(x, weight, label) * scalar(x, 1 - smoothing)
-                out[place[0] + lane + label * stride] -= share * item(factors, sample)
+                share = item(weight, label) * scalar(x, 1 - smoothing)
+                out[first + lane * beside + label * along] -= share * item(factors, sample)
 
 
 def _targets(target: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -137,16 +141,17 @@ def forward(
     mask: np.ndarray | None, *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
 ) -> None:  # fmt: skip
     (loss, stats, divisor), (labels, soft), failed = out, _targets(target), np.zeros(1, np.int64)
-    items, classes, inner = cut(x, 1)
+    items, form = cut(x, 1)
+    weight = _ones(form.length, x.dtype) if weight is None else weight
     launch(
-        _forward, items, (2 * x.size if logits else 0) + 64 * items,
+        _forward, items, (2 * x.size if logits else 0) + 32 * stats.shape[1],
         stats, failed, x, labels, soft, weight, _NO_MASK if mask is None else mask.view(np.uint8),
-        classes, inner, inner or 1, ignore_index, smoothing,
+        *form, ignore_index, smoothing,
         logits=logits, spread=soft is not None or smoothing > 0,
     )  # fmt: skip
     if failed[0]:
         kept = labels != ignore_index if mask is None else (labels != ignore_index) & mask
-        check_labels("cross_entropy" if logits else "nll_loss", "target", target, kept, classes)
+        check_labels("cross_entropy" if logits else "nll_loss", "target", target, kept, form.length)
     if reduction == "none":
         loss[...], divisor[()] = stats[LOSS].reshape(loss.shape), 1
         return
@@ -160,11 +165,12 @@ def backward(
     out: np.ndarray, x: np.ndarray, target: np.ndarray, weight: np.ndarray | None, stats: np.ndarray,
     divisor: np.ndarray, grad: np.ndarray, *, logits: bool, smoothing: float,
 ) -> None:  # fmt: skip
-    (labels, soft), (items, classes, inner) = _targets(target), cut(x, 1)
+    (labels, soft), (items, form) = _targets(target), cut(x, 1)
+    weight = _ones(form.length, x.dtype) if weight is None else weight
     factors = np.empty(stats.shape[1], x.dtype)
     with np.errstate(all="ignore"):
         np.divide(grad.reshape(-1), divisor, factors)
     launch(
-        _backward, items, 2 * x.size + 64 * items, out, stats, x, labels, soft, weight, factors,
-        classes, inner, inner or 1, smoothing, logits=logits, spread=soft is not None or smoothing > 0,
+        _backward, items, 2 * x.size + 16 * len(factors), out, stats, x, labels, soft, weight, factors,
+        *form, smoothing, logits=logits, spread=soft is not None or smoothing > 0,
     )  # fmt: skip

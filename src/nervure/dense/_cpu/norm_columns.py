@@ -1,13 +1,16 @@
 """Batch normalisation of a matrix: vectors span the channels, and chunks of rows go to threads."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from nervure._runtime.kernel import Floats, kernel
-from nervure._runtime.simd import cast, fma, full, lanes, load, store
+from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.simd import block, cast, fma, full, item, lanes, load, store
 from nervure._runtime.tracing import Extent, Memory, traced
 from nervure._runtime.values import Value
+from nervure.dense._cpu.norm_runs import LARGE, SMALL
+from nervure.dense._cpu.streaming import put
 
 _ROWS = 8  # summed in registers: more would be more streams than the prefetcher follows
 
@@ -29,9 +32,11 @@ def sum_columns(
     per_chunk: int,
     pitch: int,
 ) -> None:
-    """Add the float64 sums of d = x − centre, d², grad and grad·d to `partial` (chunks, 4, pitch)."""
+    """The float64 sums of d = x − centre, d², grad and grad·d, in `partial` (chunks, 4, pitch)."""
     width, step = len(centre), lanes(x)
     for chunk in range(start, stop):
+        for at in range(4 * chunk * pitch, 4 * (chunk + 1) * pitch):
+            store(partial, at, 0)
         end = min((chunk + 1) * per_chunk * width, len(x))
         for top in range(chunk * per_chunk * width, end, _ROWS * width):
             for column in range(0, width, step):
@@ -54,22 +59,72 @@ def sum_columns(
                     _accumulate(partial, at + 3 * pitch, sum_gd)
 
 
+@kernel
+def settle_columns(
+    start: int, stop: int, terms: Floats, stats: Floats, gradients: Floats, unsafe: Ints, partial: Floats,
+    weight: Floats, bias: Floats, pitch: int, length: int, count: int, divisor: int, eps: float,
+    backward: int, given: int,
+) -> None:  # fmt: skip
+    """From the sums about `terms[0]` to each channel's statistics, gradients and columns of `terms`."""
+    channels, width = len(weight), len(weight) * length
+    for channel in range(start, stop):
+        first = channel * length
+        sum_d = sum_dd = sum_g = sum_gd = offset = 0.0
+        for chunk in range(0, len(partial), 4 * pitch):
+            for at in range(chunk + first, chunk + first + length):
+                sum_d, sum_dd = sum_d + item(partial, at), sum_dd + item(partial, at + pitch)
+                sum_g, sum_gd = sum_g + item(partial, at + 2 * pitch), sum_gd + item(partial, at + 3 * pitch)
+        centre = np.float64(item(terms, first))
+        if given:
+            inverse = np.float64(item(stats, 2 * channels + channel))
+        else:
+            shift = sum_d / count
+            squares = sum_dd - sum_d * shift
+            inverse = 1 / math.sqrt(squares / divisor + eps)
+            if not SMALL < inverse < LARGE:
+                unsafe[0] = 1
+            mean = np.float64(cast(centre + shift, terms))
+            centre, offset, sum_gd = mean, shift - (mean - centre), sum_gd - shift * sum_g
+            store(stats, channel, mean)
+            store(stats, channels + channel, squares / max(count - 1, 1))
+            store(stats, 2 * channels + channel, inverse)
+        gain = inverse * item(weight, channel)
+        slope, level = gain, item(bias, channel) - (0.0 if given else offset * gain)
+        if backward:
+            store(gradients, channel, sum_gd * inverse)
+            store(gradients, channels + channel, sum_g)
+            slope = -gain * inverse * (sum_gd * inverse) / divisor
+            level = 0.0 if given else -offset * slope - gain * sum_g / count
+            if given:
+                store(stats, channel, -gain * sum_g)
+                store(stats, 2 * channels + channel, item(weight, channel) * sum_gd)
+        for at in range(first, first + length):
+            store(terms, at, centre)
+            store(terms, width + at, slope)
+            store(terms, 2 * width + at, level)
+            store(terms, 3 * width + at, gain)
+
+
 @traced
 def _combine(
-    out: Memory, x: Any, grad: Any, terms: Memory, at: Value, column: Value, width: Value, tile: Any
-) -> None:
+    out: Memory, x: Any, grad: Any, terms: Memory, at: Value, column: Value, width: Value, tile: Any,
+    streamed: Value,
+) -> None:  # fmt: skip
     centre, gain, result, factor = (load(terms, row * width + column, tile) for row in range(4))
     if x is not None:
         result = fma(load(x, at, tile) - centre, gain, result)
-    store(out, at, result if grad is None else fma(load(grad, at, tile), factor, result), tile)
+    put(out, at, result if grad is None else fma(load(grad, at, tile), factor, result), tile, streamed)
 
 
 @kernel
-def combine_columns(start: int, stop: int, out: Floats, x: Floats, grad: Floats, terms: Floats) -> None:
+def combine_columns(
+    start: int, stop: int, out: Floats, x: Floats, grad: Floats, terms: Floats, streamed: int
+) -> None:
     """out = (x − terms[0])·terms[1] + terms[2] + grad·terms[3], for each row. `x` or `grad` may be None."""
     width, step = len(terms) // 4, lanes(out)
-    count = min(step, width)
+    count, whole = min(step, width), width - width % step
     for row in range(start, stop):
-        for column in range(0, width - step, step):
-            _combine(out, x, grad, terms, row * width + column, column, width, None)
-        _combine(out, x, grad, terms, (row + 1) * width - count, width - count, width, count)
+        for column in range(0, whole, step):
+            _combine(out, x, grad, terms, row * width + column, column, width, block(out, 1), streamed)
+        if whole < width:
+            _combine(out, x, grad, terms, (row + 1) * width - count, width - count, width, count, streamed)

@@ -34,6 +34,7 @@ from nervure._runtime.simd import (
 )
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
+from nervure.dense._cpu.streaming import put
 
 # Mean squares between these bounds leave room, in float32, for the squares of the smallest differences.
 SMALL, LARGE = 2.0**-40, 2.0**40
@@ -118,7 +119,7 @@ def _power_of_two_below(value: Value) -> Value:
 def _write(
     out: Memory, x: Memory, grad: Memory | None, weight: Memory, bias: Memory, partial: Memory | None,
     base: Value, channel: Value, slot: Value, width: Value, length: Value, terms: tuple[Value, ...],
-    per_element: bool, given: bool,
+    streamed: Value, per_element: bool, given: bool,
 ) -> None:  # fmt: skip
     """One run of the result; backwards, also its share of the weight's and the bias's gradients."""
     scale, centre, offset, gain, inverse, level, tilt = terms
@@ -127,11 +128,12 @@ def _write(
         white = fma(fma(load(x, base + at, tile), scale, -centre), gain, -offset * gain)
         factor = _parameter(weight, channel, at, tile, per_element)
         if grad is None:
-            store(out, base + at, fma(white, factor, _parameter(bias, channel, at, tile, per_element)), tile)
+            shift = _parameter(bias, channel, at, tile, per_element)
+            put(out, base + at, fma(white, factor, shift), tile, streamed)
             return []
         g = load(grad, base + at, tile)
         slope = g * factor if given else fma(white, -tilt, fma(g, factor, -level))
-        store(out, base + at, slope * inverse, tile)
+        put(out, base + at, slope * inverse, tile, streamed)
         shares = [fresh(g * white), fresh(g)]
         if not per_element:
             return [total + share for total, share in zip(totals, shares, strict=True)]
@@ -148,33 +150,40 @@ def _write(
 def normalise_runs(
     start: int, stop: int, out: Floats, stats: Floats, partial: Floats, x: Floats, grad: Floats,
     weight: Floats, bias: Floats, per_chunk: int, runs: int, groups: int, length: int, period: int,
-    eps: float, divisor: int, centred: int, tiny: float, *, per_element: bool, given: bool,
+    eps: float, divisor: int, centred: int, tiny: float, pitch: int, streamed: int,
+    *, per_element: bool, given: bool,
 ) -> None:  # fmt: skip
     """`x` is (B, runs, groups, length), with one statistic for each (B, groups); an item is a chunk of them.
 
     Run r has parameter r % period, or with `per_element` the (r % period)-th run of parameters. `stats` has
     rows of means, unbiased variances and inverse deviations. If they are `given`, the backward pass replaces
-    the first and the last by their gradients. `partial` is (chunks, 2, parameters), and starts at zero.
+    the first and the last by their gradients. Each chunk has `pitch` elements of `partial`, which start with
+    its sums for the weight and then those for the bias.
     """
     count, statistics, width = runs * length, len(stats) // 3, len(weight)
     share, stride = 1 / count, groups * length
     channel_stride = 0 if groups == period else groups
+    # Forwards, no weight enters the sums, so neighbouring runs are measured as one.
+    measured_runs, measured_length = (1, count) if grad is None and groups == 1 else (runs, length)
     for chunk in range(start, stop):
+        if partial is not None:
+            for at in range(chunk * pitch, chunk * pitch + 2 * width):
+                store(partial, at, 0)
         for s in range(chunk * per_chunk, min((chunk + 1) * per_chunk, statistics)):
             row = s if groups == 1 and runs == 1 else s // groups * runs * groups + s % groups
             base, channel = row * length, row % period * (length if per_element else 1)
             scale, centre = 1.0, np.float64(stats[s]) if given else 0.0
             offset = variance = sum_g = sum_gd = 0.0
 
-            # Sums about a centre cancel badly only if it is far from the mean: then move it and try again.
+            # Sums about a centre lose over two bits only if it is far from the mean: then move it and retry.
             for attempt in range(0 if given and grad is None else _ATTEMPTS):
                 sums = _no_sums(x, grad)
-                for run in range(runs):
-                    for at in range(0, length, _PIECE):
+                for run in range(measured_runs):
+                    for at in range(0, measured_length, _PIECE):
                         sums = _measure(
                             sums, x, grad, weight, base + run * stride + at,
                             channel + (at if per_element else run * channel_stride),
-                            min(_PIECE, length - at), scale, centre, per_element,
+                            min(_PIECE, measured_length - at), scale, centre, per_element,
                         )  # fmt: skip
                 sum_d, sum_dd, sum_g, sum_gd = _totals(sums)
                 if given:
@@ -192,7 +201,7 @@ def normalise_runs(
                         scale = 1 / _power_of_two_below(min(max(peak, tiny), 1 / tiny))
                         continue
                 moved = np.float64(cast(centre + offset, x))
-                if not offset * offset > variance or moved == centre or attempt == _ATTEMPTS - 1:
+                if not offset * offset > 3 * variance or moved == centre or attempt == _ATTEMPTS - 1:
                     break
                 centre = moved
 
@@ -216,6 +225,6 @@ def normalise_runs(
             for run in range(runs if len(out) else 0):
                 own = channel + (0 if per_element else run * channel_stride)
                 _write(
-                    out, x, grad, weight, bias, partial, base + run * stride, own, 2 * chunk * width + own,
-                    width, length, terms, per_element, given,
+                    out, x, grad, weight, bias, partial, base + run * stride, own, chunk * pitch + own,
+                    width, length, terms, streamed, per_element, given,
                 )  # fmt: skip

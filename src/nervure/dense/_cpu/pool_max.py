@@ -1,33 +1,64 @@
 """Max pooling of any geometry, one window at a time. A thread owns whole planes, so it may scatter."""
 
+from typing import Any
+
 import numpy as np
 
+from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
 from nervure._runtime.kernel import Floats, Ints, kernel
-from nervure._runtime.simd import item, scalar, store
+from nervure._runtime.simd import full, item, load, scalar, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+from nervure.dense._cpu.panels import strip
+
+
+@traced
+def _no_winner(indices: Memory, winners: Memory | None, tile: Any) -> Value:
+    return full(indices if winners is None else winners, -1, tile)
 
 
 @kernel
 def window_maxima(
-    start: int, stop: int, out: Floats, indices: Ints, x: Floats, bounds: Ints, starts: Ints, first: Ints,
-    count: Ints, step: int, size: int, *, propagate_nan: bool,
+    start: int, stop: int, out: Floats, indices: Ints, x: Floats, panel: Floats, cells: Floats, winners: Ints,
+    bounds: Ints, starts: Ints, first: Ints, count: Ints, step: int, size: int,
+    *, parts: int, propagate_nan: bool,
 ) -> None:  # fmt: skip
-    """The first maximum of each window, or its last NaN; 0 and index -1 for a window that is all padding."""
-    rows, width = len(bounds) - 1, len(first)
-    for plane in range(start, stop):
-        base = plane * size
+    """The first maximum of each window, or its last NaN; 0 and index -1 for a window that is all padding.
+
+    An item is a strip of planes, which is turned into `panel`, and its results out of `cells` and `winners`.
+    """
+    tile, rows, columns = strip(x, parts), len(bounds) - 1, len(first)
+    width, outputs = len(tile), rows * columns
+    for plane in range(start * width, stop * width, width):
+        planes, source, base, cell = min(width, len(x) // size - plane), x, plane * size, plane * outputs
+        if panel is not None:
+            planes_to_panel(panel, 0, x, base, size, planes, size, parts)
+            source, base, cell = panel, 0, 0
         for row in range(rows):
-            for column in range(width):
-                best, winner = scalar(x, 0), -1
+            top, bottom = item(bounds, row), item(bounds, row + 1)
+            for column in range(columns):
+                best, winner = full(x, 0, tile), _no_winner(indices, winners, tile)
                 left, taps = item(first, column), item(count, column)
-                for member in range(item(bounds, row), item(bounds, row + 1)):
+                if top < bottom and taps:
+                    at = item(starts, top) + left
+                    best, winner = load(source, base + at * width, tile), winner * -at
+                for member in range(top, bottom):
                     at = item(starts, member) + left
                     for _ in range(taps):
-                        value = item(x, base + at)
-                        wins = (winner < 0) | (value > best) | np.isnan(value if propagate_nan else best)
-                        best, winner = value if wins else best, at if wins else winner
+                        value = load(source, base + at * width, tile)
+                        wins = (value > best) | ((value != value) if propagate_nan else (best != best))
+                        best, winner = where(wins, value, best), where(wins, at, winner)
                         at += step
-                store(out, (plane * rows + row) * width + column, best)
-                store(indices, (plane * rows + row) * width + column, winner)
+                if panel is None:
+                    store(out, cell, best, tile)
+                    store(indices, cell, winner, tile)
+                else:
+                    store(cells, cell, best, tile)
+                    store(winners, cell, winner, tile)
+                cell += width
+        if panel is not None:
+            panel_to_planes(cells, 0, out, plane * outputs, outputs, planes, outputs, parts)
+            panel_to_planes(winners, 0, indices, plane * outputs, outputs, planes, outputs, parts)
 
 
 @kernel

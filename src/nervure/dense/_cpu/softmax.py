@@ -10,12 +10,13 @@ from nervure._runtime.launch import launch
 from nervure._runtime.simd import fma, scalar
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
-from nervure.dense._cpu.lines import Line, cut, locate
+from nervure.dense._cpu.lines import Line, cut
 
 
 @traced
-def _normalise(out: Any, x: Any, place: Any, scale: Value, log: bool) -> None:
-    line = Line(x, place)
+def _normalise(out: Any, x: Any, number: Value, axis: Any, scale: Value, log: bool) -> None:
+    line = Line(x, number, axis)
+    line.fetch(x)
     peak = line.peak()
     if log:
         # Subtracted one after the other, since a huge peak would swallow the logarithm.
@@ -24,11 +25,13 @@ def _normalise(out: Any, x: Any, place: Any, scale: Value, log: bool) -> None:
     else:
         factor = scalar(x, scale) / line.exponentials(peak, out)
         line.each(lambda step: step.store(out, step.load(out) * factor))
+    line.deliver(out)
 
 
 @traced
-def _pull_back(out: Any, y: Any, grad: Any, place: Any, scale: Value, log: bool) -> None:
-    line = Line(y, place)
+def _pull_back(out: Any, y: Any, grad: Any, number: Value, axis: Any, scale: Value, log: bool) -> None:
+    line = Line(y, number, axis)
+    line.fetch(y, grad)
     if log:
         total = line.sum(lambda step: step.load(grad))
         line.each(
@@ -37,32 +40,34 @@ def _pull_back(out: Any, y: Any, grad: Any, place: Any, scale: Value, log: bool)
     else:
         mean = line.sum(lambda step: step.load(grad) * step.load(y)) / scalar(y, scale)
         line.each(lambda step: step.store(out, step.load(y) * (step.load(grad) - mean)))
+    line.deliver(out)
 
 
 @kernel
 def _forward(
-    start: int, stop: int, out: Floats, x: Floats, length: int, inner: int | None, scale: float, *, log: bool
-) -> None:
+    start: int, stop: int, out: Floats, x: Floats, length: int, across: int | None, tile: Any, panel: Floats,
+    scale: float, *, log: bool,
+) -> None:  # fmt: skip
     for number in range(start, stop):
-        _normalise(out, x, locate(x, number, length, inner), scale, log)
+        _normalise(out, x, number, (length, across, tile, panel), scale, log)
 
 
 @kernel
 def _backward(
-    start: int, stop: int, out: Floats, y: Floats, grad: Floats, length: int, inner: int | None, scale: float,
-    *, log: bool,
+    start: int, stop: int, out: Floats, y: Floats, grad: Floats, length: int, across: int | None, tile: Any,
+    panel: Floats, scale: float, *, log: bool,
 ) -> None:  # fmt: skip
     for number in range(start, stop):
-        _pull_back(out, y, grad, locate(y, number, length, inner), scale, log)
+        _pull_back(out, y, grad, number, (length, across, tile, panel), scale, log)
 
 
 def forward(out: np.ndarray, x: np.ndarray, *, axis: int, scale: float, log: bool) -> None:
     if x.size:
-        items, length, inner = cut(x, axis)
-        launch(_forward, items, 3 * x.size + 32 * items, out, x, length, inner, scale, log=log)
+        items, form = cut(x, axis)
+        launch(_forward, items, 3 * x.size + 32 * items, out, x, *form, scale, log=log)
 
 
 def backward(out: np.ndarray, y: np.ndarray, grad: np.ndarray, *, axis: int, scale: float, log: bool) -> None:
     if y.size:
-        items, length, inner = cut(y, axis)
-        launch(_backward, items, 2 * y.size + 32 * items, out, y, grad, length, inner, scale, log=log)
+        items, form = cut(y, axis)
+        launch(_backward, items, 2 * y.size + 32 * items, out, y, grad, *form, scale, log=log)
