@@ -7,6 +7,10 @@ import torch
 import nervure as nv
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+# For tests that compile many kernels, where others cover float64.
+float64_when_slow = pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)]
+)
 both_engines = pytest.mark.parametrize("tensor", [nv.tensor, torch.tensor], ids=["nervure", "torch"])
 
 
@@ -36,7 +40,9 @@ def derivatives(function, arrays, tensor, order=1, constant=()):
         outputs = (
             grad(outputs, leaves, list(map(tensor, seeds)), **options) if outputs else [None] * len(leaves)
         )
-        found += [np.zeros_like(to_numpy(x)) if y is None else y for x, y in zip(leaves, outputs, strict=True)]
+        found += [
+            np.zeros_like(to_numpy(x)) if y is None else y for x, y in zip(leaves, outputs, strict=True)
+        ]
     return list(map(to_numpy, found))
 
 

@@ -15,10 +15,10 @@ from nervure.errors import ArgumentError, DTypeError, NervureError
 from tests.dense.elementwise import (
     assert_matches,
     assert_same_bits_at_any_thread_count,
-    both_dtypes,
     both_engines,
     check_gradients,
     derivatives,
+    float64_when_slow,
     normal,
     to_numpy,
 )
@@ -57,12 +57,14 @@ every_activation = pytest.mark.parametrize("name", CASES)
 
 
 @every_activation
-@both_dtypes
+@float64_when_slow
 def test_values_and_two_derivatives_match_pytorch(name, dtype):
     assert_matches(*CASES[name][:2], 3 * normal(7, 43, dtype=dtype), order=2)
 
 
-@every_activation
+@pytest.mark.parametrize(
+    "name", [n if n in ("relu", "gelu") else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
+)
 def test_gradcheck(name):
     check_gradients(CASES[name][0], 2 * normal(11))
 
@@ -73,7 +75,7 @@ def test_any_shape_and_strides(shape, name):
 
 
 @every_activation
-@both_dtypes
+@float64_when_slow
 def test_limits_at_huge_and_infinite_inputs(name, dtype):
     function, _, limits, slopes = CASES[name]
     big = np.finfo(dtype).max

@@ -15,10 +15,10 @@ from nervure.errors import ArgumentError, DTypeError
 from tests.dense.elementwise import (
     assert_matches,
     assert_same_bits_at_any_thread_count,
-    both_dtypes,
     both_engines,
     check_gradients,
     derivatives,
+    float64_when_slow,
     normal,
 )
 
@@ -36,7 +36,7 @@ def problem(shape, dtype=np.float64, soft=False):
     return x, target, abs(normal(shape[axis], dtype=dtype)) + 0.5
 
 
-@both_dtypes
+@float64_when_slow
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 @given(shapes, reductions, st.sampled_from([0, 0.2, 1]), st.integers(1, 2))

@@ -11,8 +11,8 @@ from nervure.errors import ArgumentError
 from tests.dense.elementwise import (
     assert_matches,
     assert_same_bits_at_any_thread_count,
-    both_dtypes,
     check_gradients,
+    float64_when_slow,
     normal,
 )
 
@@ -24,11 +24,11 @@ def pair(name, dim):
 
 
 @both_forms
-@both_dtypes
+@float64_when_slow
 @given(st.lists(st.sampled_from([0, 1, 2, 3, 8, 17, 70]), max_size=3), st.integers(0, 5), st.integers(1, 2))
 def test_matches_pytorch_along_any_axis(name, dtype, shape, dim, order):
     dim = dim % (2 * max(len(shape), 1)) - max(len(shape), 1)
-    assert_matches(*pair(name, dim), 3 * normal(*shape[::-1], dtype=dtype).T[...], order=order)
+    assert_matches(*pair(name, dim), np.asarray(3 * normal(*shape[::-1], dtype=dtype).T), order=order)
 
 
 @both_forms
