@@ -66,6 +66,7 @@ from nervure.nn._sparse import (
     SparseSequential,
     SubMConv3d,
 )
+from nervure.nn._sparse_positions import SparseConv, SparseConvTranspose
 from nervure.nn._spatial import RoIAlign, SpatialSoftmax
 
 __all__ = [
@@ -142,7 +143,9 @@ __all__ = [
     "Softmax",
     "Softsign",
     "SparseAvgPool3d",
+    "SparseConv",
     "SparseConv3d",
+    "SparseConvTranspose",
     "SparseConvTranspose3d",
     "SparseGlobalAvgPool",
     "SparseGlobalMaxPool",
@@ -150,8 +153,8 @@ __all__ = [
     "SparseMaxPool3d",
     "SparseModule",
     "SparseSequential",
-    "SubMConv3d",
     "SpatialSoftmax",
+    "SubMConv3d",
     "Tanh",
     "init",
     "utils",

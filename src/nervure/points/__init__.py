@@ -11,6 +11,12 @@ from nervure.points._search import (
     knn_search,
     radius_search,
 )
+from nervure.points._sparse_lists import (
+    sparse_conv,
+    sparse_conv_backprop_filter,
+    sparse_conv_transpose,
+    sparse_conv_transpose_backprop_filter,
+)
 from nervure.points._sparse_voxels import (
     sparse_avg_pool3d,
     sparse_conv3d,
@@ -39,8 +45,12 @@ __all__ = [
     "ragged_to_dense",
     "reduce_subarrays_sum",
     "sparse_avg_pool3d",
+    "sparse_conv",
     "sparse_conv3d",
+    "sparse_conv_backprop_filter",
+    "sparse_conv_transpose",
     "sparse_conv_transpose3d",
+    "sparse_conv_transpose_backprop_filter",
     "sparse_global_pool",
     "sparse_instance_norm",
     "sparse_max_pool3d",

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._op import INT32, INT64
+from nervure._runtime import memory
 from nervure.errors import ArgumentError, TooLargeError
 from nervure.points._cpu import kernel_map
 from nervure.points._cpu.kernel_map import NO_PAIRS, Pairs
@@ -86,10 +87,16 @@ def check_rows(caller: str, rows: int) -> None:
         raise TooLargeError(f"{caller}: there are {rows} rows, and the limit is {MOST_ROWS}. Work in blocks.")
 
 
+def blank_cells(row_splits: np.ndarray) -> np.ndarray:
+    """Cells of which only the items are set, from checked splits."""
+    cells = memory.empty((4, int(row_splits[-1])), INT64)
+    cells[0] = np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
+    return cells
+
+
 def columns(coordinates: np.ndarray, row_splits: np.ndarray) -> np.ndarray:
     """The cells of whole-number `coordinates` [N, 3] within `LARGEST_COORDINATE`, with checked splits."""
-    cells = np.empty((4, len(coordinates)), INT64)
-    cells[0] = np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
+    cells = blank_cells(row_splits)
     cells[1:] = coordinates.T
     return cells
 

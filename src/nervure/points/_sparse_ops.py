@@ -4,11 +4,15 @@ Every op takes the map's `pairs` and the same pairs seen from the inputs, `back`
 reads `back`, so it may be `NO_PAIRS` when `x` needs none.
 """
 
+import functools
 import math
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from nervure._frameworks import apply, bridge_of
+from nervure._frameworks import apply, bridge_of, tracing
 from nervure._op import INT32, Array, Cost, Spec, float_dtype, op
 from nervure.points._arguments import choice
 from nervure.points._cpu import sparse, sparse_pool
@@ -16,6 +20,8 @@ from nervure.points._cpu.kernel_map import Pairs
 from nervure.points._sparse_lattice import KernelMap
 
 Sizes = tuple[int, ...]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def _matrices(filters: np.ndarray, transposed: bool) -> np.ndarray:
@@ -27,7 +33,8 @@ def _convolution_cpu(
     out: np.ndarray, x: np.ndarray, filters: np.ndarray, bias: np.ndarray | None, scale: np.ndarray | None,
     pairs: Pairs, back: Pairs, *, transposed: bool,
 ) -> None:  # fmt: skip
-    sparse.convolve(out, x, _matrices(filters, transposed), bias, scale, pairs)
+    if out.size:
+        sparse.convolve(out, x, _matrices(filters, transposed), bias, scale, pairs)
 
 
 @op(cpu=_convolution_cpu)
@@ -47,7 +54,8 @@ def _filter_gradient_cpu(
     out: np.ndarray, x: np.ndarray, upstream: np.ndarray, scale: np.ndarray | None, pairs: Pairs, back: Pairs,
     *, kernel: Sizes, transposed: bool,
 ) -> None:  # fmt: skip
-    sparse.filter_gradient(_matrices(out, transposed), x, upstream, scale, pairs)
+    if out.size:
+        sparse.filter_gradient(_matrices(out, transposed), x, upstream, scale, pairs)
 
 
 @op(cpu=_filter_gradient_cpu)
@@ -139,6 +147,17 @@ def _(grad: Array, winners: Array, pairs: Pairs, back: Pairs, transposed: bool) 
 @pair_maximum.vjp("x")
 def _(grad: tuple[Array, Array], out_1: Array, pairs: Pairs, back: Pairs) -> Array:
     return apply(pair_sum, grad[0], out_1, back, pairs, transposed=True)
+
+
+def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep `function` out of `torch.compile`'s graphs, which cannot hold a map that outlives a call."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        chosen = sys.modules["torch"].compiler.disable(function) if tracing() else function
+        return chosen(*arguments, **options)
+
+    return call
 
 
 def convolve(

@@ -12,7 +12,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, count, number
 from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, Triple, Window
-from nervure.points._sparse_ops import convolve, pool
+from nervure.points._sparse_ops import convolve, eager, pool
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
 Sizes = int | tuple[int, ...] | list[int]
@@ -71,6 +71,7 @@ def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transpo
     return onto if isinstance(onto, VoxelSet) else onto.voxels
 
 
+@eager
 def submanifold_conv3d(
     input: VoxelTensor, weight: Array, bias: Array | None = None, dilation: Sizes = 1
 ) -> VoxelTensor:
@@ -82,6 +83,7 @@ def submanifold_conv3d(
     return input.replace_feature(convolve(caller, input.features, weight, bias, pairs))
 
 
+@eager
 def sparse_conv3d(
     input: VoxelTensor,
     weight: Array,
@@ -103,6 +105,7 @@ def sparse_conv3d(
     return VoxelTensor(convolve(caller, input.features, weight, bias, pairs), outputs)
 
 
+@eager
 def sparse_conv_transpose3d(
     input: VoxelTensor,
     weight: Array,
@@ -125,6 +128,7 @@ def sparse_conv_transpose3d(
     return VoxelTensor(convolve(caller, input.features, weight, bias, pairs, reverse=True), outputs)
 
 
+@eager
 def _pool(
     caller: str, reduce: str, input: VoxelTensor,
     size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
@@ -158,12 +162,14 @@ def sparse_avg_pool3d(
     return _pool("sparse_avg_pool3d", "mean", input, kernel_size, stride, padding, dilation)
 
 
+@eager
 def sparse_global_pool(input: VoxelTensor, reduce: str = "mean") -> Array:
     """The "mean", "sum" or "max" [B, C] over each batch item's voxels. An empty item gives zeros."""
     check_input("sparse_global_pool", input)
     return pool("sparse_global_pool", input.features, input.voxels._map_to_items, reduce)
 
 
+@eager
 def sparse_instance_norm(
     input: VoxelTensor, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> VoxelTensor:

@@ -17,7 +17,7 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.points import _sparse_lattice as lattice
 from nervure.points._arguments import check_integers, check_shape, checked_splits, number
 from nervure.points._sparse_lattice import KernelMap, Window
-from nervure.points._sparse_ops import pool
+from nervure.points._sparse_ops import eager, pool
 
 
 def _values(caller: str, name: str, array: Array) -> np.ndarray:
@@ -57,6 +57,7 @@ class VoxelSet:
     for all later layers and for the backward pass. The grid has no bounds, and coordinates may be negative.
     """
 
+    @eager
     def __init__(self, coordinates: Array, row_splits: Array | None = None) -> None:
         given = _values("VoxelSet", "coordinates", coordinates)
         check_shape("VoxelSet", "coordinates", given, "N", 3)
@@ -206,6 +207,7 @@ class Voxelization:
         index: The row of each point's voxel, as a read-only int64 array [P].
     """
 
+    @eager
     def __init__(self, points: Array, voxel_size: Any, row_splits: Array | None = None) -> None:
         caller, given = "Voxelization", _values("Voxelization", "points", points)
         check_shape(caller, "points", given, "P", 3)
@@ -226,11 +228,13 @@ class Voxelization:
         self.index = _frozen(lattice.ranks(order, fresh))
         self._map = KernelMap.onto(self.index, len(self.voxels))
 
+    @eager
     def to_voxels(self, features: Array, reduce: str = "mean") -> VoxelTensor:
         """The "mean", "sum" or "max" of `features` [P, C] over each voxel's points."""
         _check_features("to_voxels", features, len(self.index))
         return VoxelTensor(pool("to_voxels", features, self._map, reduce), self.voxels)
 
+    @eager
     def to_points(self, features: VoxelTensor | Array) -> Array:
         """Each point's row [P, C] of the voxels' `features`."""
         if isinstance(features, VoxelTensor):

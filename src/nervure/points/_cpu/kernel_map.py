@@ -151,12 +151,14 @@ def deal(
 
 
 def grouped(
-    rows: np.ndarray, taps: np.ndarray, targets: np.ndarray, sources: np.ndarray, members: np.ndarray
-) -> Pairs:
-    """The `Pairs` of a checked list, without `edges`."""
+    rows: np.ndarray, taps: np.ndarray, targets: np.ndarray, sources: np.ndarray, members: np.ndarray,
+    repeats: bool = False,
+) -> Pairs:  # fmt: skip
+    """The `Pairs` of a checked list. It has `edges` if an output may meet one element again: `repeats`."""
     out = np.empty(blocks_of(len(rows)) * len(taps) + 1, INT64), *memory.empty((2, len(targets)), INT32)
-    deal((*out, np.empty(0, INT64)), targets, sources, members, len(taps))
-    return Pairs(rows, taps, *out)
+    edges = memory.empty((repeats * len(targets),), INT32)
+    deal((*out, edges), targets, sources, members, len(taps))
+    return Pairs(rows, taps, *out, edges if repeats else None)
 
 
 def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
@@ -165,4 +167,6 @@ def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
     ranks[order] = np.arange(len(order), dtype=INT32)
     block, member = np.divmod(np.arange(len(sizes), dtype=INT32), len(pairs.taps))
     targets = pairs.rows.take(np.repeat(block * BLOCK, sizes) + pairs.places)
-    return grouped(order, pairs.taps, ranks.take(pairs.sources), targets, np.repeat(member, sizes))
+    listed = pairs.edges is not None
+    back = grouped(order, pairs.taps, ranks.take(pairs.sources), targets, np.repeat(member, sizes), listed)
+    return back._replace(edges=pairs.edges.take(back.edges)) if listed else back

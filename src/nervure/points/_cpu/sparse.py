@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._op import INT64, Cost
+from nervure._op import INT32, INT64, Cost
 from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts, tile_rows
 from nervure._runtime import cpu, memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
@@ -153,7 +153,7 @@ def _run(
         _multiply, how.chunks * -(-how.panels // how.together),
         len(pairs.sources) * inputs * outputs // 8 + y.size,
         x, y, filters, padded_bias, np.empty(0, x.dtype) if scale is None else scale,
-        *pairs[:5], pairs.edges if listed else np.empty(0, INT64), channels, channels * how.width,
+        *pairs[:5], pairs.edges if listed else np.empty(0, INT32), channels, channels * how.width,
         Scratch(BLOCK * how.together * how.width, x.dtype),
         Scratch(listed * BLOCK * (inputs + cpu.VECTOR_BYTES // x.itemsize), x.dtype), table, table, table,
         outputs, filters.shape[-3], how.together, how.chunks, parts=how.parts, gradient=gradient,

@@ -1,0 +1,158 @@
+"""The kernel maps of Open3D's sparse layers, which are given real positions.
+
+A centre's window holds the points within `0.51 * side` voxels, on every axis, of `centre - offset`, and each
+takes the nearest cell of the filter. Where both clouds lie so close to a lattice that no rounding could
+change either decision, the map is a merge of sorted cells. Otherwise it comes from a radius search.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nervure._op import INT32, Array
+from nervure.points import _sparse_lattice as lattice
+from nervure.points._cpu import kernel_map, sparse_cells
+from nervure.points._search import SearchIndex
+from nervure.points._sparse_lattice import KernelMap, Window
+
+_RADIUS = 0.51
+_MOST_CLOUDS = 32  # a data set held in memory must not keep the maps of every sample
+
+
+class _Lattice(NamedTuple):
+    """Each position is `cell + phase` voxels, give or take `error`, which includes the layer's rounding."""
+
+    phase: np.ndarray
+    error: float
+    cells: np.ndarray  # sorted and distinct
+    order: np.ndarray
+    merge: KernelMap | None
+
+
+class Neighbourhood(NamedTuple):
+    """Points that coincide are merged into one row, as are centres, so that repeats cost linear time."""
+
+    merge_points: KernelMap | None
+    pairs: KernelMap  # from points to centres
+    merge_centres: KernelMap | None
+
+
+class Cloud:
+    """A private copy of positions and their row splits, with all that is derived from them."""
+
+    def __init__(self, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> None:
+        self.positions, self.splits, self.voxel_size = positions.copy(), splits.copy(), voxel_size
+        self._maps: weakref.WeakKeyDictionary[Cloud, dict[tuple[float, ...], Neighbourhood]]
+        self._maps = weakref.WeakKeyDictionary()
+
+    def holds(self, positions: np.ndarray, splits: np.ndarray) -> bool:
+        bits = f"u{positions.itemsize}"  # under which NaN equals itself
+        return (
+            positions.dtype == self.positions.dtype
+            and np.array_equal(splits, self.splits)
+            and np.array_equal(positions.view(bits), self.positions.view(bits))
+        )
+
+    @cached_property
+    def on_lattice(self) -> _Lattice | None:
+        cells = lattice.blank_cells(self.splits)
+        phase, error, largest = sparse_cells.snap(cells[1:], self.positions, self.voxel_size)
+        error += 4 * float(np.finfo(self.positions.dtype).eps) * largest
+        if not (error < 0.25 and largest <= lattice.LARGEST_COORDINATE):
+            return None
+        cells, order, fresh = lattice.sort(cells)
+        if fresh is None:
+            return _Lattice(phase, error, cells, order, None)
+        merge = KernelMap.onto(lattice.ranks(order, fresh), cells.shape[1])
+        return _Lattice(phase, error, cells, np.arange(cells.shape[1], dtype=INT32), merge)
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray, KernelMap | None]:
+        """Positions and splits, without the repeats if those would make many pairs."""
+        with np.errstate(all="ignore"):
+            digests = (self.positions * [1, math.e, math.pi]).sum(axis=1)
+        repeats = np.unique(digests, return_counts=True)[1]
+        if repeats @ repeats <= 2 * len(digests):
+            return self.positions, self.splits, None
+        items = lattice.blank_cells(self.splits)[0]
+        order = np.lexsort((*self.positions.T, items))  # which leaves `items` as it is
+        ordered = self.positions[order]
+        fresh = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1) | (items[1:] != items[:-1]))
+        splits = np.append(0, np.cumsum(fresh))[self.splits]
+        return ordered[fresh], splits, KernelMap.onto(lattice.ranks(order, fresh), int(splits[-1]))
+
+    def around(self, centres: Cloud, side: int, offset: np.ndarray) -> Neighbourhood:
+        """These points in the windows of `centres`."""
+        maps, key = self._maps.setdefault(centres, {}), (side, *offset.tolist())
+        if key not in maps:
+            maps[key] = _by_merge(self, centres, side, offset) or _by_search(self, centres, side, offset)
+        return maps[key]
+
+
+_clouds: dict[tuple[int, float], tuple[weakref.ref, Cloud]] = {}  # the last used comes last
+
+
+def cloud_of(owner: Array, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
+    """The cloud kept for the array `owner` while it lives. Values are compared, so none is ever stale."""
+    key, forget = (id(owner), voxel_size), _clouds.pop
+    kept = forget(key, None)
+    if kept is None or not kept[1].holds(positions, splits):
+        kept = weakref.ref(owner, lambda _: forget(key, None)), Cloud(positions, splits, voxel_size)
+    _clouds[key] = kept
+    for old in list(_clouds)[:-_MOST_CLOUDS]:
+        forget(old, None)
+    return kept[1]
+
+
+def _axis(shift: float, error: float, side: int) -> tuple[int, np.ndarray] | None:
+    """The first step from a centre's cell that lies in its window, and the filter cell of each such step.
+
+    None if a pair `shift` voxels further apart than its cells, give or take `error`, could go either way.
+    """
+    steps = np.arange(-side - 1, side + 2) - round(shift)
+    ends = steps + shift + np.array([[-error], [error]])
+    inside = np.abs(ends) <= _RADIUS * side
+    cells = np.clip(np.floor(ends + side / 2), 0, side - 1).astype(INT32)[:, inside[0]]
+    if (inside[0] != inside[1]).any() or (cells[0] != cells[1]).any():
+        return None
+    return int(steps[inside[0]][0]), cells[0]
+
+
+def _by_merge(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> Neighbourhood | None:
+    sources, targets = points.on_lattice, centres.on_lattice
+    if sources is None or targets is None:
+        return None
+    rounding = 4 * float(np.finfo(points.positions.dtype).eps) * (side + float(np.abs(offset).max()))
+    error = sources.error + targets.error + rounding
+    if not error < 0.5 or np.abs(offset).max() > lattice.LARGEST_STEP:
+        return None
+    axes = [_axis(float(shift), error, side) for shift in sources.phase - targets.phase + offset]
+    if len(decided := [axis for axis in axes if axis is not None]) < 3:
+        return None
+    firsts, (x, y, z) = zip(*decided, strict=True)
+    window = Window((len(x), len(y), len(z)), (1, 1, 1), tuple(-first for first in firsts))
+    taps = (x[:, None, None] + side * (y[:, None] + side * z)).ravel()
+    pairs = KernelMap.between(sources.cells, sources.order, targets.cells, targets.order, window, taps)
+    return Neighbourhood(sources.merge, pairs, targets.merge)
+
+
+@np.errstate(all="ignore")
+def _by_search(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> Neighbourhood:
+    (sources, source_splits, merge_points), (targets, splits, merge_centres) = (
+        points.distinct,
+        centres.distinct,
+    )
+    size, offset = sources.dtype.type(points.voxel_size), offset.astype(sources.dtype)
+    index, ends, _ = SearchIndex(sources, source_splits).radius(
+        targets - offset * size, float(size.dtype.type(_RADIUS * side) * size), splits, metric="Linf"
+    )
+    lattice.check_rows("SparseConv", len(index))
+    owners, members = sparse_cells.nearest_cells(sources, targets, index, ends, offset, size * side, side)
+    rows, inputs, taps = (np.arange(count, dtype=INT32) for count in (len(targets), len(sources), side**3))
+    pairs = kernel_map.grouped(rows, taps, owners, index, members, repeats=True)
+    return Neighbourhood(merge_points, KernelMap(pairs, inputs), merge_centres)
