@@ -1,4 +1,4 @@
-"""The recurrent passes. For each chunk of steps, BLAS does every product that need not wait for the state."""
+"""The recurrent passes. Products that need not wait for the state are done for a chunk of steps at once."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -8,12 +8,21 @@ import numpy as np
 
 from nervure._op import scratch_limit
 from nervure._runtime import gemm, memory, threads
-from nervure._runtime.kernel import Kernel
+from nervure._runtime.kernel import Kernel, Scratch
 from nervure._runtime.launch import launch
 from nervure.sequence._arguments import read_lengths
-from nervure.sequence._cpu import recurrent_steps as kernels
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS
+from nervure.sequence._cpu.recurrent_panels import (
+    DEPTH,
+    SLAB,
+    STRIP,
+    gradient_tables,
+    pack,
+    pack_transposed,
+    weight_gradient,
+)
 from nervure.sequence._cpu.recurrent_plan import Chunk, Schedule, Sizes
+from nervure.sequence._cpu.recurrent_steps import walk_backward, walk_forward
 
 _SHARE_BYTES = 1 << 20  # of the weights: less does not repay a launch for each stage
 
@@ -45,10 +54,19 @@ def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return array
 
 
-@lru_cache(maxsize=16)
-def _tables(batch: int, a_pitch: int, c_pitch: int, width: int) -> tuple[np.ndarray, ...]:
-    rows, depth = np.arange(batch), np.arange(kernels.DEPTH)
-    return rows * a_pitch, rows * c_pitch, depth, depth * width
+@lru_cache(maxsize=64)
+def _multiples(count: int, pitch: int) -> np.ndarray:
+    return np.arange(count) * pitch
+
+
+def _tables(rows: int, a_pitch: int, c_pitch: int, width: int) -> tuple[np.ndarray, ...]:
+    """The tables of the indirect tile, for plain matrices."""
+    return (
+        _multiples(rows, a_pitch),
+        _multiples(rows, c_pitch),
+        _multiples(DEPTH, 1),
+        _multiples(DEPTH, width),
+    )
 
 
 class _Call:
@@ -86,13 +104,9 @@ class _Call:
             return rows[chunk.rows]
         return np.take(rows, chunk.places, axis=0, out=self.input_buffer(chunk), mode="clip")
 
-    def panels(self, packer: Kernel, columns: int, depth: int) -> np.ndarray:
-        sizes = self.sizes
-        count = columns // sizes.width if sizes.packed else 0
-        panels = memory.empty((count, depth, sizes.width), self.dtype)
-        if count:
-            launch(packer, count, panels.size, panels, self.given.weight_hh, sizes.hidden)
-        return panels
+    def panels(self, columns: int, depth: int) -> np.ndarray:
+        """Room for the recurrent weights, if they are packed."""
+        return memory.empty((columns * depth * self.sizes.packed,), self.dtype)
 
     def walk(
         self, kernel: Kernel, chunk: Chunk, saved: tuple[np.ndarray, np.ndarray], arguments: tuple[Any, ...],
@@ -135,9 +149,12 @@ class _Forward:
         self._bias_hh = np.zeros(sizes.padded_columns, dtype)
         if given.bias_hh is not None:
             self._bias_hh[: sizes.columns] = given.bias_hh
+        panels, pitch = call.panels(sizes.padded_columns, sizes.hidden), sizes.padded_columns
+        if panels.size:
+            launch(pack_transposed, pitch // sizes.width, panels.size, panels, given.weight_hh, sizes.hidden)
         self._operands = (
-            call.panels(kernels.pack_transposed, sizes.padded_columns, sizes.hidden),
-            *_tables(sizes.batch, sizes.cell.planes * sizes.hidden, sizes.padded_columns, sizes.width),
+            panels,
+            *_tables(sizes.batch, sizes.cell.planes * sizes.hidden, pitch, sizes.width),
         )
         if call.saves != "steps":
             self._own = call.buffer(sizes.columns), call.buffer(sizes.cell.planes * sizes.hidden)
@@ -159,7 +176,7 @@ class _Forward:
         arguments = *self._operands, self.state, self._products, self._bias_ih, self._bias_hh
         # With no output, each hidden state is written over itself.
         arguments += (self.state, True) if output is None else (output, False)
-        call.walk(kernels.walk_forward, chunk, saved, arguments, 0, self._product)
+        call.walk(walk_forward, chunk, saved, arguments, 0, self._product)
         return saved
 
     def _product(self, phase: int, samples: int) -> None:
@@ -189,42 +206,82 @@ def forward(out: tuple[np.ndarray, ...], *operands: np.ndarray | None, **form: A
     gates[schedule.rows :] = history[schedule.rows if call.saves == "steps" else len(numbers) :] = 0
 
 
+def _pack(panels: np.ndarray, source: np.ndarray, rows: np.ndarray, first: int, columns: int) -> None:
+    launch(pack, len(rows), len(rows) * columns, panels, source, rows, source.shape[-1], first, columns)
+
+
+class _Part(NamedTuple):
+    """A run of rows of the recurrent weights."""
+
+    rows: slice
+    slopes: np.ndarray
+    first: int  # its first column in `slopes`
+    plane: int  # of the history: what it multiplied
+
+
 class _Backward:
     """Carries the gradient of the state, `carry`, back through chunks."""
 
     def __init__(self, call: _Call, upstream: np.ndarray | None) -> None:
         self._call, sizes, dtype = call, call.sizes, call.dtype
-        self.carry = _zeros((sizes.batch, sizes.cell.planes, sizes.padded_hidden), dtype)
+        cell, hidden = sizes.cell, sizes.hidden
+        self.carry = _zeros((sizes.batch, cell.planes, sizes.padded_hidden), dtype)
         # Each sample has its own sum, so the bits do not depend on which samples share a block.
-        self.bias = _zeros((sizes.batch, sizes.slope_pitch), dtype)
-        self.slopes, self.d_scales = call.buffer(sizes.slope_pitch), call.buffer(1)
+        self.bias = _zeros((sizes.batch, cell.slopes, hidden), dtype)
+        self.slopes, own = call.buffer(sizes.columns), call.buffer((cell.slopes - cell.gates) * hidden)
+        self.d_scales, self._factors = call.buffer(1), call.buffer(sizes.padded_factor)
+        self._parts = [_Part(slice(0, sizes.columns), self.slopes, 0, 0)]
+        if cell.gates == 3:
+            last = (own, 0, 0) if cell.slopes == 4 else (self.slopes, 2 * hidden, 1)
+            self._parts = [
+                _Part(slice(0, 2 * hidden), self.slopes, 0, 0),
+                _Part(slice(2 * hidden, 3 * hidden), *last),
+            ]
+        panels = call.panels(sizes.padded_hidden, sizes.columns)
+        if panels.size:
+            _pack(panels, call.given.weight_hh, _multiples(sizes.columns, 1), 0, hidden)
         self._arguments = (
-            call.panels(kernels.pack, sizes.padded_hidden, sizes.columns),
-            *_tables(sizes.batch, sizes.slope_pitch, sizes.cell.planes * sizes.padded_hidden, sizes.width),
-            *(self.carry, self.slopes, sizes.slope_pitch),
-            *((np.zeros(sizes.hidden, dtype), 0) if upstream is None else (upstream, sizes.hidden)),
+            panels,
+            *_tables(sizes.batch, sizes.columns, cell.planes * sizes.padded_hidden, sizes.width),
+            *(self.carry, self.slopes, own, _multiples(sizes.batch, hidden)),
+            *((np.zeros(hidden, dtype), 0) if upstream is None else (upstream, hidden)),
             *(self.bias, self.d_scales),
         )
 
     def run(self, chunk: Chunk, saved: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        self._call.walk(kernels.walk_backward, chunk, saved, self._arguments, 1, self._product)
+        self._call.walk(walk_backward, chunk, saved, self._arguments, 1, self._product)
         return self.slopes[: len(chunk.places)]
 
     def _product(self, phase: int, samples: int) -> None:
-        sizes, weight = self._call.sizes, self._call.given.weight_hh
-        for gates, slopes, plane in _recurrent_parts(sizes):
+        sizes = self._call.sizes
+        for rows, slopes, first, plane in self._parts:
             if plane == sizes.cell.phases - 1 - phase:
-                part = gemm.matmul(self.slopes[:samples, slopes], weight[gates])
-                self.carry[:samples, plane, : sizes.hidden] += part
+                weight = self._call.given.weight_hh[rows]
+                passed = gemm.matmul(slopes[:samples, first : first + len(weight)], weight)
+                self.carry[:samples, plane, : sizes.hidden] += passed
 
+    def add_input_gradient(self, out: np.ndarray, chunk: Chunk, fresh: bool) -> None:
+        """The share of the chunk that has just run in the gradient of the input weights."""
+        _pack(self._factors, self._call.given.input, chunk.places, 0, out.shape[1])
+        self._add_product(out, fresh, self.slopes, 0, len(chunk.places))
 
-def _recurrent_parts(sizes: Sizes) -> list[tuple[slice, slice, int]]:
-    """Runs of rows of the recurrent weights, with the columns of their slopes and the plane they met."""
-    cell, hidden = sizes.cell, sizes.hidden
-    if cell.gates != 3:
-        return [(slice(sizes.columns), slice(sizes.columns), 0)]
-    last = slice((cell.slopes - 1) * hidden, cell.slopes * hidden)
-    return [(slice(2 * hidden), slice(2 * hidden), 0), (slice(2 * hidden, None), last, cell.phases - 1)]
+    def add_recurrent_gradient(self, out: np.ndarray, history: np.ndarray, fresh: bool) -> None:
+        hidden, packed = self._call.sizes.hidden, None
+        for rows, slopes, first, plane in self._parts:
+            if plane != packed:
+                _pack(self._factors, history, np.arange(len(history)), plane * hidden, hidden)
+                packed = plane
+            self._add_product(out[rows], fresh, slopes, first, len(history))
+
+    def _add_product(self, out: np.ndarray, fresh: bool, slopes: np.ndarray, first: int, depth: int) -> None:
+        (rows, columns), width = out.shape, self._call.sizes.width
+        padded = -(-columns // width) * width
+        launch(
+            weight_gradient, -(-rows // STRIP), out.size * (depth // 8 + 1), out, fresh,
+            slopes, slopes.shape[1], first, rows, self._factors, depth, columns,
+            Scratch(SLAB * STRIP, out.dtype), Scratch(STRIP * padded, out.dtype),
+            *gradient_tables(padded, out.itemsize),
+        )  # fmt: skip
 
 
 @np.errstate(all="ignore")
@@ -249,18 +306,20 @@ def backward(
         grads.weight_ih[...] = grads.weight_hh[...] = 0
     for number in reversed(numbers):
         chunk = schedule.chunk(number, call.interval)
-        inputs = call.inputs(chunk)
         if replay is None:
             saved = gates[chunk.rows], history[chunk.rows]
         else:
             replay.state[:, : sizes.cell.states] = history[number]
-            saved = replay.run(chunk, inputs, None, (gates, history))
+            saved = replay.run(chunk, call.inputs(chunk), None, (gates, history))
         slopes = walker.run(chunk, saved)
-        _add_weight_gradients(sizes, grads, wants, slopes, inputs, saved[1], fresh=number == numbers[-1])
+        if wants.weight_ih:
+            walker.add_input_gradient(grads.weight_ih, chunk, number == numbers[-1])
+        if wants.weight_hh:
+            walker.add_recurrent_gradient(grads.weight_hh, saved[1], number == numbers[-1])
         if wants.input:
             rows = _rows(grads.input)
             target = rows[chunk.rows] if chunk.in_order else call.input_buffer(chunk)
-            gemm.matmul(slopes[:, : sizes.columns], call.given.weight_ih, out=target)
+            gemm.matmul(slopes, call.given.weight_ih, out=target)
             if not chunk.in_order:
                 rows[chunk.places] = target
         if wants.attention:
@@ -272,20 +331,9 @@ def backward(
     for plane, (want, grad) in enumerate(((wants.h0, grads.h0), (wants.c0, grads.c0))):
         if want:
             grad[schedule.order] = walker.carry[:, plane, :hidden]
-    bias = walker.bias.sum(0)
+    bias, gate_count = walker.bias.sum(0), sizes.cell.gates
     if wants.bias_ih:
-        grads.bias_ih[...] = bias[: sizes.columns]
-    for rows, columns, _ in _recurrent_parts(sizes) if wants.bias_hh else ():
-        grads.bias_hh[rows] = bias[columns]
-
-
-def _add_weight_gradients(
-    sizes: Sizes, grads: Operands, wants: Operands, slopes: np.ndarray, inputs: np.ndarray,
-    history: np.ndarray, *, fresh: bool,
-) -> None:  # fmt: skip
-    products = [(grads.weight_ih, slice(sizes.columns), inputs)] if wants.weight_ih else []
-    for rows, columns, plane in _recurrent_parts(sizes) if wants.weight_hh else ():
-        factor = history[:, plane * sizes.hidden : (plane + 1) * sizes.hidden]
-        products.append((grads.weight_hh[rows], columns, factor))
-    for total, columns, factor in products:
-        gemm.matmul(slopes[:, columns].T, factor, addend=None if fresh else total, out=total)
+        grads.bias_ih[...] = bias[:gate_count].reshape(-1)
+    if wants.bias_hh:
+        bias[gate_count - 1] = bias[-1]  # the last gate's own slope, if it has one
+        grads.bias_hh[...] = bias[:gate_count].reshape(-1)

@@ -75,7 +75,8 @@ class Backward(NamedTuple):
     carry: Planes  # the gradient of the state; the product that follows adds the part that passed the weights
     upstream: Planes
     slopes: Planes  # the gradient of each gate before its activation
-    bias: Planes  # the sample's running sum of the slopes
+    own: Planes  # the slope of the state's share of a gate, where it differs from that of the input's share
+    bias: Planes  # the sample's running sum of all of those
 
     def emit(self, plane: int, slope: Value) -> None:
         self.slopes[plane] = slope
@@ -146,7 +147,8 @@ def _gru(step: Step, io: Forward) -> None:
 def _gru_back(step: Step, io: Backward) -> Value:
     reset, (d_candidate, d_scale) = step.gates[0], _blend_back(step, io)
     io.emit(0, step.gate.chain(d_candidate * step.history[1], reset))
-    io.emit(3, d_candidate * reset)  # the state's share of the candidate has a slope of its own
+    io.own[0] = own = d_candidate * reset
+    io.bias[3] += own
     return d_scale
 
 

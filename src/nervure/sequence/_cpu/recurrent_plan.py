@@ -9,11 +9,11 @@ import numpy as np
 from nervure._primitives._cpu.indirect_gemm_tile import tile_rows
 from nervure._runtime import cpu
 from nervure.sequence._cpu.recurrent_cells import Cell
-from nervure.sequence._cpu.recurrent_steps import DEPTH, PARTS
+from nervure.sequence._cpu.recurrent_panels import DEPTH, PARTS, SLAB, STRIP
 
 TILE_ROWS = tile_rows(PARTS)
-_CHUNK_BYTES = 16 << 20
-_CHUNK_ROWS = 1024  # fewer, and the products with the input weights spend their time packing them
+_CHUNK_BYTES = 16 << 20  # of gates; shorter chunks gained less from the cache than their launches cost
+_CHUNK_ROWS = 512  # fewer, and the products with the input weights spend their time packing them
 _BLOCK_ROWS = 64  # more, and a block's state pushes the weights out of cache
 _INDEX_WORDS = 6  # that a row, a step or a sample costs while its place is worked out
 
@@ -48,10 +48,9 @@ class Sizes(NamedTuple):
         return _round_up(self.hidden, self.width)
 
     @property
-    def slope_pitch(self) -> int:
-        """An odd number of cache lines, so that the rows of a column fall in different sets."""
-        line = cpu.CACHE_LINE // self.itemsize
-        return (-(-self.cell.slopes * self.hidden // line) | 1) * line
+    def padded_factor(self) -> int:
+        """The wider of the input and the state, in whole panels."""
+        return _round_up(max(self.inputs, self.hidden), self.width)
 
     @property
     def packed(self) -> bool:
@@ -76,11 +75,10 @@ class Sizes(NamedTuple):
             sample += self.padded_columns + (cell.planes + 1) * self.hidden
             row += 0 if saved else columns + cell.planes * self.hidden
         if backward:
-            whole += self.padded_hidden * columns + self.slope_pitch + self.hidden
-            sample += (cell.planes + 1) * self.padded_hidden + self.slope_pitch
-            row += self.slope_pitch + 2
-        # A product with a long inner side is added up from slabs, which hold less than its wider operand.
-        row += max(columns, self.inputs, self.hidden) // 2 if backward else self.inputs // 2
+            slopes = cell.slopes * self.hidden
+            whole += self.padded_hidden * columns + slopes + self.hidden + STRIP * (SLAB + self.padded_factor)
+            sample += (cell.planes + 1) * self.padded_hidden + slopes
+            row += slopes + self.padded_factor + 2
         indices = 8 * (_INDEX_WORDS * (self.steps + 2 * self.batch) + 2 * DEPTH)
         return (
             (whole + self.batch * sample) * self.itemsize + indices,
@@ -94,14 +92,17 @@ class Sizes(NamedTuple):
             forward=recomputes or not backward, backward=backward, saved=saves == "steps"
         )
         if not recomputes:
-            most = max(_CHUNK_BYTES // step, -(-_CHUNK_ROWS // max(1, self.batch)))
+            most = max(
+                _CHUNK_BYTES // max(1, self.batch * self.columns * self.itemsize),
+                -(-_CHUNK_ROWS // max(1, self.batch)),
+            )
             interval = self._even(most if limit is None else min(most, (limit - whole) // step))
         return Chunks(interval, whole + interval * step)
 
     def checkpoint_interval(self, limit: int | None) -> int:
         """The steps between the states from which a backward pass that fits in `limit` recomputes."""
         whole, step = self._bytes(forward=True, backward=True, saved=False)
-        most = max(math.isqrt(self.steps) // 2, _CHUNK_ROWS // 2 // max(1, self.batch))
+        most = max(math.isqrt(self.steps) // 2, _CHUNK_ROWS // max(1, self.batch))
         return self._even(most if limit is None else min(most, (limit - whole) // step))
 
     def _even(self, most: int) -> int:

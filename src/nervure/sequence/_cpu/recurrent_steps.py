@@ -1,4 +1,4 @@
-"""The kernels that walk a chunk of steps, and those that pack the recurrent weights for them.
+"""The kernels that walk a chunk of steps.
 
 Samples are sorted longest first, so the ones still running at step `s` are a prefix, and they own the rows
 `starts[s]:starts[s + 1]` of the chunk's arrays. Each phase of a step has two stages, a product and the cell's
@@ -11,36 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, accumulate, loop, planes_to_panel
-from nervure._runtime import cpu
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate
 from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import block, item, lanes, lesser_of, load, scalar, store, sum_lanes
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS, Backward, Cell, Forward, Planes, Step
-
-# Tiles of 4 rows in 16 registers and of 8 rows in 32, which divide the usual batches.
-PARTS = 3 if cpu.REGISTERS == 16 else 2
-DEPTH = 256  # rows of a panel that stay in the first cache while the samples pass over them
-
-
-@kernel
-def pack_transposed(start: int, stop: int, panels: Floats, weight: Floats, hidden: int) -> None:
-    width = PARTS * lanes(panels)
-    for panel in range(start, stop):
-        at = panel * width * hidden
-        planes_to_panel(panels, at, weight, at, hidden, len(weight) // hidden - panel * width, hidden, PARTS)
-
-
-@kernel
-def pack(start: int, stop: int, panels: Floats, weight: Floats, hidden: int) -> None:
-    width, depth = PARTS * lanes(panels), len(weight) // hidden
-    for panel in range(start, stop):
-        for k in range(depth):
-            for j in range(0, width, lanes(panels)):
-                left = min(panel * width + j, hidden)
-                row = load(weight, k * hidden + left, min(lanes(panels), hidden - left))
-                store(panels, (panel * depth + k) * width + j, row)
+from nervure.sequence._cpu.recurrent_panels import DEPTH, PARTS
 
 
 def _cell(number: int) -> Cell:
@@ -151,10 +129,16 @@ def walk_forward(
 def _retreat(
     cell: int, squash: int, gate: int, phase: Value, row: Value, hidden: Value,
     gates: Memory, history: Memory, scales: Memory, base: Value, carry: Memory, carry_at: Value, pitch: Value,
-    upstream: Memory, upstream_at: Value, slopes: Memory, slopes_at: Value, bias: Memory, bias_at: Value,
+    upstream: Memory, upstream_at: Value, slopes: Memory, own: Memory, bias: Memory, rank: Value,
     d_scales: Memory,
 ) -> None:  # fmt: skip
-    rows = (upstream, upstream_at), (slopes, slopes_at), (bias, bias_at)
+    kind = _cell(cell)
+    rows = (
+        (upstream, upstream_at),
+        (slopes, row * hidden * kind.gates),
+        (own, row * hidden),
+        (bias, rank * hidden * kind.slopes),
+    )
 
     def emit(formula: Any) -> None:
         total = Sum(gates, 1)
@@ -167,7 +151,7 @@ def _retreat(
         if d_scale is not None:
             store(d_scales, row, sum_lanes(total.get()))
 
-    _in_phase(phase, _cell(cell).backward, emit)
+    _in_phase(phase, kind.backward, emit)
 
 
 @kernel
@@ -175,7 +159,7 @@ def walk_backward(
     start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints, places: Ints,
     gates: Floats, history: Floats, scales: Floats, base: float, hidden: int,
     panels: Floats, a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
-    carry: Floats, slopes: Floats, slope_pitch: int, upstream: Floats, upstream_pitch: int,
+    carry: Floats, slopes: Floats, own: Floats, own_rows: Ints, upstream: Floats, upstream_pitch: int,
     bias: Floats, d_scales: Floats,
     *, cell: int, squash: int, gate: int,
 ) -> None:  # fmt: skip
@@ -196,7 +180,7 @@ def walk_backward(
                     _retreat(
                         cell, squash, gate, phase, row, hidden, gates, history, scales, base,
                         carry, c_rows[rank], count * width, upstream, places[row] * upstream_pitch,
-                        slopes, row * slope_pitch, bias, a_rows[rank], d_scales,
+                        slopes, own, bias, rank, d_scales,
                     )  # fmt: skip
                 continue
             plane = phases - 1 - phase
@@ -207,10 +191,14 @@ def walk_backward(
                 k = low * hidden
                 while k < high * hidden:
                     size = min(DEPTH, min(high * hidden, gap if k < gap else depth) - k)
-                    column = k if k < gap else k + hidden
+                    row = starts[step] + top
+                    if k < gap:
+                        a, a_at, table = slopes, row * depth + k, a_rows
+                    else:
+                        a, a_at, table = own, row * hidden + k - gap, own_rows
                     accumulate(
                         carry, c_rows[top] + (plane * count + panel) * width, c_rows,
-                        slopes, (starts[step] + top) * slope_pitch + column, a_rows, end - top, a_depth,
+                        a, a_at, table, end - top, a_depth,
                         panels, (panel * depth + k) * width, b_depth, size, PARTS, False,
                     )  # fmt: skip
                     k += size

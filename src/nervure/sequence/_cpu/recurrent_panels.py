@@ -1,0 +1,85 @@
+"""Panels for the recurrent kernels, and the product that gives the gradient of a weight.
+
+That product is long in its inner side alone, and its operands are gathered rows and runs of columns. On the
+indirect tile it needs no copy of them but the panels, and no partial results from slabs.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, planes_to_panel
+from nervure._runtime import cpu
+from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.simd import full, item, lanes, load, prefetch, store
+
+# Tiles of 4 rows in 16 registers and of 8 rows in 32, which divide the usual batches.
+PARTS = 3 if cpu.REGISTERS == 16 else 2
+DEPTH = 256  # rows of a panel that stay in the first cache while the other operand passes over them
+STRIP = 32  # rows of a gradient that are summed together
+SLAB = 128  # their terms at a time, which share the first cache with a panel
+
+
+@kernel
+def pack_transposed(start: int, stop: int, panels: Floats, weight: Floats, hidden: int) -> None:
+    width = PARTS * lanes(panels)
+    for panel in range(start, stop):
+        at = panel * width * hidden
+        planes_to_panel(panels, at, weight, at, hidden, len(weight) // hidden - panel * width, hidden, PARTS)
+
+
+@kernel
+def pack(
+    start: int, stop: int, panels: Floats, source: Floats, rows: Ints, pitch: int, first: int, columns: int
+) -> None:
+    """Cut `source[rows, first : first + columns]` into panels, padded with zeros. An item is a row."""
+    step = lanes(panels)
+    for k in range(start, stop):
+        at = item(rows, k) * pitch + first
+        for left in range(0, columns, PARTS * step):
+            for j in range(0, PARTS * step, step):
+                column = min(left + j, columns)
+                part = load(source, at + column, min(step, columns - column))
+                store(panels, left * len(rows) + k * PARTS * step + j, part)
+
+
+@lru_cache(maxsize=64)
+def gradient_tables(padded_columns: int, itemsize: int) -> tuple[np.ndarray, ...]:
+    """A strip is kept as columns one vector wide, so that a tile reads its factors from consecutive lines."""
+    step, rows, depth = cpu.VECTOR_BYTES // itemsize, np.arange(STRIP), np.arange(SLAB)
+    return rows // step * step * SLAB + rows % step, rows * padded_columns, depth * step, depth * step * PARTS
+
+
+@kernel
+def weight_gradient(
+    start: int, stop: int, out: Floats, fresh: int, slopes: Floats, pitch: int, first: int, rows: int,
+    panels: Floats, depth: int, columns: int, strip: Floats, sums: Floats,
+    a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
+) -> None:  # fmt: skip
+    """Add `slopes[:depth, first : first + rows].T` times the panels to `out`, or if `fresh` to zero."""
+    step, line = lanes(out), cpu.CACHE_LINE // out.itemsize
+    width = PARTS * step
+    count = -(-columns // width)
+    for top in range(start * STRIP, stop * STRIP, STRIP):
+        height = min(STRIP, rows - top)
+        for at in range(0, STRIP * count * width, step):
+            store(sums, at, full(sums, 0))
+        for front in range(0, depth, SLAB):
+            size, corner = min(SLAB, depth - front), front * pitch + first + top
+            for k in range(size):
+                for j in range(0, height, step):
+                    part = load(slopes, corner + k * pitch + j, min(step, height - j))
+                    store(strip, j * SLAB + k * step, part)
+            for panel in range(count):
+                # The next strip is too scattered for the processor to fetch by itself.
+                for k in range(SLAB + panel, 2 * SLAB, count):
+                    for j in range(0, STRIP, line):
+                        prefetch(slopes, corner + k * pitch + j)
+                accumulate(
+                    sums, panel * width, c_rows, strip, 0, a_rows, height, a_depth,
+                    panels, (panel * depth + front) * width, b_depth, size, PARTS, False,
+                )  # fmt: skip
+        for i in range(height):
+            for j in range(0, columns, step):
+                at, used, total = (top + i) * columns + j, min(step, columns - j), load(sums, c_rows[i] + j)
+                store(out, at, total if fresh else total + load(out, at, used), used)
