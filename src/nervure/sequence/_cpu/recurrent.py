@@ -8,18 +8,17 @@ import numpy as np
 
 from nervure._op import scratch_limit
 from nervure._runtime import gemm, memory, threads
-from nervure._runtime.kernel import Kernel, Scratch
+from nervure._runtime.kernel import Kernel
 from nervure._runtime.launch import launch
 from nervure.sequence._arguments import read_lengths
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS
 from nervure.sequence._cpu.recurrent_panels import (
     DEPTH,
-    SLAB,
-    STRIP,
-    gradient_tables,
+    GRADIENT_PARTS,
+    PARTS,
+    add_gradient,
     pack,
     pack_transposed,
-    weight_gradient,
 )
 from nervure.sequence._cpu.recurrent_plan import Chunk, Schedule, Sizes
 from nervure.sequence._cpu.recurrent_steps import walk_backward, walk_forward
@@ -151,7 +150,7 @@ class _Forward:
             self._bias_hh[: sizes.columns] = given.bias_hh
         panels, pitch = call.panels(sizes.padded_columns, sizes.hidden), sizes.padded_columns
         if panels.size:
-            launch(pack_transposed, pitch // sizes.width, panels.size, panels, given.weight_hh, sizes.hidden)
+            pack_transposed(panels, given.weight_hh)
         self._operands = (
             panels,
             *_tables(sizes.batch, sizes.cell.planes * sizes.hidden, pitch, sizes.width),
@@ -206,10 +205,6 @@ def forward(out: tuple[np.ndarray, ...], *operands: np.ndarray | None, **form: A
     gates[schedule.rows :] = history[schedule.rows if call.saves == "steps" else len(numbers) :] = 0
 
 
-def _pack(panels: np.ndarray, source: np.ndarray, rows: np.ndarray, first: int, columns: int) -> None:
-    launch(pack, len(rows), len(rows) * columns, panels, source, rows, source.shape[-1], first, columns)
-
-
 class _Part(NamedTuple):
     """A run of rows of the recurrent weights."""
 
@@ -239,7 +234,7 @@ class _Backward:
             ]
         panels = call.panels(sizes.padded_hidden, sizes.columns)
         if panels.size:
-            _pack(panels, call.given.weight_hh, _multiples(sizes.columns, 1), 0, hidden)
+            pack(panels, call.given.weight_hh, _multiples(sizes.columns, 1), 0, hidden, PARTS)
         self._arguments = (
             panels,
             *_tables(sizes.batch, sizes.columns, cell.planes * sizes.padded_hidden, sizes.width),
@@ -262,26 +257,16 @@ class _Backward:
 
     def add_input_gradient(self, out: np.ndarray, chunk: Chunk, fresh: bool) -> None:
         """The share of the chunk that has just run in the gradient of the input weights."""
-        _pack(self._factors, self._call.given.input, chunk.places, 0, out.shape[1])
-        self._add_product(out, fresh, self.slopes, 0, len(chunk.places))
+        pack(self._factors, self._call.given.input, chunk.places, 0, out.shape[1], GRADIENT_PARTS)
+        add_gradient(out, self.slopes, 0, self._factors, len(chunk.places), fresh)
 
     def add_recurrent_gradient(self, out: np.ndarray, history: np.ndarray, fresh: bool) -> None:
         hidden, packed = self._call.sizes.hidden, None
         for rows, slopes, first, plane in self._parts:
             if plane != packed:
-                _pack(self._factors, history, np.arange(len(history)), plane * hidden, hidden)
+                pack(self._factors, history, np.arange(len(history)), plane * hidden, hidden, GRADIENT_PARTS)
                 packed = plane
-            self._add_product(out[rows], fresh, slopes, first, len(history))
-
-    def _add_product(self, out: np.ndarray, fresh: bool, slopes: np.ndarray, first: int, depth: int) -> None:
-        (rows, columns), width = out.shape, self._call.sizes.width
-        padded = -(-columns // width) * width
-        launch(
-            weight_gradient, -(-rows // STRIP), out.size * (depth // 8 + 1), out, fresh,
-            slopes, slopes.shape[1], first, rows, self._factors, depth, columns,
-            Scratch(SLAB * STRIP, out.dtype), Scratch(STRIP * padded, out.dtype),
-            *gradient_tables(padded, out.itemsize),
-        )  # fmt: skip
+            add_gradient(out[rows], slopes, first, self._factors, len(history), fresh)
 
 
 @np.errstate(all="ignore")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nervure._runtime import maths
-from nervure._runtime.simd import fma, greater_of, load, store, where
+from nervure._runtime.simd import fma, greater_of, load, prefetch, store, where
 from nervure._runtime.tracing import Memory
 from nervure._runtime.values import Value
 
@@ -51,6 +51,11 @@ class Planes:
 
     def __setitem__(self, plane: int, value: Any) -> None:
         store(self._array, self._at + plane * self._pitch, value, self._count)
+
+    def fetch(self, planes: int) -> None:
+        """Ask for these units of the next row. Planes are too short for the processor to see a stream."""
+        for plane in range(planes, 2 * planes):
+            prefetch(self._array, self._at + plane * self._pitch)
 
 
 class Step(NamedTuple):

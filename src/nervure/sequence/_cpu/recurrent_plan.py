@@ -9,7 +9,7 @@ import numpy as np
 from nervure._primitives._cpu.indirect_gemm_tile import tile_rows
 from nervure._runtime import cpu
 from nervure.sequence._cpu.recurrent_cells import Cell
-from nervure.sequence._cpu.recurrent_panels import DEPTH, PARTS, SLAB, STRIP
+from nervure.sequence._cpu.recurrent_panels import DEPTH, GRADIENT_PARTS, PARTS, SLAB, STRIP
 
 TILE_ROWS = tile_rows(PARTS)
 _CHUNK_BYTES = 16 << 20  # of gates; shorter chunks gained less from the cache than their launches cost
@@ -50,7 +50,7 @@ class Sizes(NamedTuple):
     @property
     def padded_factor(self) -> int:
         """The wider of the input and the state, in whole panels."""
-        return _round_up(max(self.inputs, self.hidden), self.width)
+        return _round_up(max(self.inputs, self.hidden), self.width // PARTS * GRADIENT_PARTS)
 
     @property
     def packed(self) -> bool:

@@ -55,7 +55,7 @@ def _in_phase(phase: Value, formulas: Sequence[Any], emit: Callable[[Any], None]
 def _step(form: Any, saved: Any, row: Value, hidden: Value, unit: Value, count: Value) -> Step:
     (cell, squash, gate), (gates, history, scales, base) = form, saved
     activations = list(ACTIVATIONS.values())
-    return Step(
+    step = Step(
         Planes(gates, row * hidden * _cell(cell).gates + unit, hidden, count),
         Planes(history, row * hidden * _cell(cell).planes + unit, hidden, count),
         activations[squash],
@@ -63,6 +63,9 @@ def _step(form: Any, saved: Any, row: Value, hidden: Value, unit: Value, count: 
         scalar(gates, base),
         item(scales, row),
     )
+    step.gates.fetch(_cell(cell).gates)
+    step.history.fetch(_cell(cell).planes)
+    return step
 
 
 @traced
@@ -76,7 +79,9 @@ def _advance(
     def emit(formula: Any) -> None:
         with _vectors(gates, hidden) as (unit, count):
             step = _step((cell, squash, gate), (gates, history, scales, base), row, hidden, unit, count)
-            formula(step, Forward(*(Planes(array, at + unit, hidden, count) for array, at in rows)))
+            io = Forward(*(Planes(array, at + unit, hidden, count) for array, at in rows))
+            io.output.fetch(1)
+            formula(step, io)
 
     _in_phase(phase, _cell(cell).forward, emit)
 
@@ -145,7 +150,11 @@ def _retreat(
         with _vectors(gates, hidden) as (unit, count):
             step = _step((cell, squash, gate), (gates, history, scales, base), row, hidden, unit, count)
             others = (Planes(array, at + unit, hidden, count) for array, at in rows)
-            d_scale = formula(step, Backward(Planes(carry, carry_at + unit, pitch, count), *others))
+            io = Backward(Planes(carry, carry_at + unit, pitch, count), *others)
+            io.upstream.fetch(1)
+            io.slopes.fetch(kind.gates)
+            io.own.fetch(kind.slopes - kind.gates)
+            d_scale = formula(step, io)
             if d_scale is not None:
                 total.set(total.get() + d_scale)
         if d_scale is not None:
