@@ -6,11 +6,18 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import ctc, dense, graph, graph_layers, options, overhead, report
+from benchmarks import ctc, dense, graph, graph_layers, options, overhead, recurrent, report
 from benchmarks.runner import ROOT, Runner, library
 from benchmarks.workload import Source, Workload
 
-WORKLOADS = [*graph.WORKLOADS, *graph_layers.WORKLOADS, *dense.WORKLOADS, *ctc.WORKLOADS, *overhead.WORKLOADS]
+WORKLOADS = [
+    *graph.WORKLOADS,
+    *graph_layers.WORKLOADS,
+    *dense.WORKLOADS,
+    *ctc.WORKLOADS,
+    *recurrent.WORKLOADS,
+    *overhead.WORKLOADS,
+]
 
 
 def main(arguments: list[str] | None = None, workloads: list[Workload] = WORKLOADS) -> int:

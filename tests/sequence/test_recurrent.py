@@ -214,6 +214,7 @@ def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged):
         kept.extend(run(leaves))
         kept.extend(nv.grad(kept[0], [*leaves.values()], upstream))
 
+    nv.set_num_threads(1)  # a plan counts the scratch of one thread
     nv.empty_cache()
     tracemalloc.start()
     plan = nv.plan(step, memory_limit=limit)
