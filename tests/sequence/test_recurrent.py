@@ -250,7 +250,8 @@ def test_torch_compile(recompute):
         return nv.sequence.gru(leaves["input"], leaves["h0"], *weights, **options)
 
     expected = evaluate(run, arrays)
-    assert_same_bits(evaluate(torch.compile(run, fullgraph=True, backend="aot_eager"), arrays), expected)
+    compiled = torch.compile(run, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_bits(evaluate(compiled, arrays), expected)
 
 
 @pytest.mark.parametrize(

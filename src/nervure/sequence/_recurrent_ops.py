@@ -10,8 +10,9 @@ from nervure.errors import ArgumentError
 from nervure.sequence._arguments import check_lengths
 from nervure.sequence._cpu import recurrent as cpu
 from nervure.sequence._cpu.recurrent import Operands
+from nervure.sequence._cpu.recurrent_backward import backward
 from nervure.sequence._cpu.recurrent_cells import CELLS
-from nervure.sequence._cpu.recurrent_plan import TILE_ROWS
+from nervure.sequence._cpu.recurrent_panels import TILE_ROWS
 from nervure.sequence._recurrent_composed import composed
 
 _DIFFERENTIABLE = Operands._fields[:-1]
@@ -85,7 +86,7 @@ def recurrence(
     return _results(given, cell, saves, interval)
 
 
-@op(cpu=cpu.backward)
+@op(cpu=backward)
 def recurrence_grad(
     d_output: Spec | None, d_h: Spec | None, d_c: Spec | None, gates: Spec, history: Spec,
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
@@ -126,6 +127,7 @@ def _(
         "reverse": reverse,
     }
     bridge = bridge_of(cell, saved=out_3)
+    # With no steps, the composed results might depend on nothing that is being differentiated.
     if input.shape[0] == 0 or not any(map(bridge.needs_grad, (*upstream, *arrays))):
         saved, wanted = (out_3, out_4), tuple(map(int, needs))
         return apply(
@@ -161,7 +163,7 @@ def _cost(
     return Cost(
         sizes.operations(1 + backward + recomputes),
         scratch=chunks.scratch,
-        tiles=f"{TILE_ROWS} x {sizes.width} in registers" if sizes.packed else "",
+        tiles=f"{TILE_ROWS} x {sizes.width} in registers",
         split=f"samples, {chunks.steps} steps at a time" + ", recomputed" * recomputes,
     )
 

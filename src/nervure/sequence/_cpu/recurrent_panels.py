@@ -16,10 +16,11 @@ from nervure._runtime.simd import full, item, lanes, load, prefetch, store
 
 # Tiles of 4 rows in 16 registers and of 8 rows in 32, which divide the usual batches.
 PARTS = 3 if cpu.REGISTERS == 16 else 2
+TILE_ROWS = tile_rows(PARTS)
 DEPTH = 256  # rows of a panel that stay in the first cache while the other operand passes over them
 GRADIENT_PARTS = 2  # divides the usual widths, and a gradient has rows enough for any tile
 STRIP = 48  # the most rows of a gradient that are summed together
-_TILE_ROWS = tile_rows(GRADIENT_PARTS)
+_GRADIENT_ROWS = tile_rows(GRADIENT_PARTS)
 SLAB = 128  # their terms at a time, which share the first cache with a panel
 
 
@@ -99,10 +100,10 @@ def _add_strips(
     step, line = lanes(out), cpu.CACHE_LINE // out.itemsize
     width = GRADIENT_PARTS * step
     count = -(-columns // width)
-    tiles = -(-rows // _TILE_ROWS)
+    tiles = -(-rows // _GRADIENT_ROWS)
     for number in range(start, stop):
-        top = tiles * number // strips * _TILE_ROWS
-        height = min(rows, tiles * (number + 1) // strips * _TILE_ROWS) - top
+        top = tiles * number // strips * _GRADIENT_ROWS
+        height = min(rows, tiles * (number + 1) // strips * _GRADIENT_ROWS) - top
         for at in range(0, height * count * width, step):
             store(sums, at, full(sums, 0))
         for front in range(0, depth, SLAB):
@@ -134,7 +135,7 @@ def add_gradient(
     width = GRADIENT_PARTS * cpu.VECTOR_BYTES // out.itemsize
     padded = -(-columns // width) * width
     # Where the strips are cut changes no sum, so each thread can have equally many.
-    strips = min(-(-rows // (STRIP * count)) * count, -(-rows // _TILE_ROWS))
+    strips = min(-(-rows // (STRIP * count)) * count, -(-rows // _GRADIENT_ROWS))
     launch(
         _add_strips, strips, out.size * (depth // 8 + 1), out, fresh, slopes, slopes.shape[1], first, rows,
         strips, panels, depth, columns, Scratch(SLAB * STRIP, out.dtype), Scratch(STRIP * padded, out.dtype),

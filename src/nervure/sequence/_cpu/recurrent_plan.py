@@ -1,21 +1,17 @@
-"""How a recurrent call is cut into chunks of steps and blocks of samples, and the memory that takes."""
+"""How a recurrent call is cut into chunks of steps, and the memory that takes."""
 
-import math
-from itertools import pairwise
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from nervure._primitives._cpu.indirect_gemm_tile import tile_rows
 from nervure._runtime import cpu
 from nervure.sequence._cpu.recurrent_cells import Cell
-from nervure.sequence._cpu.recurrent_panels import DEPTH, GRADIENT_PARTS, PARTS, SLAB, STRIP
+from nervure.sequence._cpu.recurrent_panels import GRADIENT_PARTS, PARTS, SLAB, STRIP
 
-TILE_ROWS = tile_rows(PARTS)
 _CHUNK_BYTES = 16 << 20  # of gates; shorter chunks gained less from the cache than their launches cost
 _CHUNK_ROWS = 512  # fewer, and the products with the input weights spend their time packing them
-_BLOCK_ROWS = 64  # more, and a block's state pushes the weights out of cache
+_CHECKPOINT_STEPS = 16  # fewer between checkpoints, and a large batch would save little
 _INDEX_WORDS = 6  # that a row, a step or a sample costs while its place is worked out
+_SUNDRIES = 24 << 10  # the tile's tables, and the alignment and header of each array
 
 
 def _round_up(size: int, unit: int) -> int:
@@ -53,11 +49,6 @@ class Sizes(NamedTuple):
         return _round_up(max(self.inputs, self.hidden), self.width // PARTS * GRADIENT_PARTS)
 
     @property
-    def packed(self) -> bool:
-        """A single step goes to BLAS, since it would not repay packing the weights."""
-        return self.steps > 1
-
-    @property
     def saved_bytes(self) -> int:
         """What the backward pass needs of the forward one, unless it recomputes."""
         return self.steps * self.batch * (self.cell.gates + self.cell.planes) * self.hidden * self.itemsize
@@ -79,12 +70,13 @@ class Sizes(NamedTuple):
             whole += self.padded_hidden * columns + slopes + self.hidden + STRIP * (SLAB + self.padded_factor)
             sample += (cell.planes + 1) * self.padded_hidden + slopes
             row += slopes + self.padded_factor + 2
-        indices = 8 * (_INDEX_WORDS * (self.steps + 2 * self.batch) + 2 * DEPTH)
+        indices = 8 * (_INDEX_WORDS * (self.steps + 2 * self.batch) + columns) + _SUNDRIES
         return (
             (whole + self.batch * sample) * self.itemsize + indices,
             max(1, self.batch * (row * self.itemsize + 8 * _INDEX_WORDS)),
         )
 
+    @lru_cache(maxsize=256)  # noqa: B019 (a few integers live on)
     def chunks(self, limit: int | None, *, backward: bool, saves: str, interval: int) -> "Chunks":
         """The longest chunks that suit the caches and fit in `limit`, or else single steps."""
         recomputes = saves == "checkpoints"
@@ -102,7 +94,7 @@ class Sizes(NamedTuple):
     def checkpoint_interval(self, limit: int | None) -> int:
         """The steps between the states from which a backward pass that fits in `limit` recomputes."""
         whole, step = self._bytes(forward=True, backward=True, saved=False)
-        most = max(math.isqrt(self.steps) // 2, _CHUNK_ROWS // max(1, self.batch))
+        most = max(_CHECKPOINT_STEPS, _CHUNK_ROWS // max(1, self.batch))
         return self._even(most if limit is None else min(most, (limit - whole) // step))
 
     def _even(self, most: int) -> int:
@@ -113,60 +105,3 @@ class Sizes(NamedTuple):
 class Chunks(NamedTuple):
     steps: int
     scratch: int
-
-
-class Chunk(NamedTuple):
-    """A run of steps. Its rows are the steps that samples really take, by step and then by rank."""
-
-    number: int
-    rows: slice  # among the rows of all the chunks
-    starts: np.ndarray  # each step's first row in the chunk, then the number of rows
-    places: np.ndarray  # each row's place among the T * N of the user's arrays
-    in_order: bool  # whether `places` is just `rows`
-
-    def blocks(self, threads: int) -> np.ndarray:
-        """Bounds of runs of ranks, in whole tiles, that take about equally many steps."""
-        batch = int(self.starts[1])
-        count = min(-(-batch // TILE_ROWS), _round_up(-(-batch // _BLOCK_ROWS), threads))
-        if count == 1:
-            return np.array([0, batch])
-        edges = np.arange(0, batch + TILE_ROWS, TILE_ROWS)
-        counts = self.starts[:-1] - self.starts[1:]
-        done = np.concatenate([[0], np.searchsorted(counts, -edges[:-1]).cumsum()])
-        middles = (done[:-1] + done[1:]) * count
-        cuts = np.searchsorted(middles, 2 * done[-1] * np.arange(count + 1))
-        return np.unique(np.minimum(edges[cuts], batch))
-
-
-class Schedule:
-    """The samples from the longest to the shortest. Each takes its steps in order, or last first."""
-
-    def __init__(self, steps: int, lengths: np.ndarray, reverse: bool) -> None:
-        self.order = np.argsort(-lengths, kind="stable")
-        self._sorted, self._reverse = lengths[self.order], reverse
-        self._ragged = len(lengths) > 0 and self._sorted[-1] < steps
-        self._steps = int(self._sorted[0]) if len(lengths) else 0
-        self._starts = np.zeros(self._steps + 1, np.int64)
-        np.cumsum(np.searchsorted(-self._sorted, np.arange(0, -self._steps, -1)), out=self._starts[1:])
-        self.rows = int(self._starts[-1])
-
-    def numbers(self, interval: int) -> range:
-        return range(-(-self._steps // interval))
-
-    def chunk(self, number: int, interval: int) -> Chunk:
-        first = number * interval
-        starts = self._starts[first : first + interval + 1]
-        rows, starts = slice(int(starts[0]), int(starts[-1])), starts - starts[0]
-        if not self._ragged and (not self._reverse or self._steps == 1):
-            return Chunk(number, rows, starts, np.arange(rows.start, rows.stop), True)
-        step = np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
-        rank = np.arange(len(step)) - starts[step]
-        time = self._sorted[rank] - (1 + first) - step if self._reverse else first + step
-        return Chunk(number, rows, starts, time * len(self.order) + self.order[rank], False)
-
-    def clear_padding(self, array: np.ndarray) -> None:
-        """Zero the places of `array` (T, N, ...) that no step writes."""
-        if self._ragged:
-            edges = [0, *(np.flatnonzero(np.diff(self._sorted)) + 1), len(self.order)]
-            for first, stop in pairwise(edges):
-                array[self._sorted[first] :, self.order[first:stop]] = 0
