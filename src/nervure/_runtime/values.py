@@ -125,6 +125,7 @@ class Value:
     __rsub__ = _arithmetic("fsub", "sub", flip=True)
     __truediv__ = _arithmetic("fdiv", "")
     __rtruediv__ = _arithmetic("fdiv", "", flip=True)
+    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")  # of integers from 0 up
     __and__ = __rand__ = _arithmetic("", "and_")
     __or__ = __ror__ = _arithmetic("", "or_")
     __xor__ = __rxor__ = _arithmetic("", "xor")
