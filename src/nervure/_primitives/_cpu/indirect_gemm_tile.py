@@ -44,10 +44,11 @@ def accumulate(
 
     for `i < rows`, `k < depth` and each column `j`. With `diagonal`, `a` is a panel too and is read at `+ j`.
     Swapping the row tables with the depth tables, and `c` with `b`, gives the gradient of `b`.
+    Offsets may repeat in any table.
     """
     builder, height, tile = c.builder, tile_rows(parts, diagonal), block(c, parts)
     with loop(c, 0, rows, height) as top:
-        # Rows past the end repeat the last, and store the same values over it.
+        # Rows past the end repeat the last, and are dropped.
         numbers = [lesser_of(top + i, rows - 1) for i in range(height)]
         starts = [a_at + item(a_rows, number) for number in numbers]
         pointers, sums = [a.pointer(start) for start in starts], [Sum(c, parts) for _ in numbers]
@@ -60,10 +61,10 @@ def accumulate(
                     a.check(start + offset, 1)
                     factor = Value(builder, a.dtype, [builder.load(builder.gep(pointer, offset.parts))])
                 total.set(fma(factor, row, total.get()))
-        targets = [c_at + item(c_rows, number) for number in numbers]
-        results = [total.get() + load(c, at, tile) for total, at in zip(sums, targets, strict=True)]
-        for at, result in zip(targets, results, strict=True):
-            store(c, at, result)
+        for i, total in enumerate(sums):
+            with builder.if_then((top + i < rows).parts[0], likely=True):
+                at = c_at + item(c_rows, top + i)
+                store(c, at, total.get() + load(c, at, tile))
 
 
 @traced
