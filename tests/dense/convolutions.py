@@ -102,3 +102,14 @@ def cases(draw):
     case = Case(shape, groups * outputs, kernel, stride, axes(0, 4), dilation, groups, extra)
     assume(min(case.size()) > 0)
     return case
+
+
+@st.composite
+def three_by_threes(draw):
+    """The shapes that Winograd's algorithm takes."""
+    channels, sides = st.sampled_from([16, 17, 24, 35, 70]), st.integers(1, 19)
+    shape = draw(st.tuples(st.integers(1, 3), channels, sides, sides))
+    padding = draw(st.tuples(st.integers(0, 4), st.integers(0, 2)))
+    case = Case(shape, draw(channels), (3, 3), 1, padding, 1, 1, draw(st.sampled_from([None, 0])))
+    assume(min(case.size()) > 0)
+    return case

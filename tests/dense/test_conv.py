@@ -1,17 +1,20 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nervure as nv
 from nervure import dense
+from nervure.dense._cpu.conv import choice, winograd_plan
 from nervure.errors import ArgumentError, DTypeError
-from tests.dense.convolutions import Case, cases
+from tests.dense.convolutions import Case, cases, three_by_threes
 from tests.dense.elementwise import (
     assert_close,
     assert_matches,
@@ -25,6 +28,8 @@ SMALL = {
     "1d": Case((2, 3, 19), 5, (4,), 2, 3, 2),
     "2d": Case((2, 4, 9, 11), 6, (3, 2), (2, 1), (1, 0), (1, 2), 2),
     "3d": Case((1, 2, 5, 6, 7), 3, (2, 3, 3), (1, 2, 1), 1),
+    "3x3": Case((2, 17, 5, 6), 16, (3, 3), 1, 1),
+    "1x1": Case((2, 5, 3, 7), 6, (1, 1)),
     "one element": Case((1, 1, 1, 1), 1, (1, 1)),
     "outputs that see only padding": Case((2, 2, 3, 3), 3, (2, 2), 1, 4),
     "inputs that are never read": Case((2, 2, 11, 12), 3, (2, 1), 4),
@@ -57,6 +62,21 @@ def each(named):
     return pytest.mark.parametrize("case", named.values(), ids=named)
 
 
+@pytest.fixture(params=choice.ALGORITHMS, ids=["direct", "planar", "winograd"])
+def algorithm(request, monkeypatch):
+    """Make one algorithm the fastest wherever it applies."""
+
+    def biased(function):
+        def plan(*arguments):
+            found = function(*arguments)
+            return found and found._replace(cycles=function is not request.param)
+
+        return plan
+
+    monkeypatch.setattr(choice, "ALGORITHMS", list(map(biased, choice.ALGORITHMS)))
+    monkeypatch.setattr(choice, "plans", choice.plans.__wrapped__)
+
+
 def assert_follows_definition(case, arrays):
     found = derivatives(case.ours, arrays, nv.tensor)
     upstream = normal(*found[0].shape, dtype=np.float32, seed=1)
@@ -70,20 +90,27 @@ def test_values_and_two_derivatives_match_torch(case):
 
 
 @each(LARGE)
+@pytest.mark.usefixtures("algorithm")
 def test_layers_of_real_networks_match_torch(case):
-    assert_matches(case.ours, case.theirs, *case.arrays())
+    arrays = case.arrays()
+    expected = derivatives(case.theirs, [x.astype(np.float64) for x in arrays], torch.tensor)
+    for got, want in zip(derivatives(case.ours, arrays, nv.tensor), expected, strict=True):
+        assert_close(got, want, np.float32)
 
 
 @pytest.mark.slow
 @each(SMALL | LARGE)
+@pytest.mark.usefixtures("algorithm")
 def test_float64_matches_torch(case):
     assert_matches(case.ours, case.theirs, *case.arrays(np.float64))
 
 
-@settings(max_examples=150)
-@given(cases())
-def test_any_shape_follows_the_definition(case):
-    assert_follows_definition(case, case.arrays())
+@pytest.mark.usefixtures("algorithm")
+@settings(max_examples=100)
+@given(cases() | three_by_threes(), st.sampled_from([1, 1, 4, 16, 2048]))
+def test_any_shape_in_blocks_of_any_size_follows_the_definition(case, thrift):
+    with mock.patch.object(choice, "_THRIFTS", [thrift]):
+        assert_follows_definition(case, case.arrays())
 
 
 @pytest.mark.parametrize("extra", [None, 1], ids=["plain", "transposed"])
@@ -93,17 +120,50 @@ def test_derivatives_match_finite_differences(extra):
 
 
 @each(LARGE)
+@pytest.mark.usefixtures("algorithm")
 def test_same_bits_at_any_thread_count(case):
     assert_same_bits_at_any_thread_count(case.ours, *case.arrays())
 
 
-@each({name: LARGE[name] for name in ("lenet first", "lenet second", "3x3", "1x1", "depthwise")} | SMALL)
+@each(SMALL)
+@pytest.mark.usefixtures("algorithm")
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("operand", [0, 1], ids=["input", "weight"])
 def test_nan_and_infinity_reach_only_the_results_that_use_them(case, value, operand):
     arrays = case.arrays()
     arrays[operand].flat[[0, -1]] = value, -value
     assert_follows_definition(case, arrays)
+
+
+@pytest.mark.usefixtures("algorithm")
+def test_a_huge_value_leaves_other_outputs_alone():
+    case = SMALL["3x3"]
+    x, weight, bias = case.arrays()
+    before = case.ours(x, weight, bias)
+    x[0, 3, 2, 2] = 1e30
+    changed = case.ours(x, weight, bias) != before
+    assert changed[0, :, 1:4, 1:4].all()
+    assert changed.sum() == 9 * case.channels
+
+
+@pytest.mark.usefixtures("algorithm")
+@pytest.mark.parametrize("scale", [1e-30, 3e38])
+def test_inputs_at_the_ends_of_the_range(scale):
+    case = SMALL["3x3"]
+    x, weight, _ = case.arrays()
+    weight /= 1000
+    assert_close(
+        case.ours(np.sign(x) * np.float32(scale), weight) / scale, case.ours(np.sign(x), weight), np.float32
+    )
+
+
+def test_without_winograd_a_zero_tap_takes_no_part(monkeypatch):
+    x, weight = normal(4, 64, 20, 20, dtype=np.float32), np.zeros((64, 64, 3, 3), np.float32)
+    weight[..., 1, 1] = np.eye(64)
+    monkeypatch.setattr(choice, "plans", choice.plans.__wrapped__)
+    assert not np.array_equal(dense.conv2d(x, weight, padding=1), x)
+    monkeypatch.setattr(winograd_plan, "ENABLED", False)
+    assert np.array_equal(dense.conv2d(x, weight, padding=1), x)
 
 
 def test_a_worked_example():

@@ -60,25 +60,24 @@ def convolve(
         raise DTypeError(f"{name}: input and weight must be arrays, got None.")
     if x.ndim not in (rank + 1, rank + 2):
         raise ArgumentError(
-            f"{name}: input must have a batch axis (or none), channels and {rank} more, got shape {tuple(x.shape)}."
+            f"{name}: input must have a batch axis (or none), channels and {rank} more, "
+            f"got shape {tuple(x.shape)}."
         )
     if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
         raise ArgumentError(
-            f"{name}: weight must have two channel axes and {rank} more that are not empty, got shape {tuple(weight.shape)}."
+            f"{name}: weight must have two channel axes and {rank} more that are not empty, "
+            f"got shape {tuple(weight.shape)}."
         )
     source, kernel = tuple(x.shape[-rank:]), tuple(weight.shape[2:])
-    stride, dilation = (
-        per_axis(name, "stride", stride, rank, 1),
-        per_axis(name, "dilation", dilation, rank, 1),
-    )
+    stride = per_axis(name, "stride", stride, rank, 1)
+    dilation = per_axis(name, "dilation", dilation, rank, 1)
     if transposed:
-        before, extra = (
-            per_axis(name, "padding", padding, rank, 0),
-            per_axis(name, "output_padding", output_padding, rank, 0),
-        )
+        before = per_axis(name, "padding", padding, rank, 0)
+        extra = per_axis(name, "output_padding", output_padding, rank, 0)
         if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
             raise ArgumentError(
-                f"{name}: output_padding must be less than the stride {stride} or the dilation {dilation}, got {extra}."
+                f"{name}: output_padding must be less than the stride {stride} or the dilation "
+                f"{dilation}, got {extra}."
             )
         axes = zip(source, kernel, stride, dilation, before, extra, strict=True)
         size = tuple([(n - 1) * s + (k - 1) * d + 1 - 2 * p + e for n, k, s, d, p, e in axes])
@@ -88,8 +87,9 @@ def convolve(
         size = tuple([(n + p + q - (k - 1) * d - 1) // s + 1 for n, k, s, d, p, q in axes])
     if any(n < 1 for n in size):
         raise ArgumentError(
-            f"{name}: an input of size {source} leaves no output under a kernel of size {kernel} with dilation "
-            f"{dilation} and padding {before}. Use a larger input or {'less' if transposed else 'more'} padding."
+            f"{name}: an input of size {source} leaves no output under a kernel of size {kernel} "
+            f"with dilation {dilation} and padding {before}. "
+            f"Use a larger input or {'less' if transposed else 'more'} padding."
         )
     if flip:
         weight = bridge.namespace.flip(bridge.from_numpy(weight), axis=tuple(range(2, rank + 2)))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
-from nervure.dense._cpu import conv
-from nervure.dense._cpu.conv_plan import Geometry, plan
+from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure.dense._cpu.conv import choice
+from nervure.dense._cpu.conv.geometry import Geometry
 from nervure.errors import ArgumentError
 
 Sizes = tuple[int, ...]
@@ -15,7 +15,7 @@ def geometry(
     x: Spec | np.ndarray, channels: int, size: Sizes, kernel: Sizes,
     stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
 ) -> Geometry:  # fmt: skip
-    """What a plan depends on, for the input `x` and an output of `channels` channels and spatial shape `size`."""
+    """What a plan depends on, for the input `x` and an output of shape (batch, channels, *size)."""
     return Geometry(
         x.shape[0], groups, x.shape[1] // groups, channels // groups, x.shape[2:], size, kernel,
         stride, padding, dilation, transposed, x.dtype.itemsize,
@@ -29,7 +29,7 @@ def _convolution_cpu(
     bias = np.zeros(out.shape[1], out.dtype) if bias is None else bias
     if out.size and x.size:
         g = geometry(x, out.shape[1], size, weight.shape[2:], stride, padding, dilation, groups, transposed)
-        conv.convolve(g, plan(g), out, x, weight, bias)
+        choice.run(g, False, x, out, weight, bias)
     else:
         out[...] = bias.reshape(len(bias), *[1] * len(size))
 
@@ -54,12 +54,23 @@ def convolution(
         )
     if x.shape[1] != inputs:
         raise ArgumentError(
-            f"{name}: a weight of shape {weight.shape} with groups={groups} needs an input of {inputs} channels, "
-            f"got {x.shape[1]}. Channels come before the spatial axes."
+            f"{name}: a weight of shape {weight.shape} with groups={groups} needs an input of "
+            f"{inputs} channels, got {x.shape[1]}. Channels come before the spatial axes."
         )
     if bias is not None and bias.shape != (outputs,):
         raise ArgumentError(f"{name}: bias must have shape {(outputs,)}, got {bias.shape}.")
     return Spec((x.shape[0], outputs, *size), dtype)
+
+
+@convolution.cost
+def _(
+    x: np.ndarray, weight: np.ndarray, out: Spec,
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
+) -> Cost:  # fmt: skip
+    g = geometry(
+        x, out.shape[1], out.shape[2:], weight.shape[2:], stride, padding, dilation, groups, transposed
+    )
+    return choice.cost(g, False)
 
 
 def _weight_gradient_cpu(
@@ -70,7 +81,7 @@ def _weight_gradient_cpu(
         g = geometry(
             x, upstream.shape[1], upstream.shape[2:], kernel, stride, padding, dilation, groups, False
         )
-        conv.weight_gradient(g, plan(g, gradient=True), out, x, upstream)
+        choice.run(g, True, x, upstream, *out)
     else:
         out[0][...], out[1][...] = 0, upstream.sum((0, *range(2, upstream.ndim)))
 
@@ -84,20 +95,23 @@ def convolution_weight_gradient(
     return Spec((upstream.shape[1], x.shape[1] // groups, *kernel), dtype), Spec(upstream.shape[1:2], dtype)
 
 
+@convolution_weight_gradient.cost
+def _(
+    x: np.ndarray, upstream: np.ndarray, kernel: Sizes,
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int,
+) -> Cost:  # fmt: skip
+    g = geometry(x, upstream.shape[1], upstream.shape[2:], kernel, stride, padding, dilation, groups, False)
+    return choice.cost(g, True)
+
+
 @convolution.vjp("x")
 def _(
-    grad: Array,
-    weight: Array,
-    x_shape: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
-    transposed: bool,
-) -> Array:
+    grad: Array, weight: Array, x_shape: Sizes,
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
+) -> Array:  # fmt: skip
     return apply(
-        convolution, grad, weight, None,
-        size=x_shape[2:], stride=stride, padding=padding, dilation=dilation, groups=groups, transposed=not transposed,
+        convolution, grad, weight, None, transposed=not transposed,
+        size=x_shape[2:], stride=stride, padding=padding, dilation=dilation, groups=groups,
     )  # fmt: skip
 
 
@@ -119,14 +133,9 @@ def _(
 
 @convolution_weight_gradient.vjp("x")
 def _(
-    grad: tuple[Array, Array],
-    upstream: Array,
-    x_shape: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
-) -> Array:
+    grad: tuple[Array, Array], upstream: Array, x_shape: Sizes,
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int,
+) -> Array:  # fmt: skip
     if grad[0] is None:
         return None
     return apply(
@@ -137,14 +146,9 @@ def _(
 
 @convolution_weight_gradient.vjp("upstream")
 def _(
-    grad: tuple[Array, Array],
-    x: Array,
-    upstream_shape: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    groups: int,
-) -> Array:
+    grad: tuple[Array, Array], x: Array, upstream_shape: Sizes,
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int,
+) -> Array:  # fmt: skip
     size = upstream_shape[2:]
     if grad[0] is None:
         spread = grad[1].reshape(upstream_shape[1], *[1] * len(size))

@@ -17,7 +17,8 @@ class _Filters(Module):
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size, padding: Size | str,
-        dilation: Size, output_padding: Size, groups: int, bias: bool, padding_mode: str, flip: bool, dtype: Any,
+        dilation: Size, output_padding: Size, groups: int, bias: bool, padding_mode: str,
+        flip: bool, dtype: Any,
     ) -> None:  # fmt: skip
         super().__init__()
         name, rank = type(self).__name__, self._rank
@@ -27,17 +28,15 @@ class _Filters(Module):
         self.stride = per_axis(name, "stride", stride, rank, 1)
         self.dilation = per_axis(name, "dilation", dilation, rank, 1)
         self.output_padding = per_axis(name, "output_padding", output_padding, rank, 0)
-        self.groups, self.padding_mode, self.flip = (
-            whole_number(name, "groups", groups, 1),
-            padding_mode,
-            flip,
-        )
+        self.groups = whole_number(name, "groups", groups, 1)
+        self.padding_mode, self.flip = padding_mode, flip
         named = isinstance(padding, str) and not self.transposed
         self.padding: Any = padding if named else per_axis(name, "padding", padding, rank, 0)
         padding_pairs(name, self.padding, self.kernel_size, self.stride, self.dilation)
         if in_channels % groups or out_channels % groups:
             raise ArgumentError(
-                f"{name}: groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}."
+                f"{name}: groups={groups} must divide in_channels={in_channels} "
+                f"and out_channels={out_channels}."
             )
         modes = ("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")
         if padding_mode not in modes:
@@ -89,12 +88,13 @@ class _Conv(_Filters):
     transposed = False
 
     def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size = 1, padding: Size | str = 0,
-        dilation: Size = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros",
-        *, flip: bool = False, dtype: Any = None,
+        self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size = 1,
+        padding: Size | str = 0, dilation: Size = 1, groups: int = 1, bias: bool = True,
+        padding_mode: str = "zeros", *, flip: bool = False, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, 0, groups, bias, padding_mode, flip, dtype
+            in_channels, out_channels, kernel_size, stride, padding, dilation, 0, groups, bias,
+            padding_mode, flip, dtype,
         )  # fmt: skip
 
     def forward(self, input: Array) -> Array:
@@ -111,8 +111,8 @@ class _Conv(_Filters):
         least = {"reflect": max(before, after) + 1, "circular": max(before, after), "replicate": 1}[mode]
         if size < least:
             raise ArgumentError(
-                f"{type(self).__name__}: {mode} padding of {max(before, after)} needs at least {least} positions "
-                f"along axis {axis}, got shape {tuple(x.shape)}. Use less padding."
+                f"{type(self).__name__}: {mode} padding of {max(before, after)} needs at least {least} "
+                f"positions along axis {axis}, got shape {tuple(x.shape)}. Use less padding."
             )
 
         def cut(start: int, count: int) -> Array:
@@ -133,8 +133,8 @@ class _ConvTranspose(_Filters):
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size, stride: Size = 1, padding: Size = 0,
-        output_padding: Size = 0, groups: int = 1, bias: bool = True, dilation: Size = 1, padding_mode: str = "zeros",
-        *, flip: bool = False, dtype: Any = None,
+        output_padding: Size = 0, groups: int = 1, bias: bool = True, dilation: Size = 1,
+        padding_mode: str = "zeros", *, flip: bool = False, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, output_padding, groups, bias,
@@ -155,8 +155,8 @@ class _ConvTranspose(_Filters):
         if not all(0 <= e < s for e, s in zip(extra, self.stride, strict=True)):
             most = [smallest + s - 1 for smallest, s in zip(least, self.stride, strict=True)]
             raise ArgumentError(
-                f"{name}: for an input of shape {tuple(x.shape)}, output_size must be from {least} to {most}, "
-                f"got {list(wanted)}."
+                f"{name}: for an input of shape {tuple(x.shape)}, output_size must be from {least} "
+                f"to {most}, got {list(wanted)}."
             )
         return self._convolve(x, self.padding, extra)
 

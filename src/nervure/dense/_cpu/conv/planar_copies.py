@@ -1,0 +1,91 @@
+"""How the planar algorithm moves a box between an array and its padded copy."""
+
+from typing import Any, NamedTuple
+
+from nervure._primitives._cpu.indirect_gemm_tile import loop
+from nervure._runtime import cpu
+from nervure._runtime.simd import full, item, lesser_of, load, prefetch, shuffle, store
+from nervure._runtime.tracing import Memory
+from nervure._runtime.values import Value
+from nervure.dense._cpu.conv.geometry import pieces
+from nervure.dense._cpu.conv.planar_plan import Box, Run
+
+
+class Side(NamedTuple):
+    """The inputs or the outputs of one box."""
+
+    array: Memory
+    first: Value  # the offset of the first channel
+    pitch: Value
+    channels: Value
+    runs: Memory
+    boxes: Memory
+    words: Value  # where its words start in `boxes`
+
+    def word(self, which: int) -> Value:
+        return item(self.boxes, self.words + which)
+
+    def each_run(self, skip: int = 0) -> Any:
+        begin, end = self.word(Box.BEGIN) + skip, self.word(Box.END)
+        return loop(self.runs, begin * Run.WORDS, end * Run.WORDS, Run.WORDS)
+
+
+class Stream:
+    """Prefetches a side in `rounds` of `steps` shares each, so that memory works during the products."""
+
+    def __init__(self, side: Side, rounds: Value, steps: Value) -> None:
+        self._side, self._first = side, side.first + side.word(Box.FIRST)
+        self._line = cpu.CACHE_LINE * 8 // side.array.dtype.bitwidth
+        self._together = pieces(side.channels, rounds)
+        self._share = pieces(side.word(Box.SPAN), steps * self._line) * self._line
+
+    def fetch(self, round: Value, step: Value) -> None:
+        array, low = self._side.array, round * self._together
+        with loop(array, low, lesser_of(low + self._together, self._side.channels)) as channel:
+            at = self._first + channel * self._side.pitch + step * self._share
+            with loop(array, at, at + self._share, self._line) as line:
+                prefetch(array, line)
+
+
+def copy_in(copy: Memory, to: Any, side: Side, channel: Any, step: int) -> None:
+    """Copy every `step`th element of one channel's runs, with zeros between them.
+
+    A vector of zeros may spill past a run's room, so channels are copied in order.
+    """
+    array, runs, first, size = side.array, side.runs, side.first + channel * side.pitch, copy.lanes
+    with side.each_run() as run:
+        at, count = first + item(runs, run + Run.AT), item(runs, run + Run.COUNT)
+        place, whole = to + item(runs, run + Run.PLACE), (count & -(size * step)) >> (step - 1)
+
+        def move(i: Any, masked: bool) -> None:
+            offsets = [i * step + part * size for part in range(step)]
+            vectors = [load(array, at + offset, count - offset if masked else None) for offset in offsets]
+            store(copy, place + i, shuffle(vectors[0], vectors[-1], list(range(0, size * step, step))))
+
+        with loop(copy, 0, whole, size) as i:
+            move(i, False)
+        move(whole, True)
+        with loop(copy, whole + size, item(runs, run + Run.ROOM), size) as i:
+            store(copy, place + i, full(copy, 0))
+
+
+def copy_out(copy: Memory, start: Any, plane: Any, side: Side, channel: Any, step: int) -> None:
+    """Copy one channel's runs back. With a `step` of 2, odd elements come from the next `plane`."""
+    array, runs, first, size = side.array, side.runs, side.first + channel * side.pitch, copy.lanes
+    with side.each_run(skip=1) as run:
+        at, count = first + item(runs, run + Run.AT), item(runs, run + Run.COUNT)
+        place = start + item(runs, run + Run.PLACE)
+
+        def vector(i: Any) -> Any:
+            if step == 1:
+                return load(copy, place + i)
+            even, odd = place + (i >> 1) + (i & 1) * plane, place + ((i + 1) >> 1) + (~i & 1) * plane
+            return shuffle(load(copy, even), load(copy, odd), [j // 2 + j % 2 * size for j in range(size)])
+
+        with copy.builder.if_else((count >= size).parts[0]) as (long, short):
+            with long:
+                with loop(copy, 0, count - size, size) as i:
+                    store(array, at + i, vector(i))
+                store(array, at + count - size, vector(count - size))
+            with short:
+                store(array, at, vector(array.index(0)), count)
