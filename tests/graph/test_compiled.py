@@ -79,11 +79,13 @@ def test_a_new_graph_at_each_step_needs_no_new_compilation(name, backend):
 @slow
 def test_what_cannot_be_traced_runs_between_compiled_parts():
     def step(g, x):
-        g = g.add_self_loop()
+        g = nv.graph.graph(g.add_self_loop().edges())
+        g.remove_edges(g.edge_ids([1], [2]))
         g.ndata["x"] = 2 * x
         g.update_all(fn.copy_u("x", "m"), lambda nodes: {"h": nodes.mailbox["m"].sum(1)})
         g.pull([2, 5], fn.copy_u("h", "m"), fn.sum("m", "h"))
-        return g.ndata["h"] + 1
+        g.apply_edges(fn.u_add_v("h", "x", "e"), g.in_edges([2], "eid"))
+        return g.ndata["h"] + ops.copy_e_sum(g, g.edata["e"]) / g.in_degrees(2)
 
     versions = step, torch.compile(step, backend="aot_eager")
     pair = [lambda x, f=f: f(nv.graph.graph(SMALL[:2], num_nodes=6, framework="torch"), x) for f in versions]

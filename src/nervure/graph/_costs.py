@@ -56,6 +56,8 @@ def attention_cost(
     operations = len(edges.dst) * heads * (score + 4 + 2 * width)
     row_bytes = (_width(value) + (0 if key is None else _width(key))) * value.itemsize
     moved = len(edges.dst) * (row_bytes + edges.dst.itemsize) + (len(edges.in_ptr) - 1) * row_bytes
+    span, tasks = cut(edges.in_ptr, len(edges.dst), heads * width)
+    split = f"{tasks} x {span} rows and edges"
     if backward:
-        operations, moved = 3 * operations, 2 * moved
-    return Cost(operations, moved, split="rows, with hubs cut into pieces")
+        return Cost(3 * operations, 2 * moved, split=split)
+    return Cost(operations, moved, tasks * heads * (width + 4) * value.itemsize, split=split)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nervure._frameworks import NUMPY
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
@@ -32,11 +33,13 @@ class Editing(GraphBase):
             raise ArgumentError(f"{caller} needs a graph with one set of nodes, but this is a block.")
         return self._frame(ntype)
 
+    @eager
     def add_nodes(self, num: int, data: Mapping[str, Array] | None = None, ntype: str | None = None) -> None:
         """Append `num` nodes, in place. A feature that old or new nodes lack is zero there."""
         nodes = self._one_node_set("add_nodes", ntype)._extended(_ids.node_count(num, "num"), data)
         self._rebuild(self._relation.src, self._relation.dst, (nodes, nodes, self._edge))
 
+    @eager
     def add_edges(
         self, u: Any, v: Any, data: Mapping[str, Array] | None = None, etype: EdgeType = None
     ) -> None:
@@ -65,6 +68,7 @@ class Editing(GraphBase):
             kept[NID] = self._export(ids)
         return kept
 
+    @eager
     def remove_edges(self, eids: Any, etype: EdgeType = None, store_ids: bool = False) -> None:
         """Remove edges in place; the rest keep their order. `store_ids` keeps old ids as `edata[EID]`."""
         old = self._relation_of(etype)
@@ -74,6 +78,7 @@ class Editing(GraphBase):
             old.src[keep], old.dst[keep], (self._src, self._dst, self._kept(self._edge, keep, store_ids))
         )
 
+    @eager
     def remove_nodes(self, nids: Any, ntype: str | None = None, store_ids: bool = False) -> None:
         """Remove nodes and their edges in place. `store_ids` keeps old ids as features `NID` and `EID`."""
         old, frame = self._relation, self._one_node_set("remove_nodes", ntype)
@@ -83,6 +88,7 @@ class Editing(GraphBase):
         nodes, edges = self._kept(frame, alive, store_ids), self._kept(self._edge, keep, store_ids)
         self._rebuild(renumbered[old.src[keep]], renumbered[old.dst[keep]], (nodes, nodes, edges))
 
+    @eager
     def add_self_loop(
         self, edge_feat_names: list[str] | None = None, fill_data: float | str = 1.0, etype: EdgeType = None
     ) -> Self:
@@ -104,6 +110,7 @@ class Editing(GraphBase):
         new.add_edges(np.arange(count), np.arange(count), loops)
         return new
 
+    @eager
     def remove_self_loop(self, etype: EdgeType = None) -> Self:
         """A new graph without the edges from a node to itself."""
         self._one_node_set("remove_self_loop")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import bridge_of, owner
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 
@@ -33,6 +34,7 @@ def join(name: str, *parts: Array) -> Array:
     return bridge.namespace.concat(parts)
 
 
+@eager
 def put(name: str, old: Array | None, rows: int, ids: np.ndarray, new: Array) -> Array:
     """A new array: `old`, or zeros, with the rows `ids` replaced. Gradients reach both."""
     source = np.zeros(rows, np.int64) if old is None else np.arange(rows)

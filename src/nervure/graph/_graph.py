@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nervure._frameworks import NUMPY, Bridge, bridge_of, owner
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, FileError, MissingExtraError
 from nervure.graph import _ids
@@ -21,6 +22,7 @@ _PICKLE_VERSION = 1
 _FORMS = "(src, dst), a list of pairs, ('coo', (src, dst)) or ('csr' or 'csc', (indptr, indices, eids))"
 
 
+@eager
 def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.ndarray, np.ndarray, int]:
     """The rows and columns of a compressed matrix in edge-id order, and its number of rows."""
     ptr, columns, order = (
@@ -195,6 +197,7 @@ class Graph(Passing, Editing):
             "attributes": self._users_attributes(),
         }
 
+    @eager
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _PICKLE_VERSION:
             raise FileError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import owner
+from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import copy_ids
 from nervure.errors import ArgumentError, DTypeError
@@ -46,6 +47,7 @@ def as_numpy(ids: Any, name: str) -> np.ndarray:
     return np.atleast_1d(array)
 
 
+@eager
 def checked(ids: Any, count: int, name: str, what: str) -> np.ndarray:
     """A private int64 copy of a number, list or array of ids below `count`."""
     if is_all(ids):
@@ -55,6 +57,7 @@ def checked(ids: Any, count: int, name: str, what: str) -> np.ndarray:
     return array.astype(np.int64)
 
 
+@eager
 def count_for(ids: Array, name: str) -> int:
     """The fewest nodes that `ids` could belong to."""
     array = as_numpy(ids, name)

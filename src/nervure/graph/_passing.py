@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._base import EdgeType
@@ -126,6 +127,7 @@ class NodeBatch:
     __len__ = batch_size
 
 
+@eager
 def _reduce_by_degree(part: _Part, messages: Features, function: Any) -> Features:
     """Call a user's reducer once for each degree, with each node's messages in ascending edge id."""
     ptr, _, eids = part.relation.grouped(part.graph._bridge, "in")
@@ -189,6 +191,7 @@ class Passing(Queries):
         self.to_canonical_etype(etype)
         self._pass(_Part(self), message_func, reduce_func, apply_node_func)
 
+    @eager
     def pull(
         self, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
     ) -> None:
@@ -198,12 +201,14 @@ class Passing(Queries):
         if len(nodes):
             self._pass(part, message_func, reduce_func, apply_node_func)
 
+    @eager
     def push(
         self, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
     ) -> None:
         """`send_and_recv` along the edges out of the sources `u`."""
         self.send_and_recv(self._incident("out", u, etype), message_func, reduce_func, apply_node_func)
 
+    @eager
     def send_and_recv(
         self,
         edges: Any,
@@ -253,6 +258,7 @@ class Passing(Queries):
         eids = self._chosen_edges(edges)
         return self._where(eids, predicate(EdgeBatch(_Part(self, None if is_all(edges) else eids))))
 
+    @eager
     def _where(self, ids: np.ndarray, mask: Array) -> Array:
         check_columns({"mask": mask}, len(ids), "rows given to the predicate")
         chosen = bridge_of("predicate", mask=mask).to_numpy(mask)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
@@ -94,6 +95,7 @@ class Queries(GraphBase):
         self.to_canonical_etype(etype)
         return self._in_form("uv", self._edge_ids(eid, "eid"))
 
+    @eager
     def _incident(self, side: str, nodes: Any, etype: EdgeType) -> np.ndarray:
         ptr, _, eids = self._relation_of(etype).grouped(self._bridge, side)
         ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
@@ -129,6 +131,7 @@ class Queries(GraphBase):
         """The number of edges out of each node of `u`, repeats included. An int gives an int."""
         return self._degrees("out", u, etype)
 
+    @eager
     def _find_pairs(
         self, u: Any, v: Any, etype: EdgeType, *, strict: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -160,6 +163,7 @@ class Queries(GraphBase):
             else self._export(eids[low])
         )
 
+    @eager
     def _chosen_edges(self, edges: Any) -> np.ndarray:
         """The ids of edges given as ids or as a (sources, destinations) tuple."""
         if not (isinstance(edges, tuple) and len(edges) == 2):

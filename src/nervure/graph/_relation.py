@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks import Bridge
+from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
 from nervure._primitives._cpu import compress
 from nervure.errors import ArgumentError, DTypeError
@@ -146,6 +147,7 @@ class Relation:
         }
         return flipped
 
+    @eager
     def subset(self, eids: np.ndarray) -> Relation:
         """The listed edges, which the caller has checked, among the same nodes."""
         dtype = INT64 if is_wide(len(eids)) else self.src.dtype
@@ -162,6 +164,7 @@ class Relation:
             )
         return self.derived[side]
 
+    @eager
     def sorted_pairs(self, bridge: Bridge) -> tuple[np.ndarray, np.ndarray]:
         """The keys `source * num_dst + destination` in ascending order, and the edge id of each."""
         if "pairs" not in self.derived:
