@@ -28,7 +28,10 @@ def test_each_value_is_followed_by_the_delimiter(tmp_path):
     assert read_array(tmp_path / "a.csv")[1] == np.finfo("f4").max
 
 
-@pytest.mark.parametrize("text", ["1,2.5,3,4,", "\ufeff# w\r\n1; 2.5;\r\n;;\r\n3;4\r\n", "1  2.5\n\n3\n4e0"])
+@pytest.mark.parametrize(
+    "text",
+    ["1,2.5,3,4,", "\ufeff# w\r\n1; 2.5;\r\n;;\r\n3;4\r\n", "1  2.5\n\n3\n4e0", '"1","2.5",,\n3,4,,\n'],
+)
 def test_any_number_of_lines(tmp_path, text):
     assert read_array(write(tmp_path, "a.txt", text), (2, 2)).tolist() == [[1, 2.5], [3, 4]]
 
@@ -38,6 +41,9 @@ def test_any_number_of_lines(tmp_path, text):
     [
         ("1,2,3", "f4", r"holds 3 values, but the shape \(4,\) takes 4"),
         ("1,2\n3,x", "f4", "line 2: 'x' is not"),
+        ("#REF!,9\n1,2\n3,4", "f4", "line 1: '#REF!' is not"),
+        ("1,2,,\n3,4,\n", "f4", "line 1: an empty cell"),
+        ('"1,000",3,4', "f4", "line 1: '\"1' is not"),
         ("1,,3,4", "f4", "an empty cell"),
         ("0,5;1,5", "f4", "'0,5' is not"),
         ("1,2,3,1e39", "f4", "'1e39' is not a float32"),

@@ -15,6 +15,8 @@ from nervure.io._files import File, quoted
 from nervure.io._table import NUMBER
 
 _DELIMITERS = (",", ";", "|", "\t", " ", "\n")
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]{3,5}[!?])")  # a spreadsheet's #REF! is a cell
+_QUOTED = re.compile(r'"([^"]*)"')
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _FLOAT = re.compile(rf"{NUMBER.pattern}|[-+]?(?i:nan|inf|infinity)")
 
@@ -50,12 +52,15 @@ def read_array(
         raise DTypeError(f"read_array: dtype must be of integers or floats, got {dtype}.")
     file = File.at(path)
     lines = enumerate(file.read_text().split("\n"), 1)
-    filled = {number: line for number, line in lines if line.strip(",;| \t") and line.lstrip()[:1] != "#"}
+    filled = {number: line for number, line in lines if line.strip(",;| \t") and not _COMMENT.match(line)}
     # A comma is the separator only if nothing else is, so that "0,5;1,5" is a fault and not four numbers.
     marks = (mark for mark in ";|\t," if any(mark in line.strip() for line in filled.values()))
     separator, values = next(marks, None), []
+    # Separators that end every line are empty columns. A single one may end any line.
+    ends = [len(line.strip()) - len(line.strip().rstrip(separator)) for line in filled.values()]
+    spare = (separator or "") * max(1, min(ends, default=0))
     for number, line in filled.items():
-        cells = line.strip().removesuffix(separator or "").split(separator)
+        cells = line.strip().removesuffix(spare).split(separator)
         values += [_value(file, number, cell.strip(), dtype) for cell in cells]
     if shape is not None and len(values) != math.prod(sizes):
         raise file.error(f"holds {len(values):,} values, but the shape {sizes} takes {math.prod(sizes):,}")
@@ -63,6 +68,8 @@ def read_array(
 
 
 def _value(file: File, line: int, cell: str, dtype: np.dtype) -> int | float:
+    if enclosed := _QUOTED.fullmatch(cell):
+        cell = enclosed[1]
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             if _FLOAT.fullmatch(cell) and (cell[-1].isalpha() or math.isfinite(dtype.type(cell))):
