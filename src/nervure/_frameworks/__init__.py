@@ -98,7 +98,8 @@ def bridge_of(caller: str, **arrays: object) -> Bridge:
             chosen, first = bridge, name
         elif bridge is not chosen and bridge is not NUMPY:
             raise DTypeError(
-                f"{caller}: {first} is a {chosen.NAME} tensor but {name} is a {bridge.NAME} one. Use one framework."
+                f"{caller}: {first} is a {chosen.NAME} tensor but {name} is a {bridge.NAME} one. "
+                "Use one framework."
             )
     return chosen
 

@@ -57,7 +57,8 @@ def to_numpy(array: Array) -> np.ndarray:
     if not array.is_cpu or array.layout is not torch.strided or array.dtype is torch.bfloat16:
         raise DTypeError(
             f"nervure's kernels read dense CPU tensors of float32, float64 or integers, got a {array.dtype} "
-            f"tensor with layout {array.layout} on {array.device}. Convert it with .cpu(), .to_dense() or .float()."
+            f"tensor with layout {array.layout} on {array.device}. "
+            "Convert it with .cpu(), .to_dense() or .float()."
         )
     return array.detach().numpy() if torch.compiler.is_compiling() else array.numpy(force=True)
 
@@ -75,6 +76,11 @@ def grad(outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Arra
 
 
 def _view(array: Any) -> Any:
+    if type(array) in _PLAIN:
+        try:
+            return array.numpy()
+        except (RuntimeError, TypeError):  # it needs detaching, or a clearer error
+            pass
     if not isinstance(array, tuple):
         return None if array is None else to_numpy(array)
     # A bundle holds NumPy arrays, except on its way back from a registered operator.
@@ -92,7 +98,9 @@ def _compute(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
 
 def _remember(ctx: Any, op: Op, arrays: Any, attributes: Any, results: Any, needs: Sequence[bool]) -> None:
     ctx.rules = Backward(op, attributes, needs)
-    ctx.save_for_backward(*map(from_numpy, ctx.rules.select(arrays, [results] if op.single else results)))
+    saved = ctx.rules.select(arrays, [results] if op.single else results)
+    # A NumPy input is copied if it is saved: PyTorch cannot see later writes to it.
+    ctx.save_for_backward(*[torch.from_numpy(np.array(x)) if isinstance(x, np.ndarray) else x for x in saved])
     ctx.set_materialize_grads(False)
 
 
