@@ -230,11 +230,13 @@ class Backward:
             self._known[name] = tuple(value.shape) if as_shape and value is not None else value
         return [*map(inputs.__getitem__, recipe.inputs), *map(outputs.__getitem__, recipe.outputs)]
 
+    @property
+    def label(self) -> str:
+        return self._op.label(self._known)
+
     def __call__(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         if (watch := watching()) is not None:
-            return observe(
-                watch, self._op.label(self._known), (), lambda: self._run(grads, saved, needs), None
-            )
+            return observe(watch, self.label, (), lambda: self._run(grads, saved, needs), None)
         return self._run(grads, saved, needs)
 
     def _run(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> list[Any]:

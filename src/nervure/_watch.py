@@ -1,6 +1,6 @@
 """What plans, profiles and memory limits see of running ops. Unwatched, an op pays for one `watching()`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -70,3 +70,13 @@ def observe(
     for sink in watch.sinks:
         sink(call)
     return result
+
+
+def watched(
+    name: str, function: Callable[..., Any], arrays: Sequence[Any], cost: Callable[[Any], Cost]
+) -> Any:
+    """`function(*arrays)`, for work that is not a declared op. If watched, it reports `cost(result)`."""
+    watch = watching()
+    if watch is None:
+        return function(*arrays)
+    return observe(watch, name, tuple(x.shape for x in arrays), lambda: function(*arrays), cost)

@@ -1,19 +1,38 @@
 """The work on bare arrays that goes beyond the array API: memory, products and scatters."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nervure._runtime import memory
+from nervure._watch import Cost, check_limit, watched, watching
 
 Array = NDArray[Any]
 
 POOLED_BYTES = 256 * 1024  # below this, NumPy's own allocator is the quicker one
+_THREADED_BYTES = 4 << 20  # from here a sum repays loading a kernel
 _SCATTER_CHUNK = 1 << 16  # flat positions built at a time, so that they stay in cache
 
 quiet = np.errstate(all="ignore")  # only as a decorator, which is re-entrant and safe among threads
+
+
+def reported(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, shown in plans and profiles as one operation for each element of its largest array."""
+
+    def call(*arrays: Array, **options: Any) -> Any:
+        if watching() is None:
+            return function(*arrays, **options)
+
+        def cost(out: Array) -> Cost:
+            return Cost(max(x.size for x in (out, *arrays)), sum(x.nbytes for x in (out, *arrays)))
+
+        return watched(name, partial(function, **options), arrays, cost)
+
+    return call
 
 
 def owner(a: Array) -> Array:
@@ -43,11 +62,32 @@ def copy(a: Array, dtype: np.dtype[Any]) -> Array:
 @quiet
 def matmul(a: Array, b: Array) -> Array:
     """The product of two matrices, or stacks of them, of one dtype."""
-    if a.ndim == b.ndim == 2 and a.dtype.char in "fd":
-        from nervure._runtime import gemm  # loads Numba
+    if a.dtype.char not in "fd":
+        return np.matmul(a, b)
+    from nervure._runtime import gemm  # loads Numba
 
+    if a.ndim == b.ndim == 2 and watching() is None:
         return gemm.matmul(a, b)
-    return np.matmul(a, b)
+    planned = gemm.cost(a, b) if a.ndim == b.ndim == 2 else Cost()
+    check_limit("matmul", planned.scratch)
+
+    def cost(out: Array) -> Cost:
+        return planned._replace(operations=2 * out.size * a.shape[-1], bytes=a.nbytes + b.nbytes + out.nbytes)
+
+    return watched("matmul", gemm.matmul if a.ndim == b.ndim == 2 else gemm.matmul_stacks, (a, b), cost)
+
+
+@quiet
+def add_up(a: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """The sum over `axes`, in the dtype of `a`."""
+    leading = len(axes) < a.ndim and axes and max(axes) == len(axes) - 1
+    if a.nbytes < _THREADED_BYTES or not (leading and a.flags.c_contiguous and a.dtype.char in "fd"):
+        return np.asarray(np.add.reduce(a, axes, a.dtype, keepdims=keepdims))
+    from nervure._runtime.sums import column_sums  # loads Numba
+
+    out = np.empty((1,) * len(axes) * keepdims + a.shape[len(axes) :], a.dtype)
+    column_sums(a.reshape(-1, out.size), out.reshape(-1))
+    return out
 
 
 def select(condition: Array, a: Array, b: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet, select
+from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet, reported, select
 from nervure._autograd._operands import BOOL, astype, floating, operand, promote, wrap
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
@@ -19,6 +19,8 @@ from nervure.errors import ArgumentError, DTypeError
 
 Rule = Callable[..., Tensor]
 Unary = Callable[[Any], Tensor]
+
+_select = reported("where", select)
 
 
 def _uses(rule: Rule | None, names: tuple[str, ...]) -> list[int]:
@@ -30,7 +32,7 @@ def _uses(rule: Rule | None, names: tuple[str, ...]) -> list[int]:
 
 def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) -> Unary:
     name, uses = forward.__name__.lstrip("_"), _uses(rule, ("a", "out"))
-    convert = floating if to_float else operand
+    convert, forward = floating if to_float else operand, reported(name, forward)
 
     @quiet
     def op(x: Any, /) -> Tensor:
@@ -51,6 +53,7 @@ def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) ->
 
 def _binary(forward: Any, *rules: Rule, to_float: bool = False) -> Callable[[Any, Any], Tensor]:
     name, uses = forward.__name__, [_uses(rule, ("a", "b", "out")) for rule in rules]
+    forward = reported(name, forward)
 
     def backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor | None]:
         return [rules[k](grads[0], *[saved[i] for i in uses[k]]) if needs[k] else None for k in (0, 1)]
@@ -88,7 +91,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     condition = astype(condition, BOOL, copy=False)
     x1, x2 = promote(x1, x2)
     try:
-        out = wrap(select(condition._data, x1._data, x2._data))
+        out = wrap(_select(condition._data, x1._data, x2._data))
     except ValueError:
         shapes = f"{condition.shape}, {x1.shape} and {x2.shape}"
         raise ArgumentError(f"where: shapes {shapes} cannot be broadcast together.") from None

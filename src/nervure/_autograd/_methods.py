@@ -106,6 +106,13 @@ class TorchMethods:
     def numel(self: Any) -> builtins.int:
         return math.prod(self.shape)
 
+    def element_size(self: Any) -> builtins.int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self: Any) -> builtins.int:
+        return self.numel() * self.element_size()
+
     def is_floating_point(self: Any) -> builtins.bool:
         return self.dtype.kind == "f"
 
@@ -209,6 +216,28 @@ class TorchMethods:
         shifted = self - self.detach().amax(dim, True)
         return shifted - shifted.exp().sum(dim, True).log()
 
+    def dot(self: Any, other: Any) -> Tensor:
+        other = _autograd._operands.operand(other)
+        if self.ndim != 1 or other.shape != self.shape:
+            raise ArgumentError(f"dot needs two vectors of one length, got {self.shape} and {other.shape}.")
+        return (self * other).sum()
+
+    def addmm(self: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+        product = _autograd.namespace.matmul(mat1, mat2)
+        product = product if alpha == 1 else alpha * product
+        # As in BLAS, a `beta` of 0 drops even NaN.
+        return product + (self if beta == 1 else self.masked_fill(True, 0) if beta == 0 else beta * self)
+
+    def solve(self: Any, other: Any) -> Tensor:
+        """The X for which `self @ X` is `other`, as `torch.linalg.solve(self, other)`."""
+        return _autograd.namespace.linalg.solve(self, other)
+
+    def inverse(self: Any) -> Tensor:
+        return _autograd.namespace.linalg.inv(self)
+
+    def cholesky(self: Any, upper: builtins.bool = False) -> Tensor:
+        return _autograd.namespace.linalg.cholesky(self, upper=upper)
+
     def copy_(self: Any, source: Any) -> Tensor:
         self[...] = source
         return self
@@ -216,7 +245,7 @@ class TorchMethods:
     def zero_(self: Any) -> Tensor:
         return self.copy_(0)
 
-    view, clip, fill_, type_as = reshape, clamp, copy_, to
+    view, clip, fill_, type_as, inv = reshape, clamp, copy_, to, inverse
     add, sub, mul, div, pow = map(_same, ("add", "subtract", "multiply", "divide", "pow"))
     add_, sub_, mul_, div_ = map(in_place, ("add", "subtract", "multiply", "divide"))
     matmul = mm = bmm = _same("matmul")

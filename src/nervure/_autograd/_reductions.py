@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nervure._autograd import _elementwise
-from nervure._autograd._arrays import quiet
+from nervure._autograd._arrays import add_up, quiet, reported
 from nervure._autograd._elementwise import exp, isfinite, isnan, log, square, where
 from nervure._autograd._operands import INT64, Axes, astype, axis_index, axis_tuple, floating, operand, wrap
 from nervure._autograd._shapes import broadcast_to, concat, flip, moveaxis, reshape, sole, squeeze
@@ -16,7 +16,7 @@ from nervure._autograd._tape import mode, track
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
 
-_add_up: Callable[..., Any] = np.add.reduce
+_add_up = reported("sum", add_up)
 _multiply_up: Callable[..., Any] = np.multiply.reduce
 
 
@@ -41,12 +41,11 @@ def _check_not_empty(name: str, x: Tensor, axis: Axes) -> None:
         raise ArgumentError(f"{name} of no elements is not defined, got shape {x.shape} and axis {axis}.")
 
 
-@quiet
 def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum. Integers and booleans add up in int64."""
     x = _accumulated(x, dtype)
     shape, axes = x.shape, axis_tuple("sum", axis, x.ndim)
-    out = wrap(np.asarray(_add_up(x._data, axes, x.dtype, keepdims=keepdims)))
+    out = wrap(_add_up(x._data, axes=axes, keepdims=keepdims))
     return track("sum", out, x, lambda g: broadcast_to(reshape(g, _kept(shape, axes)), shape))
 
 

@@ -152,6 +152,10 @@ class Tensor(TorchMethods):
         """
         _autograd._walk.backward(self, gradient, retain_graph, create_graph)
 
+    def expression(self) -> str:
+        """The recorded ops that led to this tensor, one to a line. `_` stands for a constant."""
+        return _autograd._walk.expression(self)
+
     def detach(self) -> Tensor:
         """The same memory, cut off from the tape."""
         return Tensor._wrap(self._data)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +12,9 @@ from nervure._autograd._arrays import owner
 from nervure._autograd._operands import astype, operand, wrap
 from nervure._autograd._tape import Edge, Leaf, Node, edge, mode
 from nervure._autograd._tensor import Tensor
+from nervure._op import Backward
 from nervure._runtime import memory
+from nervure._watch import observe, watching
 from nervure.errors import ArgumentError, DTypeError
 
 # The gradients that have reached the outputs of nodes. They may alias anything, so they are never written to.
@@ -104,7 +107,8 @@ def _run(pending: Pending, targets: set[tuple[Node, int]] | None, retain: bool) 
     while plan:
         node, needs = plan.pop()
         if node in pending:
-            _step(pending, node, tuple(pending[node] if node in held else pending.pop(node)), needs)
+            step = _step if watching() is None else _watched_step
+            step(pending, node, tuple(pending[node] if node in held else pending.pop(node)), needs)
         if not retain:
             node.backward, node.saved = None, ()
 
@@ -116,6 +120,12 @@ def _step(pending: Pending, node: Node, grads: tuple[Tensor | None, ...], needs:
     for to, need, result in zip(node.edges, needs, results, strict=True):
         if need and to is not None and result is not None:
             _send(pending, to, result)
+
+
+def _watched_step(pending: Pending, node: Node, *rest: Any) -> None:
+    watch, name = watching(), node.backward.label if isinstance(node.backward, Backward) else node.name
+    assert watch is not None
+    observe(watch, name, (), partial(_step, pending, node, *rest), None)
 
 
 def _holders(found: list[Any], place: int) -> tuple[int, ...]:
@@ -148,6 +158,26 @@ def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_gr
             if x is not None and x._node is leaf and found[0] is not None:
                 with leaf.lock:
                     x._grad = _private(found, 0) if x._grad is None else (x._grad + found[0]).contiguous()
+
+
+def expression(x: Tensor) -> str:
+    """The tape behind `x` as numbered lines, so that a value with several consumers is printed once."""
+    last = _edge("expression: the tensor", x)
+    nodes = _ancestors({last[0]: []}, 0)
+    numbers = {node: number for number, node in enumerate(nodes)}
+    shapes = {to[0]: to[2] for node in nodes for to in node.edges if to is not None} | {last[0]: last[2]}
+
+    def name(to: Edge | None) -> str:
+        return "_" if to is None else f"v{numbers[to[0]]}" + f"[{to[1]}]" * (to[0].num_outputs > 1)
+
+    def call(node: Node) -> str:
+        return (
+            f"leaf{list(shapes[node])}"
+            if isinstance(node, Leaf)
+            else f"{node.name}({', '.join(map(name, node.edges))})"
+        )
+
+    return "\n".join(f"v{number} = {call(node)}" for node, number in numbers.items())
 
 
 def _listed(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from math import e, inf, nan, pi
 import numpy as _np
 from numpy import isdtype
 
-from nervure._autograd import _reductions
+from nervure._autograd import _linalg, _reductions
 from nervure._autograd._creation import (
     arange,
     asarray,
@@ -125,7 +125,13 @@ __array_api_version__ = "2024.12"
 
 newaxis = None
 linalg = _types.SimpleNamespace(
-    matmul=matmul, matrix_transpose=matrix_transpose, vecdot=vecdot, vector_norm=_reductions.vector_norm
+    cholesky=_linalg.cholesky,
+    inv=_linalg.inv,
+    solve=_linalg.solve,
+    matmul=matmul,
+    matrix_transpose=matrix_transpose,
+    vecdot=vecdot,
+    vector_norm=_reductions.vector_norm,
 )
 
 bool = _np.dtype("bool")

@@ -4,9 +4,10 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,17 +97,24 @@ class Binding:
             found = self._gemms.setdefault(dtype, (address, owner))
         return int(found[0])
 
-    def call(self, routine: str, dtype: np.dtype, *arguments: np.ndarray | int | str) -> None:
-        """Call a Fortran routine. Integers go as little-endian 64-bit words, which serve both widths."""
+    def call(self, routine: str, dtype: np.dtype, *arguments: np.ndarray | int | str, times: int = 1) -> None:
+        """Call a Fortran routine `times` over, each time on the next equal part of each array's memory.
+
+        Integers go as little-endian 64-bit words, which serve both widths.
+        """
         held = [
             x if isinstance(x, np.ndarray) else np.array(ord(x) if isinstance(x, str) else x, np.int64)
             for x in arguments
         ]
-        lengths = [1 for x in arguments if isinstance(x, str)]  # Fortran's hidden arguments
-        words = [*(x.ctypes.data for x in held), *lengths]
-        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(words))(self.routines[_prefix(dtype) + routine])(
-            *words
-        )
+        columns: list[Iterable[int]] = [
+            count(x.ctypes.data, x.nbytes // times if x is given else 0)
+            for x, given in zip(held, arguments, strict=True)
+        ]
+        columns += [repeat(1) for x in arguments if isinstance(x, str)]  # Fortran's hidden lengths
+        kind = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(columns))
+        function = kind(self.routines[_prefix(dtype) + routine])
+        for words in islice(zip(*columns, strict=False), times):
+            function(*words)
 
     def check_products(self, size: int = 96) -> None:
         """Small whole numbers make every product exact, so any difference is the library's."""
