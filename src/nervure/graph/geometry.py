@@ -29,18 +29,31 @@ def _finite_points(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
     points = points if points.dtype in (np.float32, np.float64) else points.astype(np.float64)
     if not (finite := np.isfinite(points).all(1)).all():
         row = int(finite.argmin())
-        raise ArgumentError(f"{caller}: point {row} of x is not finite: {points[row]}. Drop or mend it first.")
+        raise ArgumentError(
+            f"{caller}: point {row} of x is not finite: {points[row]}. Drop or mend it first."
+        )
     return bridge, points
 
 
-def _knn_graph(caller: str, x: Array, k: int, sizes: Any, algorithm: str, dist: str, exclude_self: bool) -> Graph:
+def _knn_graph(
+    caller: str, x: Array, k: int, sizes: Any, algorithm: str, dist: str, exclude_self: bool
+) -> Graph:
     choice(caller, "algorithm", algorithm, _ALGORITHMS)
     bridge, points = _finite_points(caller, x)
     sizes = np.asarray(sizes)
-    if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.min(initial=1) < 1 or sizes.sum() != len(points):
-        raise ArgumentError(f"{caller}: the sets must not be empty, and hold all {len(points)} points, got {sizes}.")
+    if (
+        sizes.ndim != 1
+        or sizes.dtype.kind not in "iu"
+        or sizes.min(initial=1) < 1
+        or sizes.sum() != len(points)
+    ):
+        raise ArgumentError(
+            f"{caller}: the sets must not be empty, and hold all {len(points)} points, got {sizes}."
+        )
     if choice(caller, "dist", dist, ("euclidean", "cosine")) == "cosine":
-        points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), np.finfo(points.dtype).tiny)
+        points = points / np.maximum(
+            np.linalg.norm(points, axis=1, keepdims=True), np.finfo(points.dtype).tiny
+        )
     k = min(count(caller, "k", k) + bool(exclude_self), int(sizes.min(initial=len(points))))
     found = SearchIndex(points, np.cumsum([0, *sizes])).knn(None, max(k, 1))
     sources, own = found.neighbors_index.reshape(len(points), k), np.arange(len(points))

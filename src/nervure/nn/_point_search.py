@@ -10,12 +10,16 @@ from nervure.points import Neighbors, RaggedTensor, fixed_radius_search, knn_sea
 
 
 class _Search(Module):
-    def __init__(self, metric: str, ignore_query_point: bool, return_distances: bool, index_dtype: Any) -> None:
+    def __init__(
+        self, metric: str, ignore_query_point: bool, return_distances: bool, index_dtype: Any
+    ) -> None:
         super().__init__()
         self.metric, self.ignore_query_point = metric, ignore_query_point
         self.return_distances, self.index_dtype = return_distances, index_dtype
 
-    def _search(self, function: Any, points: Any, queries: Any, reach: Any, *splits: Any, **more: Any) -> Neighbors:
+    def _search(
+        self, function: Any, points: Any, queries: Any, reach: Any, *splits: Any, **more: Any
+    ) -> Neighbors:
         if isinstance(points, RaggedTensor):
             points, splits = points.values, (points.row_splits, splits[1])
         if isinstance(queries, RaggedTensor):
@@ -45,7 +49,9 @@ class FixedRadiusSearch(_Search):
         self, points: Array, queries: Array, radius: float, points_row_splits: Array | None = None,
         queries_row_splits: Array | None = None, hash_table_size_factor: float = 1 / 64, hash_table: Any = None,
     ) -> Neighbors:  # fmt: skip
-        return self._search(fixed_radius_search, points, queries, radius, points_row_splits, queries_row_splits)
+        return self._search(
+            fixed_radius_search, points, queries, radius, points_row_splits, queries_row_splits
+        )
 
 
 class RadiusSearch(_Search):

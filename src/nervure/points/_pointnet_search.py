@@ -26,7 +26,9 @@ def _plant_batch(bridge: Bridge, caller: str, name: str, points: Array) -> Tree:
     return plant(bridge, caller, name, flat, np.arange(items + 1) * size)
 
 
-def _rows(caller: str, k: int, radius: float, **arrays: Array) -> tuple[Bridge, np.ndarray, np.ndarray, np.ndarray]:
+def _rows(
+    caller: str, k: int, radius: float, **arrays: Array
+) -> tuple[Bridge, np.ndarray, np.ndarray, np.ndarray]:
     """Search the first of `arrays` for the second: local indices, distances, and which places were filled."""
     bridge = bridge_of(caller, **arrays)
     (name, points), (other, queries) = arrays.items()
@@ -43,9 +45,13 @@ def sample_farthest(caller: str, points: Array, samples: int, first: np.ndarray 
     bridge = bridge_of(caller, points=points)
     tree = _plant_batch(bridge, caller, "points", points)
     if samples and points.shape[0] and not points.shape[1]:
-        raise ArgumentError(f"{caller}: points has shape {tuple(points.shape)}, so there is nothing to sample.")
+        raise ArgumentError(
+            f"{caller}: points has shape {tuple(points.shape)}, so there is nothing to sample."
+        )
     first = np.zeros(len(points), np.int64) if first is None else first
-    return bridge.run(farthest_points, (bridge.to_numpy(points), first, tree), {"caller": caller, "samples": samples})
+    return bridge.run(
+        farthest_points, (bridge.to_numpy(points), first, tree), {"caller": caller, "samples": samples}
+    )
 
 
 def furthest_point_sampling(points: Array, sample_size: int) -> Array:

@@ -36,14 +36,22 @@ def _rows(caller: str, values: Spec, splits: Spec) -> int:
     return max(splits.shape[0] - 1, 0)
 
 
-def _invert_cpu(specs: Any, index: np.ndarray, splits: np.ndarray, attributes: np.ndarray, *, points: int) -> Any:
+def _invert_cpu(
+    specs: Any, index: np.ndarray, splits: np.ndarray, attributes: np.ndarray, *, points: int
+) -> Any:
     caller = "invert_neighbors_list"
     splits = checked_splits(caller, "inp_neighbors_row_splits", splits, len(index))
     check_indices(caller, "inp_neighbors_index", index, points, "points")
-    offsets, rows, order = (allocate(caller, "the list", (n,), INT32) for n in (points + 1, len(index), len(index)))
+    offsets, rows, order = (
+        allocate(caller, "the list", (n,), INT32) for n in (points + 1, len(index), len(index))
+    )
     owners = np.repeat(np.arange(len(splits) - 1, dtype=INT32), np.diff(splits))
     compress((offsets, rows, order), index.astype(INT32), owners, rows=points)
-    return rows, offsets.astype(INT64), attributes.take(order, axis=0) if len(attributes) else attributes.copy()
+    return (
+        rows,
+        offsets.astype(INT64),
+        attributes.take(order, axis=0) if len(attributes) else attributes.copy(),
+    )
 
 
 @op(cpu=_invert_cpu, allocates=True)
@@ -100,7 +108,9 @@ def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
     return _run("reduce_subarrays_sum", row_sums, {"values": values, "row_splits": row_splits})
 
 
-def _dense_cpu(spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.ndarray, *, columns: int) -> Any:
+def _dense_cpu(
+    spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.ndarray, *, columns: int
+) -> Any:
     splits = checked_splits("ragged_to_dense", "row_splits", splits, len(values))
     out = allocate("ragged_to_dense", "the result", *spec)
     pad_rows(out, values, splits, default)
@@ -111,13 +121,19 @@ def _dense_cpu(spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.n
 def padded_rows(values: Spec, splits: Spec, default: Spec, *, columns: int) -> Spec:
     rows, each = _rows("ragged_to_dense", values, splits), tuple(values.shape[1:])
     if tuple(default.shape) not in ((), (1,), each):
-        raise ArgumentError(f"ragged_to_dense: default_value must be one number or of shape {each}, got {default.shape}.")
+        raise ArgumentError(
+            f"ragged_to_dense: default_value must be one number or of shape {each}, got {default.shape}."
+        )
     return Spec((rows, columns, *each), values.dtype)
 
 
 def ragged_to_dense(values: Array, row_splits: Array, out_col_size: int, default_value: Any) -> Array:
     """The rows of `values` [E, ...] as [R, out_col_size, ...], cut short or filled up with `default_value`."""
-    default = np.array(default_value) if isinstance(default_value, int | float | np.number | list) else default_value
+    default = (
+        np.array(default_value)
+        if isinstance(default_value, int | float | np.number | list)
+        else default_value
+    )
     arrays = {"values": values, "row_splits": row_splits, "default_value": default}
     columns = count("ragged_to_dense", "out_col_size", out_col_size, least=0)
     return _run("ragged_to_dense", padded_rows, arrays, columns=columns)

@@ -12,7 +12,7 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, checked_splits, choice, count, number
 from nervure.points._cpu.packets import METRICS
 from nervure.points._cpu.tree import Tree
-from nervure.points._search_ops import nearest_points, plant, points_within
+from nervure.points._search_ops import nearest_points, plant, points_within, restored
 
 
 class Neighbors(NamedTuple):
@@ -65,9 +65,16 @@ class SearchIndex:
     def __len__(self) -> int:
         return len(self._tree.order)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The arguments, not the tree: a pickle then outlives any change to the tree's layout.
+        points, splits = restored(self._tree)
+        return SearchIndex, (bridge_of("SearchIndex", points=self._like).from_numpy(points), splits)
+
     def _queries(self, queries: Array | None, row_splits: Any, **others: Array) -> tuple[Bridge, Tree]:
         row_splits = _as_splits(row_splits)
-        bridge = bridge_of(self._caller, points=self._like, queries=queries, queries_row_splits=row_splits, **others)
+        bridge = bridge_of(
+            self._caller, points=self._like, queries=queries, queries_row_splits=row_splits, **others
+        )
         if queries is None:
             return bridge, self._tree
         # Queries get a tree too, which brings near ones together to share a walk.
@@ -105,7 +112,9 @@ class SearchIndex:
         return Neighbors(*bridge.run(points_within, (self._tree, probes, bridge.to_numpy(radii)), attributes))
 
 
-def _once(caller: str, points: Array, queries: Array, splits: Any, query_splits: Any) -> tuple[SearchIndex, Any]:
+def _once(
+    caller: str, points: Array, queries: Array, splits: Any, query_splits: Any
+) -> tuple[SearchIndex, Any]:
     """An index whose errors name `caller`, and the queries to give it."""
     if queries is None:
         raise DTypeError(f"{caller}: queries must be an array, got None.")

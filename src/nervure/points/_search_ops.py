@@ -69,17 +69,18 @@ def _finite_ranges(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     return top[:, LOW], top[:, HIGH]
 
 
-def _restored(tree: Tree) -> np.ndarray:
+def restored(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """The points and the row splits that a tree was built from."""
     points = np.empty_like(tree.coords)
     points[tree.order] = tree.coords
-    return points
+    return points, np.append(_finite_ranges(tree)[0], len(points))
 
 
 def _without_coincident(found: Neighbours, tree: Tree, queries: Tree) -> Neighbours:
     index, splits, distance = found
     zeros = np.flatnonzero(distance == 0)  # a tiny distance may round to 0 too
     rows = np.searchsorted(splits, zeros, side="right") - 1
-    same = zeros[(_restored(tree)[index[zeros]] == _restored(queries)[rows]).all(1)]
+    same = zeros[(restored(tree)[0][index[zeros]] == restored(queries)[0][rows]).all(1)]
     return np.delete(index, same), splits - np.searchsorted(same, splits), np.delete(distance, same)
 
 

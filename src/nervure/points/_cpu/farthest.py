@@ -51,7 +51,10 @@ def _sample(
                 reach = scalar(columns, 0)
                 for axis in range(width):
                     x = item(points, newest + axis)
-                    below, above = item(boxes, 2 * node * width + axis) - x, x - item(boxes, (2 * node + 1) * width + axis)
+                    below, above = (
+                        item(boxes, 2 * node * width + axis) - x,
+                        x - item(boxes, (2 * node + 1) * width + axis),
+                    )
                     gap = greater_of(greater_of(below, above), 0)
                     reach += gap * gap
                 if sample > 1 and reach >= item(widest, node):

@@ -78,17 +78,25 @@ def _nearest(
         while top:
             top -= 1
             at = item(stack, top) * LINKS
-            wanted = _before(load(gaps, top * step), item(links, at + LEAST), load(best, worst), load(chosen, worst))
+            wanted = _before(
+                load(gaps, top * step), item(links, at + LEAST), load(best, worst), load(chosen, worst)
+            )
             if not lane_bits(wanted):
                 continue
             idle = where(wanted, full(best, 0), np.nan)
             low, high, left = item(links, at + LOW), item(links, at + HIGH), item(links, at + LEFT)
             if left >= 0:
                 right = item(links, at + RIGHT)
-                to_left = _rank(in_ball, measure(metric, dims, NEAR_SIDE, packet, boxes, left, width), ball) + idle
-                to_right = _rank(in_ball, measure(metric, dims, NEAR_SIDE, packet, boxes, right, width), ball) + idle
+                to_left = (
+                    _rank(in_ball, measure(metric, dims, NEAR_SIDE, packet, boxes, left, width), ball) + idle
+                )
+                to_right = (
+                    _rank(in_ball, measure(metric, dims, NEAR_SIDE, packet, boxes, right, width), ball) + idle
+                )
                 least = full(chosen, item(links, right * LINKS + LEAST))
-                right_first = _before(to_right, least, to_left, full(chosen, item(links, left * LINKS + LEAST)))
+                right_first = _before(
+                    to_right, least, to_left, full(chosen, item(links, left * LINKS + LEAST))
+                )
                 votes, voters = bit_count(lane_bits(right_first)), bit_count(lane_bits(wanted))
                 if 0 < votes < voters and high - low > 8 * k + 128:
                     # A query that took the far side of a large node first would prune nothing there.
@@ -103,7 +111,9 @@ def _nearest(
                 top += 2
                 continue
             for point in range(low, high):
-                distance = _rank(in_ball, measure(metric, dims, POINT, packet, coords, point, width), ball) + idle
+                distance = (
+                    _rank(in_ball, measure(metric, dims, POINT, packet, coords, point, width), ball) + idle
+                )
                 index = full(chosen, item(order, point))
                 held, held_index = load(best, worst), load(chosen, worst)
                 enters = _before(distance, index, held, held_index)
@@ -112,7 +122,9 @@ def _nearest(
                     store(gaps, top * step, distance)
                     while bits:
                         lane, bits = first_bit(bits), bits & (bits - 1)
-                        _replace_worst(best, chosen, lane, k, item(gaps, top * step + lane), item(order, point))
+                        _replace_worst(
+                            best, chosen, lane, k, item(gaps, top * step + lane), item(order, point)
+                        )
                 elif bits:
                     row = worst
                     while row and (k <= 24 or lane_bits(enters)):  # a short list is not worth a branch
@@ -132,7 +144,9 @@ def _nearest(
                     store(out_index, begin + j, item(chosen, at))
                     store(out_distance, begin + j, item(best, at))
                 if heaps:
-                    _replace_worst(best, chosen, lane, j, item(best, j * step + lane), item(chosen, j * step + lane))
+                    _replace_worst(
+                        best, chosen, lane, j, item(best, j * step + lane), item(chosen, j * step + lane)
+                    )
 
 
 def nearest(

@@ -56,13 +56,19 @@ def _axes(like: Memory, dims: int, width: Value) -> Iterator[Any]:
 def fill_packet(packet: Memory, coords: Memory, first: Value, used: Value, width: Value) -> Value:
     """Give `packet` a vector for each axis. The result is 0 in the lanes that hold a query, and else NaN."""
     with loop(packet, 0, packet.lanes) as lane, loop(packet, 0, width) as axis:
-        store(packet, axis * packet.lanes + lane, item(coords, (first + lesser_of(lane, used - 1)) * width + axis))
+        store(
+            packet,
+            axis * packet.lanes + lane,
+            item(coords, (first + lesser_of(lane, used - 1)) * width + axis),
+        )
     zero = full(packet, 0)
     return where(iota(zero) < used, zero, np.nan)
 
 
 @traced
-def measure(metric: int, dims: int, part: int, packet: Memory, array: Memory, row: Value, width: Value) -> Value:
+def measure(
+    metric: int, dims: int, part: int, packet: Memory, array: Memory, row: Value, width: Value
+) -> Value:
     """Each query's distance from a row of `coords`, or from a side of a row of `boxes`."""
     total, size = Sum(packet, 1), dims or width
     total.set(full(packet, -0.0))

@@ -24,7 +24,9 @@ _FEWEST = 4  # on each side of a cut, which lets a node take its number from its
 _SAMPLE = 15
 _SAMPLED_DEPTH = 64  # deeper nodes are halved as they lie, so that no input makes the tree deeper than DEPTH
 DEPTH = _SAMPLED_DEPTH + 32
-_TASK = 5  # low, high, the link that names the node, its item, and its depth: or -1 once its children are done
+_TASK = (
+    5  # low, high, the link that names the node, its item, and its depth: or -1 once its children are done
+)
 
 
 class Tree(NamedTuple):
@@ -81,7 +83,13 @@ def _grow(
         while top:
             top -= 1
             at = _TASK * top
-            low, high, link, batch, depth = stack[at], stack[at + 1], stack[at + 2], stack[at + 3], stack[at + 4]
+            low, high, link, batch, depth = (
+                stack[at],
+                stack[at + 1],
+                stack[at + 2],
+                stack[at + 3],
+                stack[at + 4],
+            )
             # The points of a node lie in the spare arrays at odd depths.
             source, ids = (spare_coords, spare_order) if depth & 1 else (coords, order)
             target, new_ids = (coords, order) if depth & 1 else (spare_coords, spare_order)
@@ -93,7 +101,9 @@ def _grow(
                 store(links, node * LINKS + LEAST, least)
                 for axis in range(2 * width):
                     a, b = item(boxes, 2 * left * width + axis), item(boxes, 2 * right * width + axis)
-                    store(boxes, 2 * node * width + axis, lesser_of(a, b) if axis < width else greater_of(a, b))
+                    store(
+                        boxes, 2 * node * width + axis, lesser_of(a, b) if axis < width else greater_of(a, b)
+                    )
                 continue
             if size <= LEAF:
                 node, least = 2 * (low // _FEWEST + batch) + 1, LAST
@@ -144,7 +154,11 @@ def _grow(
                 for side in range(2):
                     at += _TASK
                     later[at], later[at + 1] = (low, cut) if side else (cut, high)
-                    later[at + 2], later[at + 3], later[at + 4] = node * LINKS + RIGHT - side, batch, depth + 1
+                    later[at + 2], later[at + 3], later[at + 4] = (
+                        node * LINKS + RIGHT - side,
+                        batch,
+                        depth + 1,
+                    )
                 top += 0 if size > most else 3
             store(links, link, node)
             store(links, node * LINKS + LOW, low)
