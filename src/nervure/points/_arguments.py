@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import Bridge
-from nervure._op import Array, Spec
+from nervure._frameworks import Bridge, bridge_of
+from nervure._op import Array, Op, Spec
 from nervure._runtime import memory
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
 
@@ -95,3 +95,18 @@ def check_indices(caller: str, name: str, indices: np.ndarray, limit: int, what:
             f"{caller}: {name}{at.tolist()} is {indices[tuple(at)]}, but there are {limit} {what}. "
             "Indices start at 0."
         )
+
+
+def required(caller: str, **arrays: Any) -> dict[str, Array]:
+    """The same arguments, none of which may be None, with lists made into arrays."""
+    for name, array in arrays.items():
+        if array is None:
+            raise DTypeError(f"{caller}: {name} must be an array, got None.")
+    return {name: np.array(x) if isinstance(x, list | tuple) else x for name, x in arrays.items()}
+
+
+def run_detached(caller: str, declaration: Op, arrays: dict[str, Any], attributes: dict[str, Any]) -> Any:
+    """Run an op that has no gradient on `arrays`, which are all required, in their framework."""
+    arrays = required(caller, **arrays)
+    bridge = bridge_of(caller, **arrays)
+    return bridge.run(declaration, [bridge.to_numpy(x) for x in arrays.values()], attributes)

@@ -10,7 +10,7 @@ from nervure._frameworks import bridge_of
 from nervure._op import INT32, INT64, Array, Op, Spec, op
 from nervure._primitives._cpu.compress import compress
 from nervure.errors import ArgumentError, DTypeError
-from nervure.points._arguments import allocate, check_indices, check_shape, checked_splits, constant, count
+from nervure.points._arguments import allocate, check_indices, check_shape, checked_splits, count, run_detached
 from nervure.points._cpu.ragged import pad_rows
 
 
@@ -18,13 +18,6 @@ class InvertedNeighbors(NamedTuple):
     neighbors_index: Array
     neighbors_row_splits: Array
     neighbors_attributes: Array
-
-
-def _run(caller: str, declaration: Op, arrays: dict[str, Array], **attributes: Any) -> Any:
-    bridge = bridge_of(caller, **arrays)
-    if missing := [name for name, array in arrays.items() if array is None]:
-        raise DTypeError(f"{caller}: {missing[0]} must be an array, got None.")
-    return bridge.run(declaration, [constant(bridge, x) for x in arrays.values()], attributes)
 
 
 def _rows(caller: str, values: Spec, splits: Spec) -> int:
@@ -87,7 +80,7 @@ def invert_neighbors_list(
         else inp_neighbors_attributes,
     }
     points = count("invert_neighbors_list", "num_points", num_points, least=0)
-    return InvertedNeighbors(*_run("invert_neighbors_list", inverted_list, arrays, points=points))
+    return InvertedNeighbors(*run_detached("invert_neighbors_list", inverted_list, arrays, {"points": points}))
 
 
 @np.errstate(all="ignore")
@@ -105,7 +98,7 @@ def row_sums(values: Spec, splits: Spec) -> Spec:
 
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
     """The sum [R, ...] of each row of `values` [E, ...]. An empty row gives 0."""
-    return _run("reduce_subarrays_sum", row_sums, {"values": values, "row_splits": row_splits})
+    return run_detached("reduce_subarrays_sum", row_sums, {"values": values, "row_splits": row_splits}, {})
 
 
 def _dense_cpu(
@@ -136,4 +129,4 @@ def ragged_to_dense(values: Array, row_splits: Array, out_col_size: int, default
     )
     arrays = {"values": values, "row_splits": row_splits, "default_value": default}
     columns = count("ragged_to_dense", "out_col_size", out_col_size, least=0)
-    return _run("ragged_to_dense", padded_rows, arrays, columns=columns)
+    return run_detached("ragged_to_dense", padded_rows, arrays, {"columns": columns})

@@ -1,4 +1,4 @@
-"""Neighbour searches as layers. They hold settings and no weights."""
+"""Neighbour searches and voxel pooling as layers. They hold settings and no weights."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from nervure._op import Array
 from nervure.nn._module import Module
-from nervure.points import Neighbors, RaggedTensor, fixed_radius_search, knn_search, radius_search
+from nervure.points import Neighbors, RaggedTensor, fixed_radius_search, knn_search, radius_search, voxel_pooling
 
 
 class _Search(Module):
@@ -88,3 +88,17 @@ class KNNSearch(_Search):
         queries_row_splits: Array | None = None,
     ) -> Neighbors:  # fmt: skip
         return self._search(knn_search, points, queries, k, points_row_splits, queries_row_splits)
+
+
+class VoxelPooling(Module):
+    """`nervure.points.voxel_pooling`, with other defaults. Other keywords are ignored, as in Open3D."""
+
+    def __init__(self, position_fn: str = "center", feature_fn: str = "max", **kwargs: Any) -> None:
+        super().__init__()
+        self.position_fn, self.feature_fn = position_fn, feature_fn
+
+    def forward(self, positions: Array, features: Array, voxel_size: float) -> Any:
+        return voxel_pooling(positions, self._array(features), voxel_size, self.position_fn, self.feature_fn)
+
+    def extra_repr(self) -> str:
+        return f"position_fn={self.position_fn!r}, feature_fn={self.feature_fn!r}"
