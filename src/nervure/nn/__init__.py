@@ -37,7 +37,7 @@ from nervure.nn._norm import (
     RMSNorm,
 )
 from nervure.nn._parameter import Parameter
-from nervure.nn._point_ops import FixedRadiusSearch, KNNSearch, RadiusSearch
+from nervure.nn._point_ops import FixedRadiusSearch, KNNSearch, RadiusSearch, VoxelPooling
 from nervure.nn._pool import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -156,6 +156,7 @@ __all__ = [
     "SpatialSoftmax",
     "SubMConv3d",
     "Tanh",
+    "VoxelPooling",
     "init",
     "utils",
 ]

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import bridge_of
-from nervure._op import INT32, INT64, Array, Op, Spec, op
+from nervure._op import INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import compress
-from nervure.errors import ArgumentError, DTypeError
-from nervure.points._arguments import allocate, check_indices, check_shape, checked_splits, count, run_detached
+from nervure.errors import ArgumentError
+from nervure.points._arguments import (
+    allocate,
+    check_indices,
+    check_shape,
+    checked_splits,
+    count,
+    run_detached,
+)
 from nervure.points._cpu.ragged import pad_rows
 
 

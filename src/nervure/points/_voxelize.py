@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import bridge_of
 from nervure._op import INT32, INT64, UNKNOWN, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_shape, checked_splits, count, run_detached

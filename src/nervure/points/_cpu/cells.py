@@ -153,4 +153,4 @@ def list_voxels(
 
 def item_splits(order: np.ndarray, starts: np.ndarray, splits: np.ndarray) -> np.ndarray:
     """Where each item's voxels start. `order` is not sorted, but is below a split until it reaches it."""
-    return starts.searchsorted([order.searchsorted(split) for split in splits])
+    return starts.searchsorted(order.searchsorted(splits))
