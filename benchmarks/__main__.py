@@ -6,13 +6,14 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import ctc, dense, graph, graph_layers, options, overhead, recurrent, report
+from benchmarks import ctc, dense, graph, graph_layers, options, overhead, points, recurrent, report
 from benchmarks.runner import ROOT, Runner, library
 from benchmarks.workload import Source, Workload
 
 WORKLOADS = [
     *graph.WORKLOADS,
     *graph_layers.WORKLOADS,
+    *points.WORKLOADS,
     *dense.WORKLOADS,
     *ctc.WORKLOADS,
     *recurrent.WORKLOADS,

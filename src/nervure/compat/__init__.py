@@ -2,6 +2,6 @@
 
 from nervure import _lazy
 
-__all__ = ["dgl"]
+__all__ = ["dgl", "open3d"]
 
-__getattr__, __dir__ = _lazy.exports(__name__, {"dgl": ".dgl"})
+__getattr__, __dir__ = _lazy.exports(__name__, {"dgl": ".dgl", "open3d": ".open3d"})

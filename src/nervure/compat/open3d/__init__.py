@@ -1,0 +1,5 @@
+"""The layout of Open3D's ML ops, bound to PyTorch: `import nervure.compat.open3d.ml.torch as ml3d`."""
+
+from nervure.compat.open3d import ml
+
+__all__ = ["ml"]

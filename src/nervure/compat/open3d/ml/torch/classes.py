@@ -1,0 +1,5 @@
+"""`open3d.ml.torch.classes`."""
+
+from nervure.points import RaggedTensor
+
+__all__ = ["RaggedTensor"]
