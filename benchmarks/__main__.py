@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import ctc, dense, graph, graph_layers, options, overhead, points, recurrent, report
+from benchmarks import ctc, dense, graph, graph_layers, options, overhead, points, recurrent, report, sparse
 from benchmarks.runner import ROOT, Runner, library
 from benchmarks.workload import Source, Workload
 
@@ -17,6 +17,7 @@ WORKLOADS = [
     *dense.WORKLOADS,
     *ctc.WORKLOADS,
     *recurrent.WORKLOADS,
+    *sparse.WORKLOADS,
     *overhead.WORKLOADS,
 ]
 

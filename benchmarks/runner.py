@@ -18,7 +18,7 @@ from benchmarks.workload import OURS, Builder, MissingDataError, Source, Workloa
 
 ROOT = Path(__file__).resolve().parents[1]
 OWN_ENVIRONMENT = (OURS, "torch")
-SHARED_ENVIRONMENTS = {"flashlight": "dense", "pyctcdecode": "dense"}
+SHARED_ENVIRONMENTS = {"flashlight": "dense", "pyctcdecode": "dense", "open3d": "points", "spconv": "points"}
 WORKER_SECONDS = 600
 
 
