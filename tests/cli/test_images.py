@@ -66,7 +66,7 @@ def test_a_resnet_starts_from_weights(nervure, refused, tmp_path):
     for weights, out in (("hub", "run"), ("run", "again")):
         nervure(f"{job} --weights {weights} --out {out}")
         stored = nv.io.load(f"{out}/model.safetensors")["weights"]
-        assert np.array_equal(stored["conv1.weight"], source.conv1.weight.numpy())
+        assert np.array_equal(stored["conv1.weight"], source.conv1.weight.detach().numpy())
         assert stored["fc.weight"].shape == (3, 512)
     nervure("predict again stripes --out p.csv")
     assert "is not for a ResNet-34" in refused("train stripes --model resnet34 --weights hub --out run")

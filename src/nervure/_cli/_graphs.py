@@ -29,6 +29,13 @@ class _Embedded(nn.Module):
         self.embedding, self.model = nn.Embedding(nodes + 1, _EMBEDDING, padding_idx=0), model
         self.embedding.weight.detach().numpy()[:] /= _EMBEDDING
 
+    def groups(self) -> list[dict[str, Any]]:
+        """One node's gradient is so small that weight decay would keep its vector at 0."""
+        return [
+            {"params": self.model.parameters()},
+            {"params": self.embedding.parameters(), "weight_decay": 0},
+        ]
+
     def forward(self, g: Graph, places: Any) -> Any:
         return self.model(g, self.embedding(places))
 
@@ -61,6 +68,11 @@ def _structure(data: GraphData, settings: dict[str, Any], notes: list[str]) -> G
     g = graph((np.ascontiguousarray(src), np.ascontiguousarray(dst)), num_nodes=nodes)
     # GraphSAGE has weights of its own for the node itself; the others see it only through a loop.
     return g if settings["model"] == "sage" else g.remove_self_loop().add_self_loop()
+
+
+def _summed_over_labels(output: Any, target: Any) -> Any:
+    """A mean over the labels too would shrink the gradient until weight decay drowned it."""
+    return dense.binary_cross_entropy_with_logits(output, target) * output.shape[1]
 
 
 def _top_is_a_label(output: Any, target: Any) -> float:
@@ -109,7 +121,8 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     target = label.astype(np.float32) if several else label
     train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
     model = build(recipe)
-    optimizer = optim.Adam(model.parameters(), settings.lr, weight_decay=settings.weight_decay)
+    groups = model.groups() if isinstance(model, _Embedded) else model.parameters()
+    optimizer = optim.Adam(groups, settings.lr, weight_decay=settings.weight_decay)
     return Task(
         recipe,
         model,
@@ -117,7 +130,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
         validation,
         test,
         fitting={"optimizer": optimizer, "patience": settings.patience},
-        loss=dense.binary_cross_entropy_with_logits if several else dense.cross_entropy,
+        loss=_summed_over_labels if several else dense.cross_entropy,
         metrics={"accuracy": _top_is_a_label, "micro_f1": _micro_f1}
         if several
         else {"accuracy": dense.accuracy},

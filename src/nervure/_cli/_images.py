@@ -86,7 +86,7 @@ def _shifted(images: np.ndarray) -> np.ndarray:
     reach = min(sides) // 12
     padded = np.pad(images, [(0, 0), (0, 0), (reach, reach), (reach, reach)], "edge")
     down, right = generator().integers(2 * reach + 1, size=(2, count))
-    views = np.lib.stride_tricks.sliding_window_view(padded, sides, (2, 3))  # type: ignore[call-overload]
+    views = np.lib.stride_tricks.sliding_window_view(padded, sides, (2, 3))
     moved = views[np.arange(count), :, down, right]
     if channels == 3:
         mirrored = generator().random(count) < 0.5
@@ -98,7 +98,9 @@ def _batch(recipe: dict[str, Any], augment: bool, batch: tuple[np.ndarray, ...])
     x = (_shifted(batch[0]) if augment else batch[0]).astype(np.float32, order="C")
     x -= recipe["mean"]
     x /= recipe["spread"]
-    return x if x.shape[1] == recipe["channels"] else x.repeat(recipe["channels"], axis=1), *batch[1:]
+    for axis, times in enumerate(recipe["repeats"], 1):
+        x = x if times == 1 else x.repeat(times, axis)
+    return x, *batch[1:]
 
 
 def _loader(recipe: dict[str, Any], arrays: tuple[np.ndarray, ...], *, training: bool = False) -> DataLoader:
@@ -118,14 +120,13 @@ def prepare(source: str, data: ImageSplits, settings: Settings) -> Task:
     parts, made = _divided(source, data, settings.seed)
     images = parts["train"][0]
     shape, measured = images.shape[1:], images[:: -(-len(images) // _MEASURED)]
-    mean, spread = (
-        f(measured, (0, 2, 3), np.float64).astype(np.float32)[:, None, None] for f in (np.mean, np.std)
-    )
+    mean = measured.mean((0, 2, 3), np.float64, keepdims=True).astype(np.float32)
+    spread = measured.std((0, 2, 3), np.float64, keepdims=True).astype(np.float32)
     recipe: dict[str, Any] = {
         "settings": asdict(settings),
         "class_names": names,
         "shape": shape,
-        "channels": shape[0],
+        "repeats": (1, 1, 1),  # of each channel, row and column
         "small_images": max(shape[1:]) <= _LARGEST_SMALL_SIDE,
         "mean": mean,
         "spread": np.where(spread > 0, spread, 1),
@@ -159,11 +160,12 @@ def _pretrained(source: str, settings: Settings, recipe: dict[str, Any]) -> nn.M
     """A ResNet from `--weights`, whose first layer the recipe then follows."""
     depth = int(settings.model.removeprefix("resnet"))
     model = models.ResNet(depth, len(recipe["class_names"]), weights=settings.weights)
-    if recipe["channels"] not in (1, model.in_channels):
-        raise FileError(
-            f"{source}: has {recipe['channels']} channels, but the weights are for {model.in_channels}"
-        )
-    recipe.update(channels=model.in_channels, small_images=model.small_images)
+    channels, *sides = recipe["shape"]
+    if channels not in (1, model.in_channels):
+        raise FileError(f"{source}: has {channels} channels, but the weights are for {model.in_channels}")
+    # The large form shrinks an image 32-fold, which would leave its last filters nothing to see.
+    zoom = 1 if model.small_images else -(-_LARGEST_SMALL_SIDE // max(sides))
+    recipe.update(repeats=(model.in_channels // channels, zoom, zoom), small_images=model.small_images)
     return model
 
 
@@ -171,7 +173,7 @@ def build(recipe: dict[str, Any]) -> nn.Module:
     settings, classes, shape = recipe["settings"], len(recipe["class_names"]), recipe["shape"]
     name, dropout = settings["model"], settings["dropout"]
     family = name.rstrip("0123456789")
-    stem = {"in_channels": recipe["channels"], "small_images": recipe["small_images"]}
+    stem = {"in_channels": shape[0] * recipe["repeats"][0], "small_images": recipe["small_images"]}
     if name == "mlp":
         return models.MLP(math.prod(shape), settings["hidden"], classes, settings["layers"], dropout)
     if name == "lenet":

@@ -46,7 +46,7 @@ MODELS = {
         _image("lenet", 5e-3),
         _image("alexnet", 1e-3, dropout=0.5),
         *(_image(f"vgg{depth}", 1e-3, dropout=0.5) for depth in (11, 13, 16, 19)),
-        *(_image(f"resnet{depth}", 1e-3, weights="") for depth in (18, 34, 50, 101, 152)),
+        *(_image(f"resnet{depth}", 3e-3, weights="") for depth in (18, 34, 50, 101, 152)),
     )
 }
 

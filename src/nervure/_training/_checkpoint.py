@@ -55,7 +55,7 @@ class Checkpoint:
     def _loader(self, batches: Any) -> Any:
         if hasattr(batches, "state_dict"):
             return copy.deepcopy(batches.state_dict())
-        own = getattr(batches, "generator", None)  # PyTorch's DataLoader
+        own: Any = getattr(batches, "generator", None)  # PyTorch's DataLoader
         return own.get_state() if hasattr(own, "get_state") else None
 
     def _set_loader(self, batches: Any, state: Any) -> None:

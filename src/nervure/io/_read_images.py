@@ -104,9 +104,9 @@ def find_splits(folder: File) -> dict[str, list[File]]:
         if len(inner) != 1:
             break
         [place] = inner
-    found = ", ".join(quoted(file.name) for file in folder.children()[:8]) or "nothing"
+    names = ", ".join(quoted(file.name) for file in folder.children()[:8]) or "nothing"
     raise folder.error(
-        f"holds no images such as train-images-idx3-ubyte, data_batch_1.bin or train.bin; found {found}"
+        f"holds no images such as train-images-idx3-ubyte, data_batch_1.bin or train.bin; found {names}"
     )
 
 

@@ -24,7 +24,7 @@ class _Stack(Model):
     def _steps(self, graph: Graphs) -> Iterator[tuple[Any, Graph, bool]]:
         """Each layer with its graph, and whether it is the last."""
         count = len(self.layers)
-        graphs = graph if isinstance(graph, list | tuple) else [graph] * count
+        graphs: Any = graph if isinstance(graph, list | tuple) else [graph] * count
         if len(graphs) != count:
             raise ArgumentError(
                 f"{type(self).__name__}: give a graph, or {count} blocks, one a layer; got {len(graphs)}."

@@ -73,7 +73,9 @@ class LRScheduler(_Schedule):
         super().__init__(optimizer)
         started = all("initial_lr" in group for group in optimizer.param_groups)
         self._require(last_epoch == -1 or started, "last_epoch must be -1 on a fresh optimiser", last_epoch)
-        self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self.base_lrs: list[Any] = [
+            group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups
+        ]
         self.last_epoch = last_epoch
         self.step()
 
