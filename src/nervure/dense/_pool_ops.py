@@ -5,6 +5,7 @@ gradient is a linear map, declared together with its transpose, so derivatives o
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,7 @@ def is_small(source: Sizes, target: Sizes, window: Sizes) -> bool:
     return True
 
 
+@lru_cache(maxsize=64)
 def _as_image(source: Sizes, target: Sizes, window: Sizes) -> tuple[Sizes, dict[str, int]]:
     """The arguments and the constants of the vector kernels. A sequence is an image of one row."""
     vertical, horizontal = pool_windows.axes((1, 1, 1, 0, 0, *window))[-2:]

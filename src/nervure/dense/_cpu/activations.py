@@ -60,11 +60,14 @@ def _gelu(x: Value, _: Value) -> tuple[Any, Any, Any]:
     # The tail comes from erfc, so it keeps the digits that 1 + erf would cancel.
     end = 14.0 if x.bits == 32 else 39.0  # the density is zero beyond it
     size = lesser_of(end, abs(x))
-    bell, scaled = maths.exp_nonpositive(-0.5 * size * size), maths.erfcx(size * math.sqrt(0.5))
-    height = math.sqrt(2 / math.pi)
-    slope = 0.5 * bell * fma(size, -height, scaled)  # at -size
-    value = fma(-0.5 * size * bell, scaled, greater_of(0, x))
-    return value, where(x < 0, slope, 1 - slope), bell * fma(-0.5 * height * size, size, height)
+    # The tail is `bell * ratio`. That is `maths.erfcx`, with its scales folded into the constants.
+    pivot = maths._ERFC_PIVOT[x.bits] * math.sqrt(2)
+    inverse, coefficients = 1 / (size + pivot), [c * math.sqrt(0.5) for c in maths._ERFC[x.bits]]
+    ratio = maths.polynomial(fma(inverse, -2 * pivot, 1), coefficients) * inverse
+    bell, height = maths.exp_nonpositive(-0.5 * size * size), (2 * math.pi) ** -0.5
+    slope = bell * fma(size, -height, ratio)  # at -size
+    value = fma(-size * bell, ratio, greater_of(0, x))
+    return value, where(x < 0, slope, 1 - slope), bell * fma(-height * size, size, 2 * height)
 
 
 def _gated(linear: float, cubic: float) -> Formula:

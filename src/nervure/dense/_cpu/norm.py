@@ -70,15 +70,9 @@ class Plan(NamedTuple):
 def plan(layout: Layout, backward: bool, centred: bool, columns_allowed: bool = True) -> Plan:
     samples, runs, groups, length, channels = layout
     size, statistics = samples * runs * groups * length, samples * groups
-    if (
-        columns_allowed
-        and centred
-        and samples == 1
-        and runs > 1
-        and groups == channels
-        and length < _SHORT_RUN
-    ):
-        per_chunk = _per_chunk(runs, size // (8 * _CHUNK_SIZE), 64)
+    is_batch = centred and samples == 1 and runs > 1 and groups == channels
+    if columns_allowed and is_batch and (length < _SHORT_RUN or length <= min(runs, 4 * _SHORT_RUN)):
+        per_chunk = _per_chunk(runs, size // (4 * _CHUNK_SIZE), 32)
         return Plan(True, False, per_chunk, -(-runs // per_chunk), 4 * _pitch(channels * length))
     per_element = groups == 1 and length < _SHORT_RUN and channels % runs == 0
     per_chunk = _per_chunk(statistics, size // _CHUNK_SIZE)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nervure._runtime.kernel import Floats, Ints, kernel
-from nervure._runtime.simd import block, cast, fma, full, item, lanes, load, store
+from nervure._runtime.simd import block, cast, fma, full, item, lanes, load, prefetch, store
 from nervure._runtime.tracing import Extent, Memory, traced
 from nervure._runtime.values import Value
 from nervure.dense._cpu.norm_runs import LARGE, SMALL
 from nervure.dense._cpu.streaming import put
 
 _ROWS = 8  # summed in registers: more would be more streams than the prefetcher follows
+_LONG_ROW = 2048
 
 
 @traced
@@ -34,6 +35,8 @@ def sum_columns(
 ) -> None:
     """The float64 sums of d = x − centre, d², grad and grad·d, in `partial` (chunks, 4, pitch)."""
     width, step = len(centre), lanes(x)
+    # The hardware follows long rows, but not several short ones side by side.
+    ahead = _ROWS * width if width < _LONG_ROW else 8 * step
     for chunk in range(start, stop):
         for at in range(4 * chunk * pitch, 4 * (chunk + 1) * pitch):
             store(partial, at, 0)
@@ -45,9 +48,11 @@ def sum_columns(
                 sum_d = sum_dd = sum_g = sum_gd = cast(full(x, 0), np.float64)
                 at = top + column
                 while at < min(top + _ROWS * width, end):
+                    prefetch(x, at + ahead)
                     d = cast(load(x, at, count), np.float64) - origin
                     sum_d, sum_dd = sum_d + d, fma(d, d, sum_dd)
                     if grad is not None:
+                        prefetch(grad, at + ahead)
                         g = cast(load(grad, at, count), np.float64)
                         sum_g, sum_gd = sum_g + g, fma(g, d, sum_gd)
                     at += width
