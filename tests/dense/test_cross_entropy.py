@@ -171,3 +171,9 @@ def test_each_way_through_the_classes(shape):
     labels = np.random.default_rng(0).integers(-1, shape[1], (shape[0], *shape[2:]))
     ours, theirs = (partial(home.cross_entropy, ignore_index=-1, reduction="none") for home in (dense, F))
     assert_matches(ours, theirs, normal(*shape, dtype=np.float32), labels)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (20, 3, 0), (0, 3, 5)], ids=str)
+def test_no_samples(shape):
+    ours, theirs = (partial(home.cross_entropy, reduction="sum") for home in (dense, F))
+    assert_matches(ours, theirs, normal(*shape), np.zeros((shape[0], *shape[2:]), np.int64))

@@ -106,3 +106,8 @@ def test_bad_arguments():
         ArgumentError, match=r"weight must broadcast to the input's shape \(3,\), got \(3, 1\)"
     ):
         dense.binary_cross_entropy_with_logits(normal(3), normal(3), normal(3, 1))
+
+
+def test_a_mean_is_finite_where_the_sum_is_not():
+    x = np.full(50, 3e38, np.float32)
+    assert dense.l1_loss(x, 0 * x) == x[0]

@@ -176,6 +176,14 @@ def test_an_infinity_reaches_only_its_own_averages(window):
     assert_matches(*pair("avg_pool2d", *window), x)
 
 
+@pytest.mark.parametrize("planes", [1, 20])
+@pytest.mark.parametrize("value", [3e38, 1e-35])
+def test_an_average_of_extreme_values_is_that_value(planes, value):
+    x = np.full((planes, 6, 20), value, np.float32)
+    for name in ("avg", "overlapping avg", "adaptive", "global"):
+        np.testing.assert_allclose(FUNCTIONS[name](x), value, rtol=1e-6)
+
+
 def test_a_long_average_keeps_its_digits():
     x = normal(1, 1, 1 << 20, dtype=np.float32) + 100
     assert_close(dense.adaptive_avg_pool1d(x, 1), x.mean(2, np.float64, keepdims=True), np.float32)

@@ -54,7 +54,7 @@ def cut(x: np.ndarray, axis: int) -> tuple[int, Axis]:
     """The number of items, and their form."""
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     length, lanes = x.shape[axis] if x.ndim else 1, cpu.VECTOR_BYTES // x.itemsize
-    if inner > 1:
+    if inner != 1:
         # Lines a power of two apart evict each other, so a strip takes all of each cache line that it loads.
         parts = _PARTS if inner % (_PARTS * lanes) == 0 else 1
         return outer * -(-inner // (parts * lanes)), Axis(length, inner, Tile(lanes, parts, 0), None)

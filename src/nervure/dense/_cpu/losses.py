@@ -109,7 +109,12 @@ def forward(
     chunks, summed = -(-x.size // _CHUNK), reduction != "none"
     results = np.empty(chunks, x.dtype) if summed else out
     launch(_forward, chunks, 2 * x.size, results, x, target, positive, summed, kind=_NUMBERS[kind])
-    if summed:
+    if reduction == "mean" and np.isinf(results).any():  # a partial sum may overflow where the mean does not
+        results = np.empty_like(x)
+        launch(_forward, chunks, 2 * x.size, results, x, target, positive, False, kind=_NUMBERS[kind])
+        with np.errstate(all="ignore"):
+            out[()] = np.divide(results, x.size, dtype=np.float64).sum()
+    elif summed:
         with np.errstate(all="ignore"):
             out[()] = results.sum(dtype=np.float64) / (x.size if reduction == "mean" else 1)
 

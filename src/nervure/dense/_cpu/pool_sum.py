@@ -106,19 +106,28 @@ def _sum_panels(
 
 
 @traced
-def _mean_of_line(means: Any, field: Any, number: Value, length: Value, transposed: bool) -> None:
+def _mean_of_line(
+    means: Any, field: Any, number: Value, length: Value, scale: Value, transposed: bool
+) -> None:
     line = Line(field, number, (length, None, None, None))
     if transposed:
         share = line.read(means) / length
         line.each(lambda step: step.store(field, full(field, share, step.tile)))
     else:
-        line.write(means, 0, line.sum(lambda step: step.load(field)) / length)
+        line.write(means, 0, line.sum(lambda step: step.load(field) * scale) / (scale * length))
 
 
 @kernel
-def _means(start: int, stop: int, means: Floats, field: Floats, length: int, *, transposed: bool) -> None:
+def _means(
+    start: int, stop: int, means: Floats, field: Floats, length: int, scale: float, *, transposed: bool
+) -> None:
     for number in range(start, stop):
-        _mean_of_line(means, field, number, length, transposed)
+        _mean_of_line(means, field, number, length, scale, transposed)
+
+
+def _headroom(terms: int) -> float:
+    """A power of two. Scaled by it, which is exact, a mean's terms cannot overflow when they are summed."""
+    return 0.5 ** max(terms - 1, 0).bit_length()
 
 
 class _Plan(NamedTuple):
@@ -143,7 +152,10 @@ def _plan(
             count = np.searchsorted(span.first, np.arange(size), "right") - first
             found.append((number, _Pass(first, count, 1 / divisors, np.ones(size, dtype))))
         else:
-            found.append((number, _Pass(span.first, span.count, np.ones(size, dtype), divisors)))
+            scale = _headroom(int(span.count.max())) if counted else 1
+            found.append(
+                (number, _Pass(span.first, span.count, np.full(size, scale, dtype), divisors * scale))
+            )
     # The last axis is the slow one, so it gets the least data; and no step outgrows both input and result.
     order = [entry for entry in found if len(entry[1].after) <= len(entry[1].before)]
     order += [entry for entry in reversed(found) if len(entry[1].after) > len(entry[1].before)]
@@ -190,7 +202,8 @@ def window_sums(
         source, target = (math.prod(source),), (1,)
         if transposed or size <= _LONGEST_SUM * 4 * width:
             arrays = (x, out) if transposed else (out, x)
-            launch(_means, planes, x.size + out.size + 16 * planes, *arrays, *source, transposed=transposed)
+            work = x.size + out.size + 16 * planes
+            launch(_means, planes, work, *arrays, *source, _headroom(size), transposed=transposed)
             return
     plan = _plan(source, target, window, counted, divisor, transposed, x.dtype)
     if _room(x, plan):
