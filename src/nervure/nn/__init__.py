@@ -16,6 +16,7 @@ from nervure.nn._activations import (
     Tanh,
 )
 from nervure.nn._containers import ModuleDict, ModuleList, Sequential
+from nervure.nn._continuous import ContinuousConv
 from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from nervure.nn._ctc import CTCLoss
 from nervure.nn._embedding import Embedding
@@ -90,6 +91,7 @@ __all__ = [
     "BatchNorm2d",
     "BatchNorm3d",
     "CTCLoss",
+    "ContinuousConv",
     "Conv1d",
     "Conv2d",
     "Conv3d",

@@ -1,6 +1,12 @@
 """Point clouds, with the names of Open3D's ML ops. A batch is concatenated, and row splits delimit it."""
 
 from nervure.points._boxes import iou_3d_cpu, iou_bev_cpu, nms, roi_pool
+from nervure.points._continuous import (
+    continuous_conv,
+    continuous_conv_backprop_filter,
+    continuous_conv_transpose,
+    continuous_conv_transpose_backprop_filter,
+)
 from nervure.points._interpolation import (
     three_interpolate,
     three_interpolate_grad,
@@ -56,6 +62,10 @@ __all__ = [
     "ball_query",
     "batch_grid_subsampling",
     "build_spatial_hash_table",
+    "continuous_conv",
+    "continuous_conv_backprop_filter",
+    "continuous_conv_transpose",
+    "continuous_conv_transpose_backprop_filter",
     "fixed_radius_search",
     "furthest_point_sampling",
     "grid_subsampling",

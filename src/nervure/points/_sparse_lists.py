@@ -91,7 +91,7 @@ def listed_scale(
     return Spec(index.shape, float_dtype(caller, inp_features=x, **named))
 
 
-def _checked(caller: str, arrays: dict[str, Any]) -> tuple[Bridge, dict[str, Any]]:
+def checked_lists(caller: str, arrays: dict[str, Any]) -> tuple[Bridge, dict[str, Any]]:
     """Check the shapes, and leave out the arrays that are absent."""
     bridge = bridge_of(caller, **arrays)
     for name in _REQUIRED:
@@ -133,7 +133,7 @@ def _checked(caller: str, arrays: dict[str, Any]) -> tuple[Bridge, dict[str, Any
 
 def _run(caller: str, normalize: bool, **arrays: Any) -> Array:
     """The convolution or, given `out_features_gradient`, the gradient of its filters."""
-    bridge, given = _checked(caller, arrays)
+    bridge, given = checked_lists(caller, arrays)
     filters, x, transposed = given["filters"], given["inp_features"], "out_importance" in arrays
 
     def constants(*names: str) -> list[Any]:

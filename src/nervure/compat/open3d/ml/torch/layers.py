@@ -1,6 +1,7 @@
 """`open3d.ml.torch.layers`."""
 
 from nervure.torch.nn import (
+    ContinuousConv,
     FixedRadiusSearch,
     KNNSearch,
     RadiusSearch,
@@ -10,6 +11,7 @@ from nervure.torch.nn import (
 )
 
 __all__ = [
+    "ContinuousConv",
     "FixedRadiusSearch",
     "KNNSearch",
     "RadiusSearch",

@@ -3,6 +3,8 @@
 from nervure.points import (
     ball_query,
     build_spatial_hash_table,
+    continuous_conv,
+    continuous_conv_transpose,
     fixed_radius_search,
     furthest_point_sampling,
     invert_neighbors_list,
@@ -26,6 +28,8 @@ from nervure.points import (
 __all__ = [
     "ball_query",
     "build_spatial_hash_table",
+    "continuous_conv",
+    "continuous_conv_transpose",
     "fixed_radius_search",
     "furthest_point_sampling",
     "invert_neighbors_list",

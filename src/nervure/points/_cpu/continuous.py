@@ -1,0 +1,183 @@
+"""Continuous convolution and its filter gradient on the indirect GEMM.
+
+A block of rows first spreads its inputs over the filter's cells, in scratch memory that stays in cache. Each
+cell is then one product, over only the rows that reached it. Nothing of size entries x channels exists.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nervure._op import INT64, Array, Cost
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts
+from nervure._runtime import cpu, memory
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
+from nervure._runtime.launch import launch
+from nervure._runtime.simd import block, fma, full, item, lanes, lesser_of, load, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+
+_STAGED_BYTES = 384 << 10
+_PARTIAL_BYTES = 8 << 20
+
+
+class Entries(NamedTuple):
+    """Row `i` reads the rows `sources[splits[i] : splits[i + 1]]`. `ids` are those entries' numbers."""
+
+    splits: Array = None
+    sources: Array = None
+    ids: Array = None
+
+
+@traced
+def _spread(
+    blends: bool, places: Memory, entry: Value, sizes: Any, x: Memory, first: Value, inputs: Value, pitch: Value,
+    staged: Memory, at: Value, reached: Memory, marks: Value,
+) -> None:  # fmt: skip
+    """Add one input row to the cells around its place. A corner outside the filter goes to a spare cell."""
+    axes = []
+    for axis, size in enumerate(sizes):
+        u = item(places, 4 * entry + axis)
+        low = u.intrinsic("floor")
+        sides = [(low.cast(types.int64), 1 - (u - low)), (low.cast(types.int64) + 1, u - low)]
+        axes.append([(cell, share, (cell >= 0) & (cell < size)) for cell, share in sides[: 1 + blends]])
+    corners, factor = [], item(places, 4 * entry + 3)
+    for (k, c, deep), (j, b, high), (i, a, wide) in product(*axes[::-1]):
+        cell = where(deep & high & wide, (k * sizes[1] + j) * sizes[0] + i, sizes[0] * sizes[1] * sizes[2])
+        store(reached, marks + cell, 1)
+        corners.append((at + cell * pitch, full(x, factor * c * b * a)))
+    with loop(x, 0, inputs, x.lanes) as column:
+        row = load(x, first + column, lesser_of(inputs - column, x.lanes))
+        for to, weight in corners:
+            store(staged, to + column, fma(weight, row, load(staged, to + column)))
+
+
+@kernel
+def _convolve(
+    start: int, stop: int, x: Floats, y: Floats, filters: Floats, places: Floats, splits: Ints, sources: Ints,
+    ids: Ints, size_x: int, size_y: int, size_z: int, channels: Ints, lines: Ints, outputs: int, height: int,
+    chunks: int, staged_x: Floats, staged_y: Floats, reached: Ints, reads: Ints, writes: Ints,
+    *, parts: int, blends: bool, gradient: bool,
+) -> None:  # fmt: skip
+    # An item is a run of blocks. It alone writes their outputs or, for the gradient, its own copy of the filters.
+    step, inputs, rows, cells = lanes(x), len(channels), len(splits) - 1, size_x * size_y * size_z
+    width, pitch, blocks = parts * step, (inputs + step - 1) & -step, (rows + height - 1) // height
+    panels, stride, zero = (outputs + width - 1) // width, (cells + 1) * pitch, full(x, 0, block(x, parts))
+    for at in range(0, height * stride, step):
+        store(staged_x, at, full(x, 0))
+    for at in range(height * (cells + 1)):
+        store(reached, at, 0)
+    for chunk in range(start, stop):
+        for top in range(chunk * blocks // chunks * height, (chunk + 1) * blocks // chunks * height, height):
+            count = min(height, rows - top)
+            fill_panel(staged_y, 0, panels * height, zero)
+            for i in range(count):
+                for slot in range(item(splits, top + i), item(splits, top + i + 1)):
+                    entry, first = item(ids, slot) if len(ids) else slot, item(sources, slot) * inputs
+                    _spread(
+                        blends, places, entry, (size_x, size_y, size_z), x, first, inputs, pitch, staged_x,
+                        i * stride, reached, i * (cells + 1),
+                    )  # fmt: skip
+                for left in range(0, outputs if gradient else 0, step):
+                    row = load(y, (top + i) * outputs + left, min(step, outputs - left))
+                    store(staged_y, (left // width * height + i) * width + left % width, row)
+            for cell in range(cells):
+                used = 0
+                for i in range(count):
+                    store(reads, used, i * stride + cell * pitch)
+                    store(writes, used, i * width)
+                    used += item(reached, i * (cells + 1) + cell)
+                    store(reached, i * (cells + 1) + cell, 0)
+                for panel in range(panels if used else 0):
+                    at = panel * height * width
+                    tap = (((chunk if gradient else 0) * panels + panel) * cells + cell) * inputs * width
+                    if gradient:
+                        accumulate(
+                            filters, tap, lines, staged_x, 0, channels, inputs, reads, staged_y, at, writes, used,
+                            parts, False,
+                        )  # fmt: skip
+                    else:
+                        accumulate(
+                            staged_y, at, writes, staged_x, 0, reads, used, channels, filters, tap, lines, inputs,
+                            parts, False,
+                        )  # fmt: skip
+                for column in range(0, pitch, step):
+                    for i in range(used):
+                        store(staged_x, item(reads, i) + column, full(x, 0))
+            for i in range(0 if gradient else count):
+                for left in range(0, outputs, step):
+                    row = load(staged_y, (left // width * height + i) * width + left % width)
+                    store(y, (top + i) * outputs + left, row, min(step, outputs - left))
+
+
+class _Plan(NamedTuple):
+    parts: int
+    packed: tuple[int, int, int, int]  # panels, cells, input channels, and the columns of a panel
+    height: int
+    staged: int
+    chunks: int
+
+
+def _plan(rows: int, shape: tuple[int, ...], itemsize: int, gradient: bool) -> _Plan:
+    (inputs, outputs), cells, step = shape[3:], math.prod(shape[:3]), cpu.VECTOR_BYTES // itemsize
+    parts, stride = tile_parts(outputs, itemsize), (cells + 1) * -(-inputs // step) * step
+    packed = -(-outputs // (parts * step)), cells, inputs, parts * step
+    # Fewer than 24 rows would not repay reading the filters.
+    height = max(1, min(rows, 64, max(24, _STAGED_BYTES // max(stride * itemsize, 1))))
+    most = min(16, _PARTIAL_BYTES // max(math.prod(packed) * itemsize, 1)) if gradient else 64
+    return _Plan(parts, packed, height, height * stride, max(1, min(-(-rows // height), max(most, 2))))
+
+
+def cost(entries: Entries, shape: tuple[int, ...], itemsize: int, gradient: bool) -> Cost:
+    """The operations are the most that it can take: a row multiplies only the cells that it reaches."""
+    rows, count = len(entries.splits) - 1, len(entries.sources)
+    plan = _plan(rows, shape, itemsize, gradient)
+    products = min(rows * plan.packed[1], 8 * count)
+    return Cost(
+        2 * shape[3] * (8 * count + products * shape[4]),
+        scratch=(plan.staged + math.prod(plan.packed) * (plan.chunks + 1 if gradient else 2)) * itemsize,
+        split=f"{plan.chunks} runs of blocks of {plan.height} rows",
+    )
+
+
+def _run(
+    plan: _Plan, shape: tuple[int, ...], arrays: tuple[np.ndarray, ...], entries: Entries, **flags: bool
+) -> None:
+    (panels, cells, inputs, width), real, channels = plan.packed, arrays[0].dtype, np.arange(shape[3])
+    ids, table = entries.sources[:0] if entries.ids is None else entries.ids, Scratch(plan.height + 1, INT64)
+    launch(
+        _convolve, plan.chunks, len(entries.sources) * inputs * (8 + shape[4] // 4) + arrays[1].size, *arrays,
+        entries.splits, entries.sources, ids, *shape[2::-1], channels, channels * width, shape[4], plan.height,
+        plan.chunks, Scratch(plan.staged, real), Scratch(panels * plan.height * width, real),
+        Scratch(plan.height * (cells + 1), np.dtype(np.int8)), table, table, parts=plan.parts, **flags,
+    )  # fmt: skip
+
+
+def convolve(out: np.ndarray, x: np.ndarray, filters: np.ndarray, places: np.ndarray, entries: Entries, blends: bool) -> None:
+    """`filters` is [z, y, x, inputs, outputs], with any strides."""
+    if not (out.size and filters.size):
+        out.fill(0)
+        return
+    plan = _plan(len(out), filters.shape, x.itemsize, False)
+    panels, cells, inputs, width = plan.packed
+    padded = np.zeros((*filters.shape[:4], panels * width), x.dtype)
+    padded[..., : out.shape[1]] = filters
+    packed = memory.contiguous(padded.reshape(cells, inputs, panels, width).transpose(2, 0, 1, 3))
+    _run(plan, filters.shape, (x, out, packed, places), entries, blends=blends, gradient=False)
+
+
+@np.errstate(all="ignore")
+def filter_gradient(
+    out: np.ndarray, x: np.ndarray, upstream: np.ndarray, places: np.ndarray, entries: Entries, blends: bool
+) -> None:
+    if out.size:
+        plan = _plan(len(upstream), out.shape, x.itemsize, True)
+        partials = memory.empty((plan.chunks, *plan.packed), x.dtype)
+        partials.fill(0)
+        _run(plan, out.shape, (x, upstream, partials, places), entries, blends=blends, gradient=True)
+        out[...] = partials.sum(0).transpose(1, 2, 0, 3).reshape(*out.shape[:4], -1)[..., : out.shape[4]]
