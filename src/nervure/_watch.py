@@ -1,6 +1,7 @@
 """What plans, profiles and memory limits see of running ops. Unwatched, an op pays for one `watching()`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -40,6 +41,17 @@ def scratch_limit() -> int | None:
     """The most bytes of scratch memory that the running op may use, if the user has set a limit."""
     watch = watching()
     return None if watch is None else watch.limit
+
+
+@contextmanager
+def limited(limit: int | None) -> Iterator[None]:
+    """Within an op: leave only `limit` bytes to the routines that it calls. None changes nothing."""
+    watch = watching()
+    token = current.set(watch if limit is None or watch is None else watch._replace(limit=limit))
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 def check_limit(name: str, scratch: int | None) -> None:
