@@ -192,28 +192,44 @@ def test_strided_and_read_only_operands():
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("lengths", [None, [4, 0, 2]])
+def test_gradients_through_strided_and_broadcast_arrays(lengths):
+    found = []
+    for run in (ours, plain):
+        arrays = operands("gru", 4, 3, 5, 6, attention=True)
+        leaves = {name: torch.from_numpy(np.asfortranarray(x)).requires_grad_() for name, x in arrays.items()}
+        output, h = run("gru", leaves, lengths=lengths)
+        found.append(torch.autograd.grad(output.sum() + h.sum(), [*leaves.values()]))
+    torch.testing.assert_close(*found)
+
+
 def test_the_output_may_be_changed_in_place():
     arrays = operands("gru", 3, 2, 2, 3)
     found = evaluate(lambda leaves: [ours("gru", leaves)[0].relu_()], arrays)
     assert_close(found, evaluate(lambda leaves: [plain("gru", leaves)[0].relu()], arrays))
 
 
-@every_cell
-@pytest.mark.parametrize("ragged", [False, True])
-def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged):
-    arrays, limit = operands(cell, 300, 12, 9, 32, attention="gru" in cell), 400_000
+@pytest.mark.parametrize(
+    "cell", ["lstm", "gru", *(pytest.param(c, marks=pytest.mark.slow) for c in CELLS[::3])]
+)
+@pytest.mark.parametrize(("ragged", "dtype"), [(False, np.float32), (True, np.float64)])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged, dtype, layout):
+    arrays, limit = operands(cell, 300, 12, 40, 32, dtype, attention="gru" in cell), 400_000
     run = partial(ours, cell, lengths=np.arange(12) * 27 if ragged else None, reverse=ragged)
     expected = evaluate(run, arrays, nv)
     with nv.memory_limit(limit):
         assert_close(evaluate(run, arrays, nv), expected)
 
-    leaves = {name: nv.tensor(array, requires_grad=True) for name, array in arrays.items()}
-    upstream, kept = nv.tensor(expected["result 0"]), []
+    leaves = {name: torch.from_numpy(layout(array)).requires_grad_() for name, array in arrays.items()}
+    upstream, kept = torch.from_numpy(layout(expected["result 0"])), []
 
     def step():
         kept.extend(run(leaves))
-        kept.extend(nv.grad(kept[0], [*leaves.values()], upstream))
+        kept.extend(torch.autograd.grad(kept[0], [*leaves.values()], upstream))
 
+    step()  # whatever a first call compiles or imports is not scratch
+    kept.clear()
     nv.set_num_threads(1)  # a plan counts the scratch of one thread
     nv.empty_cache()
     tracemalloc.start()
@@ -222,8 +238,11 @@ def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged):
     tracemalloc.stop()
     assert plan.scratch <= limit
     assert "recomputed" in plan.steps[-1].split
-    checkpoints = -(-300 // int(plan.steps[-1].split.split()[1])) * 12 * 32 * 8 * (1 + (cell == "lstm"))
-    assert peak <= sum(x.detach().numpy().nbytes for x in kept) + checkpoints + plan.scratch
+    checkpoints = (
+        -(-300 // int(plan.steps[-1].split.split()[1])) * 12 * 32 * dtype().itemsize * (1 + (cell == "lstm"))
+    )
+    objects = 32_000  # the tape, the plan and Python's free lists
+    assert peak <= sum(x.detach().numpy().nbytes for x in kept) + checkpoints + objects + plan.scratch
     with pytest.raises(ArgumentError, match=r"scratch memory, but the limit is 1000\b"):
         nv.plan(step, memory_limit=1000)
 

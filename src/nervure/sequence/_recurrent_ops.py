@@ -6,6 +6,8 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._op import Array, Cost, Spec, float_dtype, op, scratch_limit
+from nervure._runtime import gemm
+from nervure._watch import limited
 from nervure.errors import ArgumentError
 from nervure.sequence._arguments import check_lengths
 from nervure.sequence._cpu import recurrent as cpu
@@ -71,7 +73,7 @@ def _results(given: Operands, cell: str, saves: str, interval: int) -> tuple[Spe
     )
 
 
-@op(cpu=cpu.forward)
+@op(cpu=cpu.forward, strided=True)
 def recurrence(
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
     bias_hh: Spec | None, attention: Spec | None, lengths: Spec | None,
@@ -86,7 +88,7 @@ def recurrence(
     return _results(given, cell, saves, interval)
 
 
-@op(cpu=backward)
+@op(cpu=backward, strided=True)
 def recurrence_grad(
     d_output: Spec | None, d_h: Spec | None, d_c: Spec | None, gates: Spec, history: Spec,
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
@@ -129,18 +131,8 @@ def _(
     bridge = bridge_of(cell, saved=out_3)
     # With no steps, the composed results might depend on nothing that is being differentiated.
     if input.shape[0] == 0 or not any(map(bridge.needs_grad, (*upstream, *arrays))):
-        saved, wanted = (out_3, out_4), tuple(map(int, needs))
-        return apply(
-            recurrence_grad,
-            *upstream,
-            *saved,
-            *arrays,
-            lengths,
-            wanted=wanted,
-            saves=saves,
-            interval=interval,
-            **form,
-        )
+        form |= {"wanted": tuple(map(int, needs)), "saves": saves, "interval": interval}
+        return apply(recurrence_grad, *upstream, out_3, out_4, *arrays, lengths, **form)
 
     def joined(results: tuple[Array, ...]) -> Array:
         used = (result for result, found in zip(results, upstream, strict=False) if found is not None)
@@ -155,24 +147,43 @@ def _(
 
 
 def _cost(
-    input: np.ndarray, weight_hh: np.ndarray, cell: str, saves: str, interval: int, backward: bool
+    input: np.ndarray,
+    weights: tuple[np.ndarray, ...],
+    cell: str,
+    saves: str,
+    interval: int,
+    wanted: tuple[int, ...],
 ) -> Cost:
-    sizes = cpu.sizes_of(cell, input, weight_hh, input.itemsize)
-    chunks = sizes.chunks(scratch_limit(), backward=backward, saves=saves, interval=interval)
-    recomputes = backward and saves == "checkpoints"
+    """Of the backward pass, or of the forward one if `wanted` is empty."""
+    sizes, recomputes = (
+        cpu.sizes_of(cell, input, weights[1], input.itemsize),
+        bool(wanted) and saves == "checkpoints",
+    )
+    chunks = sizes.chunks(scratch_limit(), cpu.copied(weights), bool(wanted), saves, interval)
+    # Arrays that are never written to take no memory.
+    rows, weight = chunks.steps * sizes.batch, np.empty(weights[0].shape, input.dtype)
+    factors = [weight.T] * (recomputes or not wanted) + [weight] * sum(wanted[:1])
+    with limited(chunks.spare):
+        products = [gemm.cost(np.empty((rows, len(b)), input.dtype), b).scratch or 0 for b in factors]
     return Cost(
-        sizes.operations(1 + backward + recomputes),
-        scratch=chunks.scratch,
+        sizes.operations(1 + bool(wanted) + recomputes),
+        scratch=chunks.scratch + max(products, default=0),
         tiles=f"{TILE_ROWS} x {sizes.width} in registers",
         split=f"samples, {chunks.steps} steps at a time" + ", recomputed" * recomputes,
     )
 
 
 @recurrence.cost
-def _(input: np.ndarray, weight_hh: np.ndarray, cell: str, saves: str, interval: int) -> Cost:
-    return _cost(input, weight_hh, cell, saves, interval, False)
+def _(
+    input: Array, weight_ih: Array, weight_hh: Array, bias_ih: Array, bias_hh: Array,
+    cell: str, saves: str, interval: int,
+) -> Cost:  # fmt: skip
+    return _cost(input, (weight_ih, weight_hh, bias_ih, bias_hh), cell, saves, interval, ())
 
 
 @recurrence_grad.cost
-def _(input: np.ndarray, weight_hh: np.ndarray, cell: str, saves: str, interval: int) -> Cost:
-    return _cost(input, weight_hh, cell, saves, interval, True)
+def _(
+    input: Array, weight_ih: Array, weight_hh: Array, bias_ih: Array, bias_hh: Array,
+    cell: str, saves: str, interval: int, wanted: tuple[int, ...],
+) -> Cost:  # fmt: skip
+    return _cost(input, (weight_ih, weight_hh, bias_ih, bias_hh), cell, saves, interval, wanted)

@@ -3,6 +3,7 @@
 Products that need not wait for the state are done for a chunk of steps at once.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from nervure._op import scratch_limit
 from nervure._runtime import gemm, memory, threads
 from nervure._runtime.kernel import Kernel
 from nervure._runtime.launch import launch
+from nervure._watch import limited
 from nervure.sequence._arguments import read_lengths
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS
 from nervure.sequence._cpu.recurrent_panels import (
@@ -44,8 +46,9 @@ def sizes_of(cell: str, input: Any, weight_hh: Any, itemsize: int) -> Sizes:
     return Sizes(CELLS[cell], steps, batch, inputs, weight_hh.shape[1], itemsize)
 
 
-def rows_of(array: np.ndarray) -> np.ndarray:
-    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
+def copied(weights: Iterable[np.ndarray | None]) -> int:
+    """Strided weights and biases are copied whole. Sequences are not: each chunk gathers its own rows."""
+    return sum(array.nbytes for array in weights if array is not None and not array.flags.c_contiguous)
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -76,33 +79,28 @@ class Call:
         self, given: Operands, *, backward: bool, cell: str, activation: str, recurrent_activation: str,
         attention_on: str, reverse: bool, saves: str, interval: int,
     ) -> None:  # fmt: skip
-        self.given, self.dtype, self.saves = given, given.input.dtype, saves
+        self.dtype, self.saves = given.input.dtype, saves
         self.sizes = sizes = sizes_of(cell, given.input, given.weight_hh, self.dtype.itemsize)
         lengths = read_lengths(cell.partition("_")[0], "lengths", given.lengths, sizes.batch, sizes.steps)
         self.schedule = schedule_of(sizes.steps, lengths if sizes.hidden else 0 * lengths, reverse)
-        self.interval = sizes.chunks(scratch_limit(), backward=backward, saves=saves, interval=interval).steps
+        chunks = sizes.chunks(scratch_limit(), copied(given[3:7]), backward, saves, interval)
+        self.interval, self._spare = chunks.steps, chunks.spare
+        weights = (None if array is None else memory.contiguous(array) for array in given[3:7])
+        self.given = Operands._make((*given[:3], *weights, *given[7:]))
         self._base = float(attention_on == "candidate")
         self._form = {
             "cell": list(CELLS).index(cell),
             "squash": list(ACTIVATIONS).index(activation),
             "gate": list(ACTIVATIONS).index(recurrent_activation),
         }
-        self._gathered: np.ndarray | None = None
 
     def buffer(self, columns: int) -> np.ndarray:
         """Room for the rows of any chunk."""
         return memory.empty((self.interval * self.sizes.batch, columns), self.dtype)
 
-    def input_buffer(self, chunk: Chunk) -> np.ndarray:
-        if self._gathered is None:
-            self._gathered = self.buffer(self.sizes.inputs)
-        return self._gathered[: len(chunk.places)]
-
-    def inputs(self, chunk: Chunk) -> np.ndarray:
-        rows = rows_of(self.given.input)
-        if chunk.in_order:
-            return rows[chunk.rows]
-        return np.take(rows, chunk.places, axis=0, out=self.input_buffer(chunk), mode="clip")
+    def multiply(self, a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        with limited(self._spare):
+            return gemm.matmul(a, b, out=out)
 
     def chunk(self, number: int) -> Chunk:
         return self.schedule.chunk(number, self.interval, threads.get_num_threads())
@@ -113,22 +111,11 @@ class Call:
         """Run every stage of a chunk. `product_stage` is 0 if the even ones are products, else 1."""
         sizes, attention = self.sizes, self.given.attention
         rows, stages = len(chunk.places), 2 * sizes.cell.phases * (len(chunk.starts) - 1)
-        if attention is None:
-            scales = np.ones(rows, self.dtype)
-        else:
-            scales = (1 - self._base) - attention.reshape(-1)[chunk.places]
+        scales = np.ones(rows, self.dtype) if attention is None else 1 - self._base - chunk.gather(attention)
         blocks, weights = len(chunk.bounds) - 1, sizes.columns * sizes.hidden
         shares = min(threads.get_num_threads() // blocks, weights * sizes.itemsize // _SHARE_BYTES)
-        arguments = (
-            chunk.bounds,
-            chunk.starts,
-            chunk.places,
-            *saved,
-            scales,
-            self._base,
-            sizes.hidden,
-            *arguments,
-        )
+        common = chunk.bounds, chunk.starts, *saved, scales, self._base, sizes.hidden
+        arguments = *common, *arguments
         if shares < 2:
             work = rows * (weights // 8 + 4 * sizes.columns)
             launch(kernel, blocks, work, 0, stages, 1, *arguments, **self._form)
@@ -158,17 +145,17 @@ class Walker:
         if call.saves != "steps":
             self._own = call.buffer(sizes.columns), call.buffer(sizes.cell.planes * sizes.hidden)
 
-    def run(self, chunk: Chunk, inputs: np.ndarray, output: np.ndarray | None, saved: Saved) -> Saved:
+    def run(self, chunk: Chunk, output: np.ndarray | None, saved: Saved) -> Saved:
         """Return the chunk's gates and history, which are rows of `saved` if every step is kept."""
         call = self._call
         if call.saves == "steps":
             saved = saved[0][chunk.rows], saved[1][chunk.rows]
         else:
-            saved = self._own[0][: len(inputs)], self._own[1][: len(inputs)]
-        gemm.matmul(inputs, call.given.weight_ih.T, out=saved[0])
+            saved = self._own[0][: len(chunk.places)], self._own[1][: len(chunk.places)]
+        call.multiply(chunk.gather(call.given.input), call.given.weight_ih.T, saved[0])
         arguments = *self._operands, self.state, self._products, self._bias_ih, self._bias_hh
         # With no output, each hidden state is written over itself.
-        arguments += (self.state, True) if output is None else (output, False)
+        arguments += chunk.places, *((self.state, True) if output is None else (output, False))
         call.walk(walk_forward, chunk, saved, arguments, 0)
         return saved
 
@@ -185,7 +172,7 @@ def forward(out: tuple[np.ndarray, ...], *operands: np.ndarray | None, **form: A
         chunk = call.chunk(number)
         if call.saves == "checkpoints":
             history[number] = walker.state[:, :states]
-        walker.run(chunk, call.inputs(chunk), output, (gates, history))
+        walker.run(chunk, output, (gates, history))
     for plane, final in enumerate((h, c)[:states]):
         final[schedule.order] = walker.state[:, plane]
     schedule.clear_padding(output)

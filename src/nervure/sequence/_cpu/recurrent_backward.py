@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._runtime import gemm, memory
-from nervure.sequence._cpu.recurrent import Call, Operands, Saved, Walker, multiples, rows_of, tables, zeros
+from nervure._runtime import memory
+from nervure.sequence._cpu.recurrent import Call, Operands, Saved, Walker, multiples, tables, zeros
 from nervure.sequence._cpu.recurrent_panels import (
     GRADIENT_PARTS,
     PARTS,
@@ -30,7 +30,7 @@ class _Backward:
 
     def __init__(self, call: Call, upstream: np.ndarray | None) -> None:
         self._call, sizes, dtype = call, call.sizes, call.dtype
-        cell, hidden = sizes.cell, sizes.hidden
+        cell, hidden, self._upstream = sizes.cell, sizes.hidden, upstream
         self.carry = zeros((sizes.batch, cell.planes, sizes.padded_hidden), dtype)
         # Each sample has its own sum, so the bits do not depend on which samples share a block.
         self.bias = zeros((sizes.batch, cell.slopes, hidden), dtype)
@@ -49,17 +49,20 @@ class _Backward:
             panels,
             *tables(sizes.batch, sizes.columns, cell.planes * sizes.padded_hidden, sizes.width),
             *(self.carry, self.slopes, own, multiples(sizes.batch, hidden)),
-            *((np.zeros(hidden, dtype), 0) if upstream is None else (upstream, hidden)),
             *(self.bias, self.d_scales),
         )
 
     def run(self, chunk: Chunk, saved: Saved) -> np.ndarray:
-        self._call.walk(walk_backward, chunk, saved, self._arguments, 1)
+        if self._upstream is None:
+            upstream = np.zeros(self._call.sizes.hidden, self._call.dtype), np.zeros_like(chunk.places)
+        else:
+            upstream = chunk.locate(self._upstream)
+        self._call.walk(walk_backward, chunk, saved, (*self._arguments, *upstream), 1)
         return self.slopes[: len(chunk.places)]
 
     def add_input_gradient(self, out: np.ndarray, chunk: Chunk, fresh: bool) -> None:
         """The share of the chunk that has just run in the gradient of the input weights."""
-        pack(self._factors, self._call.given.input, chunk.places, 0, out.shape[1], GRADIENT_PARTS)
+        pack(self._factors, *chunk.locate(self._call.given.input), 0, out.shape[1], GRADIENT_PARTS)
         add_gradient(out, self.slopes, 0, self._factors, len(chunk.places), fresh)
 
     def add_recurrent_gradient(self, out: np.ndarray, history: np.ndarray, fresh: bool) -> None:
@@ -90,23 +93,22 @@ def backward(
     for number in reversed(numbers):
         chunk = call.chunk(number)
         if replay is None:
-            saved = gates[chunk.rows], history[chunk.rows]
+            saved = memory.contiguous(gates[chunk.rows]), memory.contiguous(history[chunk.rows])
         else:
             replay.state[:, : sizes.cell.states] = history[number]
-            saved = replay.run(chunk, call.inputs(chunk), None, (gates, history))
+            saved = replay.run(chunk, None, (gates, history))
         slopes = walker.run(chunk, saved)
         if wants.weight_ih:
             walker.add_input_gradient(grads.weight_ih, chunk, number == numbers[-1])
         if wants.weight_hh:
             walker.add_recurrent_gradient(grads.weight_hh, saved[1], number == numbers[-1])
-        if wants.input:
-            rows = rows_of(grads.input)
-            target = rows[chunk.rows] if chunk.in_order else call.input_buffer(chunk)
-            gemm.matmul(slopes, call.given.weight_ih, out=target)
-            if not chunk.in_order:
-                rows[chunk.places] = target
+        if wants.input and chunk.in_order:
+            rows = grads.input.reshape(schedule.rows, sizes.inputs)
+            call.multiply(slopes, call.given.weight_ih, rows[chunk.rows])
+        elif wants.input:
+            chunk.scatter(grads.input, call.multiply(slopes, call.given.weight_ih))
         if wants.attention:
-            grads.attention.reshape(-1)[chunk.places] = -walker.d_scales[: len(slopes), 0]
+            chunk.scatter(grads.attention, -walker.d_scales[: len(slopes), 0])
 
     for want, grad in ((wants.input, grads.input), (wants.attention, grads.attention)):
         if want:

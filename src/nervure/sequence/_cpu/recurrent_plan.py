@@ -60,7 +60,7 @@ class Sizes(NamedTuple):
     def _bytes(self, *, forward: bool, backward: bool, saved: bool) -> tuple[int, int]:
         """Scratch for the whole call, and for each step of a chunk."""
         cell, columns = self.cell, self.columns
-        whole, sample, row = 0, 0, self.inputs + 2
+        whole, sample, row = 0, 0, max(self.inputs, self.hidden) + 2  # one gathered array lives at a time
         if forward:
             whole += self.padded_columns * (self.hidden + 1) + columns
             sample += self.padded_columns + (cell.planes + 1) * self.hidden
@@ -77,23 +77,26 @@ class Sizes(NamedTuple):
         )
 
     @lru_cache(maxsize=256)  # noqa: B019 (a few integers live on)
-    def chunks(self, limit: int | None, *, backward: bool, saves: str, interval: int) -> "Chunks":
+    def chunks(self, limit: int | None, copied: int, backward: bool, saves: str, interval: int) -> "Chunks":
         """The longest chunks that suit the caches and fit in `limit`, or else single steps."""
         recomputes = saves == "checkpoints"
         whole, step = self._bytes(
             forward=recomputes or not backward, backward=backward, saved=saves == "steps"
         )
+        whole += copied
         if not recomputes:
-            most = max(
-                _CHUNK_BYTES // max(1, self.batch * self.columns * self.itemsize),
-                -(-_CHUNK_ROWS // max(1, self.batch)),
-            )
+            rows = max(_CHUNK_BYTES // max(1, self.columns * self.itemsize), _CHUNK_ROWS)
+            most = -(-rows // max(1, self.batch))
             interval = self._even(most if limit is None else min(most, (limit - whole) // step))
-        return Chunks(interval, whole + interval * step)
+        scratch = whole + interval * step
+        return Chunks(interval, scratch, None if limit is None else max(0, limit - scratch))
 
     def checkpoint_interval(self, limit: int | None) -> int:
         """The steps between the states from which a backward pass that fits in `limit` recomputes."""
         whole, step = self._bytes(forward=True, backward=True, saved=False)
+        whole += (
+            self.columns * (self.inputs + self.hidden + 2) * self.itemsize
+        )  # should the weights be strided
         most = max(_CHECKPOINT_STEPS, _CHUNK_ROWS // max(1, self.batch))
         return self._even(most if limit is None else min(most, (limit - whole) // step))
 
@@ -105,3 +108,4 @@ class Sizes(NamedTuple):
 class Chunks(NamedTuple):
     steps: int
     scratch: int
+    spare: int | None  # what the limit leaves for the products with the input weights

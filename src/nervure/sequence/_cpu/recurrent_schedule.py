@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nervure._runtime import memory
 from nervure.sequence._cpu.recurrent_panels import TILE_ROWS
 
 _BLOCK_ROWS = 64  # more, and a block's state pushes the weights out of cache
@@ -20,6 +21,23 @@ class Chunk(NamedTuple):
     places: np.ndarray  # each row's place among the T * N of the user's arrays
     in_order: bool  # whether `places` is just `rows`
     bounds: np.ndarray  # of the blocks of ranks that threads claim
+
+    def gather(self, array: np.ndarray) -> np.ndarray:
+        """The chunk's rows of `array` (T, N, ...), contiguous. `array` may have any strides."""
+        batch = array.shape[1]
+        if self.in_order:
+            steps = memory.contiguous(array[self.rows.start // batch : self.rows.stop // batch])
+            return steps.reshape(len(self.places), *array.shape[2:])
+        return memory.contiguous(array[np.divmod(self.places, batch)])
+
+    def locate(self, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A contiguous array that holds the chunk's rows of `array`, and their numbers in it."""
+        if array.flags.c_contiguous:
+            return array, self.places
+        return self.gather(array), np.arange(len(self.places))
+
+    def scatter(self, array: np.ndarray, rows: np.ndarray) -> None:
+        array[np.divmod(self.places, array.shape[1])] = rows
 
 
 def _blocks(counts: np.ndarray, threads: int) -> np.ndarray:

@@ -88,10 +88,11 @@ def _advance(
 
 @kernel
 def walk_forward(
-    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints, places: Ints,
+    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints,
     gates: Floats, history: Floats, scales: Floats, base: float, hidden: int,
     panels: Floats, a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
-    state: Floats, products: Floats, bias_ih: Floats, bias_hh: Floats, output: Floats, in_state: int,
+    state: Floats, products: Floats, bias_ih: Floats, bias_hh: Floats,
+    places: Ints, output: Floats, in_state: int,
     *, cell: int, squash: int, gate: int,
 ) -> None:  # fmt: skip
     tile, phases = block(panels, PARTS), _phases(cell)
@@ -165,11 +166,11 @@ def _retreat(
 
 @kernel
 def walk_backward(
-    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints, places: Ints,
+    start: int, stop: int, first: int, last: int, shares: int, bounds: Ints, starts: Ints,
     gates: Floats, history: Floats, scales: Floats, base: float, hidden: int,
     panels: Floats, a_rows: Ints, c_rows: Ints, a_depth: Ints, b_depth: Ints,
-    carry: Floats, slopes: Floats, own: Floats, own_rows: Ints, upstream: Floats, upstream_pitch: int,
-    bias: Floats, d_scales: Floats,
+    carry: Floats, slopes: Floats, own: Floats, own_rows: Ints, bias: Floats, d_scales: Floats,
+    upstream: Floats, places: Ints,
     *, cell: int, squash: int, gate: int,
 ) -> None:  # fmt: skip
     width, phases = PARTS * lanes(panels), _phases(cell)
@@ -188,7 +189,7 @@ def walk_backward(
                     row = starts[step] + rank
                     _retreat(
                         cell, squash, gate, phase, row, hidden, gates, history, scales, base,
-                        carry, c_rows[rank], count * width, upstream, places[row] * upstream_pitch,
+                        carry, c_rows[rank], count * width, upstream, places[row] * hidden,
                         slopes, own, bias, rank, d_scales,
                     )  # fmt: skip
                 continue
