@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 from functools import partial
 
@@ -24,6 +25,19 @@ from tests.sequence.recurrent_oracle import (
 RAGGED = [3, 0, 5, 1, 5, 2]
 every_cell = pytest.mark.parametrize("cell", CELLS)
 both_engines = pytest.mark.parametrize("engine", [nv, torch], ids=["builtin", "torch"])
+
+
+def peak_of_arrays(function):
+    """The result, and the most bytes in use, less the small objects that Python goes on holding for reuse."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        result = function()
+        peak, traces = tracemalloc.get_traced_memory()[1], tracemalloc.take_snapshot().traces
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    return result, peak - sum(trace.size for trace in traces if trace.domain != np.lib.tracemalloc_domain)
 
 
 def assert_same_bits(found, expected):
@@ -232,17 +246,13 @@ def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged, dtype, l
     kept.clear()
     nv.set_num_threads(1)  # a plan counts the scratch of one thread
     nv.empty_cache()
-    tracemalloc.start()
-    plan = nv.plan(step, memory_limit=limit)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    plan, peak = peak_of_arrays(partial(nv.plan, step, memory_limit=limit))
     assert plan.scratch <= limit
     assert "recomputed" in plan.steps[-1].split
     checkpoints = (
         -(-300 // int(plan.steps[-1].split.split()[1])) * 12 * 32 * dtype().itemsize * (1 + (cell == "lstm"))
     )
-    objects = 32_000  # the tape, the plan and Python's free lists
-    assert peak <= sum(x.detach().numpy().nbytes for x in kept) + checkpoints + objects + plan.scratch
+    assert peak <= sum(x.detach().numpy().nbytes for x in kept) + checkpoints + plan.scratch
     with pytest.raises(ArgumentError, match=r"scratch memory, but the limit is 1000\b"):
         nv.plan(step, memory_limit=1000)
 
