@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from nervure._primitives._cpu.indirect_gemm_tile import loop
 from nervure._runtime import cpu
-from nervure._runtime.simd import full, item, lesser_of, load, prefetch, shuffle, store
+from nervure._runtime.simd import full, item, lesser_of, load, prefetch, shuffle, store, where
 from nervure._runtime.tracing import Memory
 from nervure._runtime.values import Value
 from nervure.dense._cpu.conv.geometry import pieces
@@ -37,11 +37,13 @@ class Stream:
         self._side, self._first = side, side.first + side.word(Box.FIRST)
         self._line = cpu.CACHE_LINE * 8 // side.array.dtype.bitwidth
         self._together = pieces(side.channels, rounds)
-        self._share = pieces(side.word(Box.SPAN), steps * self._line) * self._line
+        self._span = side.word(Box.SPAN)
+        self._share = pieces(self._span, steps * self._line) * self._line
 
     def fetch(self, round: Value, step: Value) -> None:
         array, low = self._side.array, round * self._together
-        with loop(array, low, lesser_of(low + self._together, self._side.channels)) as channel:
+        high = lesser_of(low + self._together, self._side.channels)
+        with loop(array, low, where(step * self._share < self._span, high, low)) as channel:
             at = self._first + channel * self._side.pitch + step * self._share
             with loop(array, at, at + self._share, self._line) as line:
                 prefetch(array, line)
