@@ -132,7 +132,7 @@ class _Box:
                     at, plane = (panel * self._images + image) * span * panels.width, column * o.source
                     planes_to_panel(o.staged_x, at, o.x, first + plane, o.source, columns, span, panels.parts)
             else:
-                worthwhile = (span >= 64) & (span <= 8 * self._words[Box.PIXELS])
+                worthwhile = (span >= 16) & (span <= 8 * self._words[Box.PIXELS])
                 with loop(o.x, low, low + where(worthwhile, channels, 0)) as channel:
                     prefetch_run(o.x, first + (panels.group(0) * o.inputs + channel) * o.source, span)
 

@@ -21,7 +21,8 @@ TABLE_SLACK = 16  # offsets are written a whole vector at a time
 
 _BOX_BYTES = 128 << 10  # of sums: with the operands that go with them, they stay in a second-level cache
 _ITEM_COLUMNS = 64
-_DEPTH = 288  # (channel, tap) pairs in one pass: their weights stay in the first-level cache
+# In one pass, a row of weights counts one and a row of the input two: they share a first-level cache.
+_DEPTH = 256
 _GRADIENT_DEPTH = 576
 
 
@@ -181,8 +182,9 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
     wanted = items_for(products)
 
     together = even(panels, _ITEM_COLUMNS // width // thrift)
-    most_taps = max(1, math.prod(int(axis[:, Run.TAPS].max()) for axis in runs))
-    channels = even(g.in_channels, (_GRADIENT_DEPTH // g.taps if gradient else _DEPTH // most_taps) // thrift)
+    taps = [max(1, int(axis[:, Run.TAPS].max())) for axis in runs]
+    load = math.prod(taps[:-1]) * (taps[-1] + 2)
+    channels = even(g.in_channels, (_GRADIENT_DEPTH // g.taps if gradient else _DEPTH // load) // thrift)
     passes = pieces(g.in_channels, channels)
     room = max(1, _BOX_BYTES // (together * width * g.itemsize * thrift))
     across = pieces(panels, together) * (passes if gradient else 1)

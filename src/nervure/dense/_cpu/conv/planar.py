@@ -27,6 +27,8 @@ from nervure.dense._cpu.conv.geometry import Geometry, Plan, all_finite, pieces,
 from nervure.dense._cpu.conv.planar_copies import Side, Stream, copy_in, copy_out
 from nervure.dense._cpu.conv.planar_plan import Box, Layout, layout, tables
 
+_ANY_STEP = 3  # larger strides share one kernel
+_MOST_PHASES = 1024
 _STRETCH = 16  # vectors of a gradient's pixels between two shares of prefetching
 
 
@@ -55,6 +57,7 @@ class _Operands(NamedTuple):
     source_pitch: Value
     plane: Value
     target_phases: Value
+    stride: Value  # along the last axis
 
 
 def _sides(o: _Operands, owner: Value, box: Value) -> tuple[Side, Side]:
@@ -66,12 +69,12 @@ def _sides(o: _Operands, owner: Value, box: Value) -> tuple[Side, Side]:
     )
 
 
-def _stage(o: _Operands, inputs: Side, step: int) -> None:
+def _stage(o: _Operands, inputs: Side, step: int | Value) -> None:
     with loop(o.x, 0, o.inputs) as channel:
         copy_in(o.staged_x, channel * o.source_pitch, inputs, channel, step)
 
 
-def _convolve_item(o: _Operands, task: Value, rows: int, parts: int, steps: tuple[int, int]) -> None:
+def _convolve_item(o: _Operands, task: Value, rows: int, parts: int, steps: list[Any]) -> None:
     """One box of every output channel of a group."""
     owner, box, count = task // o.image_boxes, task % o.image_boxes, o.target_phases
     inputs, outputs = _sides(o, owner, box)
@@ -139,7 +142,7 @@ def _correlate_box(
         add(band * rows, across * columns, biases)
 
 
-def _correlate_item(o: _Operands, task: Value, rows: int, columns: int, steps: tuple[int, int]) -> None:
+def _correlate_item(o: _Operands, task: Value, rows: int, columns: int, steps: list[Any]) -> None:
     """One group's weights, through a chunk of boxes."""
     chunk, group, depth, size = task // o.groups, task % o.groups, item(o.phases, 1), o.x.lanes
     pitch = pieces(depth, columns) * columns + 1
@@ -164,7 +167,9 @@ def _correlate_item(o: _Operands, task: Value, rows: int, columns: int, steps: t
 def _item(
     operands: tuple[Any, ...], task: Value, rows: int, parts: int, step: int, weave: int, gradient: bool
 ) -> None:
-    (_correlate_item if gradient else _convolve_item)(_Operands(*operands), task, rows, parts, (step, weave))
+    o = _Operands(*operands)
+    steps = [o.stride if each == _ANY_STEP else each for each in (step, weave)]
+    (_correlate_item if gradient else _convolve_item)(o, task, rows, parts, steps)
 
 
 @kernel
@@ -172,13 +177,13 @@ def _convolve_planes(
     start: int, stop: int, x: Floats, y: Floats, weights: Floats, bias: Floats,
     runs: Ints, boxes: Ints, phases: Ints, reaches: Ints, staged_x: Floats, staged_y: Floats, sums: Floats,
     batch: int, groups: int, inputs: int, outputs: int, source: int, target: int,
-    image_boxes: int, chunk_boxes: int, source_pitch: int, plane: int, target_phases: int,
+    image_boxes: int, chunk_boxes: int, source_pitch: int, plane: int, target_phases: int, stride: int,
     *, rows: int, parts: int, step: int, weave: int, gradient: bool,
 ) -> None:  # fmt: skip
     operands = (
         x, y, weights, bias, runs, boxes, phases, reaches, staged_x, staged_y, sums,
         batch, groups, inputs, outputs, source, target,
-        image_boxes, chunk_boxes, source_pitch, plane, target_phases,
+        image_boxes, chunk_boxes, source_pitch, plane, target_phases, stride,
     )  # fmt: skip
     for task in range(start, stop):
         _item(operands, task, rows, parts, step, weave, gradient)
@@ -201,14 +206,15 @@ def _run(
 ) -> None:
     table, (rows, parts) = tables(g, how), how.tile
     copies = g.in_channels * how.source_pitch, rows * how.target_phases * how.target_plane
-    step, weave = (1, g.stride[-1]) if g.transposed else (g.stride[-1], 1)
+    stride = min(g.stride[-1], _ANY_STEP)
+    step, weave = (1, stride) if g.transposed else (stride, 1)
     launch(
         _convolve_planes, how.items, int(how.cycles), x, y, weights, bias,
         table.runs, table.boxes, table.phases, table.reaches,
         *[Scratch(size + g.lanes, x.dtype) for size in copies], Scratch(how.sums, x.dtype),
         g.batch, g.groups, g.in_channels, g.out_channels, math.prod(g.source), math.prod(g.target),
         how.boxes, pieces(g.batch * how.boxes, how.chunks), how.source_pitch, how.target_plane,
-        how.target_phases, rows=rows, parts=parts, step=step, weave=weave, gradient=gradient,
+        how.target_phases, g.stride[-1], rows=rows, parts=parts, step=step, weave=weave, gradient=gradient,
     )  # fmt: skip
 
 
@@ -229,7 +235,7 @@ def _gradient(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bi
 
 
 def plan(g: Geometry, gradient: bool, thrift: int) -> Plan | None:
-    if max(g.stride) > 2:
+    if math.prod(g.stride) > _MOST_PHASES:
         return None
     how = layout(g, gradient, thrift)
     (rows, parts), box = how.tile, spelt(how.box[3 - len(g.kernel) :])

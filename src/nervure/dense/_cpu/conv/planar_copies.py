@@ -49,45 +49,70 @@ class Stream:
                 prefetch(array, line)
 
 
-def copy_in(copy: Memory, to: Any, side: Side, channel: Any, step: int) -> None:
+def _gather_vectors(copy: Memory, place: Value, array: Memory, at: Value, count: Value, step: int) -> Value:
+    """Returns how many elements it wrote: the last vector is filled up with zeros."""
+    size = copy.lanes
+    whole = count // (size * step) * size
+
+    def move(i: Value, masked: bool) -> None:
+        offsets = [i * step + part * size for part in range(step)]
+        vectors = [load(array, at + offset, count - offset if masked else None) for offset in offsets]
+        store(copy, place + i, shuffle(vectors[0], vectors[-1], list(range(0, size * step, step))))
+
+    with loop(copy, 0, whole, size) as i:
+        move(i, False)
+    move(whole, True)
+    return whole + size
+
+
+def _weave_vectors(
+    copy: Memory, place: Value, plane: Value, array: Memory, at: Value, count: Value, step: int
+) -> None:
+    size = copy.lanes
+
+    def vector(i: Value) -> Value:
+        if step == 1:
+            return load(copy, place + i)
+        even, odd = place + (i >> 1) + (i & 1) * plane, place + ((i + 1) >> 1) + (~i & 1) * plane
+        return shuffle(load(copy, even), load(copy, odd), [j // 2 + j % 2 * size for j in range(size)])
+
+    with copy.builder.if_else((count >= size).parts[0]) as (long, short):
+        with long:
+            with loop(copy, 0, count - size, size) as i:
+                store(array, at + i, vector(i))
+            store(array, at + count - size, vector(count - size))
+        with short:
+            store(array, at, vector(array.index(0)), count)
+
+
+def copy_in(copy: Memory, to: Any, side: Side, channel: Any, step: int | Value) -> None:
     """Copy every `step`th element of one channel's runs, with zeros between them.
 
-    A vector of zeros may spill past a run's room, so channels are copied in order.
+    A `step` of 1 or 2 is a constant, and moves whole vectors. A vector of zeros may spill past a run's
+    room, so channels are copied in order.
     """
     array, runs, first, size = side.array, side.runs, side.first + channel * side.pitch, copy.lanes
     with side.each_run() as run:
         at, count = first + item(runs, run + Run.AT), item(runs, run + Run.COUNT)
-        place, whole = to + item(runs, run + Run.PLACE), (count & -(size * step)) >> (step - 1)
-
-        def move(i: Any, masked: bool) -> None:
-            offsets = [i * step + part * size for part in range(step)]
-            vectors = [load(array, at + offset, count - offset if masked else None) for offset in offsets]
-            store(copy, place + i, shuffle(vectors[0], vectors[-1], list(range(0, size * step, step))))
-
-        with loop(copy, 0, whole, size) as i:
-            move(i, False)
-        move(whole, True)
-        with loop(copy, whole + size, item(runs, run + Run.ROOM), size) as i:
+        place = to + item(runs, run + Run.PLACE)
+        if isinstance(step, int):
+            done = _gather_vectors(copy, place, array, at, count, step)
+        else:
+            done = pieces(count, step)
+            with loop(copy, 0, done) as i:
+                store(copy, place + i, item(array, at + i * step))
+        with loop(copy, done, item(runs, run + Run.ROOM), size) as i:
             store(copy, place + i, full(copy, 0))
 
 
-def copy_out(copy: Memory, start: Any, plane: Any, side: Side, channel: Any, step: int) -> None:
-    """Copy one channel's runs back. With a `step` of 2, odd elements come from the next `plane`."""
-    array, runs, first, size = side.array, side.runs, side.first + channel * side.pitch, copy.lanes
+def copy_out(copy: Memory, start: Any, plane: Any, side: Side, channel: Any, step: int | Value) -> None:
+    """Copy one channel's runs back, weaving together `step` phases that are `plane` apart."""
+    array, runs, first = side.array, side.runs, side.first + channel * side.pitch
     with side.each_run(skip=1) as run:
         at, count = first + item(runs, run + Run.AT), item(runs, run + Run.COUNT)
         place = start + item(runs, run + Run.PLACE)
-
-        def vector(i: Any) -> Any:
-            if step == 1:
-                return load(copy, place + i)
-            even, odd = place + (i >> 1) + (i & 1) * plane, place + ((i + 1) >> 1) + (~i & 1) * plane
-            return shuffle(load(copy, even), load(copy, odd), [j // 2 + j % 2 * size for j in range(size)])
-
-        with copy.builder.if_else((count >= size).parts[0]) as (long, short):
-            with long:
-                with loop(copy, 0, count - size, size) as i:
-                    store(array, at + i, vector(i))
-                store(array, at + count - size, vector(count - size))
-            with short:
-                store(array, at, vector(array.index(0)), count)
+        if isinstance(step, int):
+            _weave_vectors(copy, place, plane, array, at, count, step)
+        else:
+            with loop(copy, 0, step) as phase, loop(copy, 0, pieces(count - phase, step)) as i:
+                store(array, at + phase + i * step, item(copy, place + phase * plane + i))

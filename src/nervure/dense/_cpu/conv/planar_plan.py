@@ -135,7 +135,7 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
 
     pixel_bytes = (g.in_channels * source_phases + rows * target_phases) * g.itemsize
     pixels = min(max(_NEAR_BYTES // pixel_bytes, _LEAST_PIXELS), _FAR_BYTES // pixel_bytes)
-    box = _box(axes, min(pixels, max(4 * width, images * positions // wanted)) // thrift, width)
+    box = _box(axes, max(4 * width, min(pixels, images * positions // wanted)) // thrift, width)
     boxes = math.prod(pieces(axis.positions, size) for axis, size in zip(axes, box, strict=True))
     row = _row_pitch(g, axes[2], box[2])
     pitches = (row * (box[1] + max(axes[1].shifts)), row, 1)
@@ -158,6 +158,9 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
     source_rows = source_phases * (box[0] + max(axes[0].shifts)) * (box[1] + max(axes[1].shifts))
     copies = g.in_channels * (2 * source_pitch / lanes + 10 * source_rows + 10)
     copies += g.out_channels * target_phases * (2 * target_plane / lanes + 6 * box[0] * box[1] + 10)
+    if g.stride[-1] > 2:  # then elements move one at a time
+        moved = g.out_channels * target_phases * length if g.transposed else g.in_channels * source_pitch
+        copies += 2 * moved
     cycles = images * boxes * (tiles * products + copies + 40) + 3 * g.weights
     return Layout(
         (rows, parts), box, boxes, pitches, source_plane, source_pitch, target_plane, target_phases,
