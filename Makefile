@@ -42,7 +42,7 @@ test-widths: $(VENV)/test.stamp
 bench: $(VENV)/test.stamp
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
 
-# DGL, PyG and the CTC decoders, each in an environment of its own. This one target needs micromamba.
+# DGL, PyG, Open3D and the other peers, in environments of their own. This one target needs micromamba.
 peers:
 	bash benchmarks/install_peers.sh $(PEERS)
 

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Make the environments dgl, pyg and dense under DIR, which `python -m benchmarks --peers DIR` times.
+# Make the environments dgl, pyg, points and dense under DIR, which `python -m benchmarks --peers DIR` times.
 # Each pins a PyTorch or a NumPy of its own. A finished environment is kept; an unfinished one is made again.
 set -euo pipefail
 
 if [ $# -lt 1 ] || [[ $1 == -* ]]; then
-    echo "usage: $0 DIR [dgl] [pyg] [dense]" >&2
+    echo "usage: $0 DIR [dgl] [pyg] [points] [dense]" >&2
     exit 2
 fi
 if ! command -v micromamba >/dev/null; then
@@ -14,7 +14,7 @@ fi
 mkdir -p "$1"
 peers=$(cd "$1" && pwd)
 shift
-[ $# -gt 0 ] || set -- dgl pyg dense
+[ $# -gt 0 ] || set -- dgl pyg points dense
 
 # install NAME MODULE PIP_ARGUMENTS CONDA_PACKAGE...
 install() {
@@ -38,8 +38,11 @@ for name; do
             "dgl=2.3.0=py311h1772aec_0" "pytorch=2.3.1=cpu*" "tensorflow=*=cpu*" "numpy<2" ;;
         pyg) install pyg torch_geometric "torch-geometric==2.8.1" \
             "pyg-lib=0.4.0=cpu_py311*" "pytorch=2.7.1=cpu_mkl*" numpy ;;
+        # Open3D loads only beside this PyTorch, and needs the system's libusb-1.0, libEGL and libGL.
+        points) install points "open3d.ml.torch, spconv, pykdtree, napf, fpsample" \
+            "open3d-cpu==0.20.0 torch==2.13.0 spconv==2.3.8 scipy pykdtree napf fpsample" ;;
         dense) install dense "flashlight.lib.text.decoder, pyctcdecode" \
             "numpy<2 flashlight-text==0.0.7 pyctcdecode==0.5.0" ;;
-        *) echo "$0: the environments are dgl, pyg and dense, got '$name'." >&2; exit 2 ;;
+        *) echo "$0: the environments are dgl, pyg, points and dense, got '$name'." >&2; exit 2 ;;
     esac
 done

@@ -1,4 +1,4 @@
-"""Searches, voxels and boxes on a LiDAR sweep. Every call builds its own index."""
+"""Searches, voxels, boxes and continuous convolution on a LiDAR sweep. Every call builds its own index."""
 
 import os
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.graph_libraries import tensors
-from benchmarks.workload import OURS, Arrays, Case, Source, Workload, generator
+from benchmarks.workload import OURS, Arrays, Case, Source, Workload, generator, normal
 
 K, RADIUS, CELL, SAMPLES, PER_VOXEL = 16, 0.3, 0.1, 4096, 32
 OPEN3D_API = {OURS: "nervure.compat.open3d.ml", "open3d": "open3d.ml"}
@@ -100,6 +100,31 @@ def _open3d_style(name: str, module: str, arrays: Arrays) -> Case:
     }[name]
 
 
+def subset(source: Source) -> Arrays:
+    xyz = sweep(source)["xyz"]
+    xyz = xyz[np.sort(generator("subset").permutation(len(xyz))[:20_000])]
+    return {
+        "xyz": xyz,
+        "features": normal("features", len(xyz), 32),
+        "kernel": normal("kernel", 4, 4, 4, 32, 32) / 16,
+    }
+
+
+def _continuous_step(module: str, arrays: Arrays) -> Case:
+    given = tensors(arrays)
+    layer = import_module(f"{module}.torch.layers").ContinuousConv(32, 32, [4, 4, 4], use_bias=False)
+    layer.kernel.data.copy_(given["kernel"])
+
+    def step() -> Arrays:
+        layer.zero_grad()
+        x, positions = given["features"].detach().requires_grad_(), given["xyz"].clone()
+        y = layer(x, positions, positions, 1.0)
+        y.square().mean().backward()
+        return {"output": y, "features": x.grad, "kernel": layer.kernel.grad}
+
+    return Case(step, dict)
+
+
 def _scipy(name: str, arrays: Arrays) -> Case:
     from scipy.spatial import cKDTree
 
@@ -166,6 +191,13 @@ WORKLOADS = [
     _workload("farthest", speedup=1.5),
     _workload("farthest_coverage", _fpsample, speedup=1.5, tolerance=2e-2),  # it starts from another point
     _workload("nms", inputs=proposals, speedup=30),
+    Workload(
+        "points_continuous_conv_step",
+        subset,
+        {library: partial(_continuous_step, module) for library, module in OPEN3D_API.items()},
+        speedup=2,
+        memory=1,
+    ),
     *(
         _growth(name, "sweeps", sweep, partial(sweep, copies=10))
         for name in ("knn", "fixed_radius", "voxelize", "voxel_pooling", "farthest")

@@ -18,7 +18,10 @@ from benchmarks.workload import OURS, Builder, MissingDataError, Source, Workloa
 
 ROOT = Path(__file__).resolve().parents[1]
 OWN_ENVIRONMENT = (OURS, "torch")
-SHARED_ENVIRONMENTS = {"flashlight": "dense", "pyctcdecode": "dense", "open3d": "points", "spconv": "points"}
+SHARED_ENVIRONMENTS = {
+    **dict.fromkeys(("flashlight", "pyctcdecode"), "dense"),
+    **dict.fromkeys(("open3d", "spconv", "scipy", "pykdtree", "napf", "fpsample"), "points"),
+}
 WORKER_SECONDS = 600
 
 

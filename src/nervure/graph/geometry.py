@@ -97,8 +97,8 @@ def _norms(xp: Any, gaps: Array, p: float) -> Array:
 
 
 def radius_graph(
-    x: Array, r: float, p: float = 2, self_loop: bool = False, compute_mode: str = "donot_use_mm_for_euclid_dist",
-    get_distances: bool = False,
+    x: Array, r: float, p: float = 2, self_loop: bool = False,
+    compute_mode: str = "donot_use_mm_for_euclid_dist", get_distances: bool = False,
 ) -> Any:  # fmt: skip
     """Edges both ways between the points of `x` [N, D] that are at most `r` apart in the `p`-norm.
 
@@ -124,7 +124,7 @@ def radius_graph(
 
 
 def farthest_point_sampler(pos: Array, npoints: int, start_idx: int | None = None) -> Array:
-    """int64 indices [B, npoints] into `pos` [B, N, D]: `start_idx`, then always the farthest from those chosen.
+    """int64 indices [B, npoints] into `pos` [B, N, D]: `start_idx`, then the farthest from those chosen.
 
     By default each item starts from a random point.
     """

@@ -6,7 +6,14 @@ import numpy as np
 
 from nervure._op import Array
 from nervure.nn._module import Module
-from nervure.points import Neighbors, RaggedTensor, fixed_radius_search, knn_search, radius_search, voxel_pooling
+from nervure.points import (
+    Neighbors,
+    RaggedTensor,
+    fixed_radius_search,
+    knn_search,
+    radius_search,
+    voxel_pooling,
+)
 
 
 class _Search(Module):
@@ -25,7 +32,7 @@ class _Search(Module):
         if isinstance(queries, RaggedTensor):
             queries, splits = queries.values, (splits[0], queries.row_splits)
         cloud = self._array(points)
-        return function(  # type: ignore[no-any-return]
+        return function(
             cloud, cloud if queries is points else queries, reach, *splits, index_dtype=self.index_dtype,
             metric=self.metric, ignore_query_point=self.ignore_query_point,
             return_distances=self.return_distances, **more,
@@ -36,7 +43,7 @@ class _Search(Module):
 
 
 class FixedRadiusSearch(_Search):
-    """`nervure.points.fixed_radius_search`. Other keywords, and all that is about hash tables, are ignored."""
+    """`nervure.points.fixed_radius_search`. Other keywords, and all about hash tables, are ignored."""
 
     def __init__(
         self, metric: str = "L2", ignore_query_point: bool = False, return_distances: bool = False,
@@ -47,7 +54,8 @@ class FixedRadiusSearch(_Search):
 
     def forward(
         self, points: Array, queries: Array, radius: float, points_row_splits: Array | None = None,
-        queries_row_splits: Array | None = None, hash_table_size_factor: float = 1 / 64, hash_table: Any = None,
+        queries_row_splits: Array | None = None, hash_table_size_factor: float = 1 / 64,
+        hash_table: Any = None,
     ) -> Neighbors:  # fmt: skip
         return self._search(
             fixed_radius_search, points, queries, radius, points_row_splits, queries_row_splits

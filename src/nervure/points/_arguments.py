@@ -17,7 +17,7 @@ _MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os
 
 
 def allocate(caller: str, what: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An uninitialised result. The system would grant too large a one, then kill the process that fills it."""
+    """An uninitialised result. The system grants one that is too large, then kills whoever fills it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size > _MEMORY:
         raise TooLargeError(
@@ -81,7 +81,7 @@ def checked_splits(caller: str, name: str, splits: np.ndarray, total: int) -> np
     if (falls := splits[1:] < splits[:-1]).any():
         at = int(falls.argmax())
         raise ArgumentError(
-            f"{caller}: {name} must never decrease, but entry {at + 1} is {splits[at + 1]}, after {splits[at]}."
+            f"{caller}: {name} must never decrease, but entry {at + 1} is {splits[at + 1]} < {splits[at]}."
         )
     return np.ascontiguousarray(splits, np.int64)
 

@@ -75,9 +75,9 @@ def surviving_boxes(boxes: Spec, scores: Spec, *, threshold: float) -> Spec:
 
 
 def nms(boxes: Array, scores: Array, nms_overlap_thresh: float) -> Array:
-    """The int64 indices, by falling score, of the boxes whose IoU with every better one kept is at most the threshold.
+    """int64 indices, by falling score, of the boxes that overlap no better one kept by over the threshold.
 
-    `boxes` [N, 5] are `(x1, y1, x2, y2, angle)`, with the corners taken before turning. A NaN score comes last.
+    `boxes` [N, 5] are `(x1, y1, x2, y2, angle)`, with the corners taken before turning. NaN scores come last.
     """
     threshold = number("nms", "nms_overlap_thresh", nms_overlap_thresh)
     if threshold != threshold:
@@ -104,7 +104,7 @@ def roi_pool(xyz: Array, boxes3d: Array, pts_feature: Array, sampled_pts_num: in
     """The first points of `xyz` [B, N, 3] in each of `boxes3d` [B, M, 7], with their features [B, N, C].
 
     A box is `(x, y, z, height, width, length, angle)` and reaches from `y - height` up to `y`. `features` is
-    [B, M, sampled_pts_num, 3 + C], and too few points repeat in turn. An empty box gives zeros and the flag 1.
+    [B, M, sampled_pts_num, 3 + C], and too few points repeat in turn. An empty box gives zeros and flag 1.
     """
     arrays = {"xyz": xyz, "boxes3d": boxes3d, "pts_feature": pts_feature}
     samples = count("roi_pool", "sampled_pts_num", sampled_pts_num)

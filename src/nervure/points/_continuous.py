@@ -18,27 +18,41 @@ from nervure.points._cpu.filter_coordinates import INTERPOLATIONS, MAPPINGS
 from nervure.points._sparse_lists import checked_lists, listed_scale
 
 _GEOMETRY = ("out_positions", "inp_positions", "extents", "offset")
-_SETTINGS = ("align_corners", "coordinate_mapping", "normalize", "interpolation", "max_temp_mem_MB", "allow_tf32")
+_SETTINGS = (
+    "align_corners",
+    "coordinate_mapping",
+    "normalize",
+    "interpolation",
+    "max_temp_mem_MB",
+    "allow_tf32",
+)
 
 
-def _check_geometry(caller: str, geometry: dict[str, Array], outputs: int, inputs: int, transposed: bool) -> None:
+def _check_geometry(
+    caller: str, geometry: dict[str, Array], outputs: int, inputs: int, transposed: bool
+) -> None:
     check_shape(caller, "out_positions", geometry["out_positions"], outputs, 3)
     check_shape(caller, "inp_positions", geometry["inp_positions"], inputs, 3)
     check_shape(caller, "offset", geometry["offset"], 3)
     shape, points = tuple(geometry["extents"].shape), inputs if transposed else outputs
     if len(shape) != 2 or shape[0] not in (1, points) or shape[1] not in (1, 3):
-        raise ArgumentError(f"{caller}: extents must have 1 or {points} rows and 1 or 3 columns, got shape {shape}.")
+        raise ArgumentError(
+            f"{caller}: extents must have 1 or {points} rows and 1 or 3 columns, got shape {shape}."
+        )
 
 
 def _run(caller: str, arguments: dict[str, Any]) -> Array:
     """The convolution or, given `out_features_gradient`, the gradient of its filters."""
     geometry = required(caller, **{name: arguments[name] for name in _GEOMETRY})
-    _, given = checked_lists(caller, {k: x for k, x in arguments.items() if k not in (*_GEOMETRY, *_SETTINGS)})
+    _, given = checked_lists(
+        caller, {k: x for k, x in arguments.items() if k not in (*_GEOMETRY, *_SETTINGS)}
+    )
     bridge, transposed = bridge_of(caller, **given, **geometry), "out_importance" in arguments
     filters, x, cells = given["filters"], given["inp_features"], tuple(given["filters"].shape[:3])
     if filters.ndim != 5 or 0 in cells:
         raise ArgumentError(
-            f"{caller}: filters must have shape [z, y, x, in_channels, out_channels], got {tuple(filters.shape)}."
+            f"{caller}: filters must have shape [z, y, x, in_channels, out_channels], "
+            f"got {tuple(filters.shape)}."
         )
     _check_geometry(caller, geometry, len(given["neighbors_row_splits"]) - 1, len(x), transposed)
     attributes = {
@@ -50,7 +64,10 @@ def _run(caller: str, arguments: dict[str, Any]) -> Array:
     def constants(*names: str) -> list[Any]:
         return [constant(bridge, {**given, **geometry}.get(name)) for name in names]
 
-    lists, inp_splits = constants("neighbors_index", "neighbors_row_splits"), constants("inp_neighbors_row_splits")
+    lists, inp_splits = (
+        constants("neighbors_index", "neighbors_row_splits"),
+        constants("inp_neighbors_row_splits"),
+    )
     common, scale = {"caller": caller, "transposed": transposed}, None
     if arguments["normalize"] or any(name.endswith("importance") for name in given):
         own = "out_importance" if transposed else "inp_importance"
@@ -70,14 +87,15 @@ def _run(caller: str, arguments: dict[str, Any]) -> Array:
 
 
 def continuous_conv(
-    filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array, inp_features: Array,
-    inp_importance: Array | None, neighbors_index: Array, neighbors_importance: Array | None,
-    neighbors_row_splits: Array, align_corners: bool = False, coordinate_mapping: str = "ball_to_cube_radial",
-    normalize: bool = False, interpolation: str = "linear", max_temp_mem_MB: int = 64, allow_tf32: bool = False,
+    filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array,
+    inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
+    neighbors_importance: Array | None, neighbors_row_splits: Array, align_corners: bool = False,
+    coordinate_mapping: str = "ball_to_cube_radial", normalize: bool = False, interpolation: str = "linear",
+    max_temp_mem_MB: int = 64, allow_tf32: bool = False,
 ) -> Array:  # fmt: skip
     """Row `i` of the result [M, out_channels] sums, over the entries `e` of row `i` of the list,
 
-        neighbors_importance[e] * inp_importance[j] * inp_features[j] @ the filter at (input j - output i) / extent
+        neighbors_importance[e] * inp_importance[j] * inp_features[j] @ filter((input j - output i) / extent)
 
     where `j` is `neighbors_index[e]`. `coordinate_mapping` first takes that ball to a cube: "identity",
     "ball_to_cube_radial" or "ball_to_cube_volume_preserving". `interpolation` is "linear", "linear_border"
@@ -88,11 +106,11 @@ def continuous_conv(
 
 
 def continuous_conv_backprop_filter(
-    filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array, inp_features: Array,
-    inp_importance: Array | None, neighbors_index: Array, neighbors_importance: Array | None,
-    neighbors_row_splits: Array, out_features_gradient: Array, align_corners: bool = False,
-    coordinate_mapping: str = "ball_to_cube_radial", normalize: bool = False, interpolation: str = "linear",
-    max_temp_mem_MB: int = 64, allow_tf32: bool = False,
+    filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array,
+    inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
+    neighbors_importance: Array | None, neighbors_row_splits: Array, out_features_gradient: Array,
+    align_corners: bool = False, coordinate_mapping: str = "ball_to_cube_radial", normalize: bool = False,
+    interpolation: str = "linear", max_temp_mem_MB: int = 64, allow_tf32: bool = False,
 ) -> Array:  # fmt: skip
     """The gradient of `continuous_conv`'s `filters`, of which only the shape counts."""
     return _run("continuous_conv_backprop_filter", locals())
@@ -101,10 +119,10 @@ def continuous_conv_backprop_filter(
 def continuous_conv_transpose(
     filters: Array, out_positions: Array, out_importance: Array | None, extents: Array, offset: Array,
     inp_positions: Array, inp_features: Array, inp_neighbors_index: Array | None,
-    inp_neighbors_importance_sum: Array | None, inp_neighbors_row_splits: Array | None, neighbors_index: Array,
-    neighbors_importance: Array | None, neighbors_row_splits: Array, align_corners: bool = False,
-    coordinate_mapping: str = "ball_to_cube_radial", normalize: bool = False, interpolation: str = "linear",
-    max_temp_mem_MB: int = 64, allow_tf32: bool = False,
+    inp_neighbors_importance_sum: Array | None, inp_neighbors_row_splits: Array | None,
+    neighbors_index: Array, neighbors_importance: Array | None, neighbors_row_splits: Array,
+    align_corners: bool = False, coordinate_mapping: str = "ball_to_cube_radial", normalize: bool = False,
+    interpolation: str = "linear", max_temp_mem_MB: int = 64, allow_tf32: bool = False,
 ) -> Array:  # fmt: skip
     """As `continuous_conv`, but the filter, its extents and the normaliser belong to the input points.
 

@@ -20,9 +20,9 @@ Sizes = tuple[int, ...]
 
 
 def _places_cpu(
-    out: Any, index: np.ndarray, splits: np.ndarray, outputs: np.ndarray, inputs: np.ndarray, extents: np.ndarray,
-    offset: np.ndarray, scale: np.ndarray | None, inp_splits: np.ndarray | None, *, caller: str, cells: Sizes,
-    **geometry: Any,
+    out: Any, index: np.ndarray, splits: np.ndarray, outputs: np.ndarray, inputs: np.ndarray,
+    extents: np.ndarray, offset: np.ndarray, scale: np.ndarray | None, inp_splits: np.ndarray | None,
+    *, caller: str, cells: Sizes, **geometry: Any,
 ) -> None:  # fmt: skip
     places, own_splits, own_index = out
     if max(len(index), len(outputs), len(inputs)) >= 2**31:
@@ -40,8 +40,8 @@ def _places_cpu(
 @op(cpu=_places_cpu)
 def filter_places(
     index: Spec, splits: Spec, outputs: Spec, inputs: Spec, extents: Spec, offset: Spec, scale: Spec | None,
-    inp_splits: Spec | None, *, caller: str, cells: Sizes, transposed: bool, align_corners: bool, mapping: str,
-    interpolation: str,
+    inp_splits: Spec | None, *, caller: str, cells: Sizes, transposed: bool, align_corners: bool,
+    mapping: str, interpolation: str,
 ) -> tuple[Spec, Spec, Spec]:  # fmt: skip
     """Each entry's place in the filter and its factor, and a checked copy of the list."""
     real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, importance=scale)
@@ -107,8 +107,12 @@ def _(x: np.ndarray, upstream: np.ndarray, entries: Entries, cells: Sizes) -> Co
 
 
 @sampled_convolution.vjp("x")
-def _(grad: Array, filters: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool) -> Array:
-    return apply(sampled_convolution, grad, filters, places, back, entries, blends=blends, swapped=not swapped)
+def _(
+    grad: Array, filters: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+) -> Array:
+    return apply(
+        sampled_convolution, grad, filters, places, back, entries, blends=blends, swapped=not swapped
+    )
 
 
 @sampled_convolution.vjp("filters")
@@ -121,10 +125,16 @@ def _(
 
 
 @sampled_filter_gradient.vjp("x")
-def _(grad: Array, upstream: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool) -> Array:
-    return apply(sampled_convolution, upstream, grad, places, back, entries, blends=blends, swapped=not swapped)
+def _(
+    grad: Array, upstream: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+) -> Array:
+    return apply(
+        sampled_convolution, upstream, grad, places, back, entries, blends=blends, swapped=not swapped
+    )
 
 
 @sampled_filter_gradient.vjp("upstream")
-def _(grad: Array, x: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool) -> Array:
+def _(
+    grad: Array, x: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+) -> Array:
     return apply(sampled_convolution, x, grad, places, entries, back, blends=blends, swapped=swapped)

@@ -14,7 +14,14 @@ from nervure.points._cpu.interpolation import blend
 
 
 def _blend_cpu(
-    spec: Spec, x: np.ndarray, index: np.ndarray, weights: np.ndarray, *, caller: str, sources: int, adjoint: bool
+    spec: Spec,
+    x: np.ndarray,
+    index: np.ndarray,
+    weights: np.ndarray,
+    *,
+    caller: str,
+    sources: int,
+    adjoint: bool,
 ) -> np.ndarray:
     check_indices(caller, "the indices", index, min(sources, 2**31), "sources")
     out = allocate(caller, "the result", *spec)
@@ -35,7 +42,7 @@ def _(grad: Array, index: Array, weights: Array, caller: str, sources: int, adjo
 
 
 def _blend(caller: str, taps: int, sources: int | None, **arrays: Array) -> Array:
-    """`arrays` are features, indices and weights. With `sources` the features are a gradient, to send back."""
+    """`arrays` are features, indices and weights. With `sources` the first is a gradient, to send back."""
     bridge = bridge_of(caller, **required(caller, **arrays))
     (name, x), *tables = arrays.items()
     check_shape(caller, name, x, "items", "channels", "points")
@@ -50,7 +57,7 @@ def _blend(caller: str, taps: int, sources: int | None, **arrays: Array) -> Arra
 
 
 def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
-    """`out[b, c, n]` is the sum of `weights[b, n, k] * points[b, c, idx[b, n, k]]`. Only `points` gets a gradient."""
+    """`out[b, c, n]` sums `weights[b, n, k] * points[b, c, idx[b, n, k]]`. Only `points` has a gradient."""
     return _blend("three_interpolate", 3, None, points=points, idx=idx, weights=weights)
 
 
@@ -86,7 +93,9 @@ def _side(caller: str, r: Any) -> int:
     return side
 
 
-def trilinear_devoxelize_forward(r: int, is_training: bool, coords: Array, features: Array) -> tuple[Array, ...]:
+def trilinear_devoxelize_forward(
+    r: int, is_training: bool, coords: Array, features: Array
+) -> tuple[Array, ...]:
     """Sample `features` [B, C, r, r, r], indexed x, y, z, at `coords` [B, 3, N], which run from 0 to `r - 1`.
 
     The result is the samples [B, C, N], whose gradient reaches `features`, and the corners' flat indices and
@@ -103,12 +112,14 @@ def trilinear_devoxelize_forward(r: int, is_training: bool, coords: Array, featu
 
 
 def trilinear_devoxelize_backward(grad_y: Array, indices: Array, weights: Array, r: int) -> Array:
-    """The adjoint of `trilinear_devoxelize_forward`: from `grad_y` [B, C, N] to the flat grid [B, C, r ** 3]."""
+    """The adjoint of `trilinear_devoxelize_forward`: from `grad_y` [B, C, N] to the grid [B, C, r ** 3]."""
     caller = "trilinear_devoxelize_backward"
     return _blend(caller, 8, _side(caller, r) ** 3, grad_y=grad_y, indices=indices, weights=weights)
 
 
-def trilinear_devoxelize(coords: Array, features: Array, resolution: int, is_training: bool) -> tuple[Array, ...]:
+def trilinear_devoxelize(
+    coords: Array, features: Array, resolution: int, is_training: bool
+) -> tuple[Array, ...]:
     """`trilinear_devoxelize_forward`, as Open3D's TensorFlow ops spell it."""
     return trilinear_devoxelize_forward(resolution, is_training, coords, features)
 

@@ -64,7 +64,7 @@ def furthest_point_sampling(points: Array, sample_size: int) -> Array:
 
 
 def ball_query(xyz: Array, center: Array, radius: float, nsample: int) -> Array:
-    """int32 [B, M, nsample]: the first points of `xyz` [B, N, D] nearer than `radius` to each of `center` [B, M, D].
+    """int32 [B, M, nsample]: the first of `xyz` [B, N, D] nearer than `radius` to each `center` [B, M, D].
 
     Spare places repeat the first, and an empty ball is all 0.
     """
@@ -77,7 +77,7 @@ def ball_query(xyz: Array, center: Array, radius: float, nsample: int) -> Array:
 
 
 def three_nn(query_pts: Array, data_pts: Array) -> ThreeNearest:
-    """For each of `query_pts` [B, N, D], the squared distances and indices [B, N, 3] of the nearest `data_pts`.
+    """Squared distances and indices [B, N, 3] of the nearest `data_pts` to each of `query_pts` [B, N, D].
 
     With fewer than three, the spare places hold index 0 and the largest finite float.
     """

@@ -30,7 +30,7 @@ def _rows(caller: str, values: Spec, splits: Spec) -> int:
     check_shape(caller, "row_splits", splits, "rows + 1")
     if not values.ndim or values.dtype.kind not in "biuf":
         raise ArgumentError(
-            f"{caller}: values must be numbers with at least one axis, got {values.dtype} of shape {values.shape}."
+            f"{caller}: values must be numbers with an axis, got {values.dtype} of shape {values.shape}."
         )
     return max(splits.shape[0] - 1, 0)
 
@@ -60,7 +60,7 @@ def inverted_list(index: Spec, splits: Spec, attributes: Spec, *, points: int) -
     check_shape(caller, "inp_neighbors_row_splits", splits, "rows + 1")
     if not attributes.ndim or attributes.shape[0] not in (0, index.shape[0]):
         raise ArgumentError(
-            f"{caller}: inp_neighbors_attributes must have 0 or {index.shape[0]} rows, got {attributes.shape}."
+            f"{caller}: inp_neighbors_attributes needs 0 or {index.shape[0]} rows, got {attributes.shape}."
         )
     if max(points, index.shape[0], splits.shape[0]) >= 2**31:
         raise ArgumentError(
@@ -86,7 +86,9 @@ def invert_neighbors_list(
         else inp_neighbors_attributes,
     }
     points = count("invert_neighbors_list", "num_points", num_points, least=0)
-    return InvertedNeighbors(*run_detached("invert_neighbors_list", inverted_list, arrays, {"points": points}))
+    return InvertedNeighbors(
+        *run_detached("invert_neighbors_list", inverted_list, arrays, {"points": points})
+    )
 
 
 @np.errstate(all="ignore")
@@ -127,7 +129,7 @@ def padded_rows(values: Spec, splits: Spec, default: Spec, *, columns: int) -> S
 
 
 def ragged_to_dense(values: Array, row_splits: Array, out_col_size: int, default_value: Any) -> Array:
-    """The rows of `values` [E, ...] as [R, out_col_size, ...], cut short or filled up with `default_value`."""
+    """The rows of `values` [E, ...] as [R, out_col_size, ...], cut short or padded with `default_value`."""
     default = (
         np.array(default_value)
         if isinstance(default_value, int | float | np.number | list)

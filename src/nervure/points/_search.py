@@ -125,7 +125,8 @@ def _once(
 
 def knn_search(
     points: Array, queries: Array, k: int, points_row_splits: Any = None, queries_row_splits: Any = None,
-    index_dtype: Any = np.int32, metric: str = "L2", ignore_query_point: bool = False, return_distances: bool = False,
+    index_dtype: Any = np.int32, metric: str = "L2", ignore_query_point: bool = False,
+    return_distances: bool = False,
 ) -> Neighbors:  # fmt: skip
     """The `k` nearest of `points` [N, D] to each of `queries` [Q, D], by rising distance, then rising index.
 
@@ -140,9 +141,9 @@ def knn_search(
 
 
 def radius_search(
-    points: Array, queries: Array, radii: Array, points_row_splits: Any = None, queries_row_splits: Any = None,
-    index_dtype: Any = np.int32, metric: str = "L2", ignore_query_point: bool = False, return_distances: bool = False,
-    normalize_distances: bool = False,
+    points: Array, queries: Array, radii: Array, points_row_splits: Any = None,
+    queries_row_splits: Any = None, index_dtype: Any = np.int32, metric: str = "L2",
+    ignore_query_point: bool = False, return_distances: bool = False, normalize_distances: bool = False,
 ) -> Neighbors:  # fmt: skip
     """The points nearer to each query than its own radius, of `radii` [Q].
 
@@ -157,10 +158,11 @@ def radius_search(
 
 
 def fixed_radius_search(
-    points: Array, queries: Array, radius: float, points_row_splits: Any = None, queries_row_splits: Any = None,
-    hash_table_splits: Array | None = None, hash_table_index: Array | None = None,
-    hash_table_cell_splits: Array | None = None, index_dtype: Any = np.int32, metric: str = "L2",
-    ignore_query_point: bool = False, return_distances: bool = False,
+    points: Array, queries: Array, radius: float, points_row_splits: Any = None,
+    queries_row_splits: Any = None, hash_table_splits: Array | None = None,
+    hash_table_index: Array | None = None, hash_table_cell_splits: Array | None = None,
+    index_dtype: Any = np.int32, metric: str = "L2", ignore_query_point: bool = False,
+    return_distances: bool = False,
 ) -> Neighbors:  # fmt: skip
     """The points at most `radius` from each query.
 

@@ -33,7 +33,7 @@ def point_tree(points: Spec, splits: Spec | None, *, caller: str, name: str) -> 
     nodes = node_count(count, items)
     if width < 1 or max(count, nodes + items) >= LAST:
         raise ArgumentError(
-            f"{caller}: {name} must have at least one column and fewer than 2**31 - 1 rows, got {points.shape}."
+            f"{caller}: {name} must have at least one column and under 2**31 - 1 rows, got {points.shape}."
         )
     order = INT32 if real.itemsize == 4 else INT64  # as many lanes as the distances have
     return (
@@ -54,7 +54,7 @@ def _check_pair(caller: str, tree: Tree, queries: Tree) -> np.dtype:
     items = [each.links.shape[0] - each.boxes.shape[0] for each in (tree, queries)]
     if items[0] != items[1]:
         raise ArgumentError(
-            f"{caller}: the row splits give {items[0]} items of points but {items[1]} of queries. Give as many."
+            f"{caller}: the splits give {items[0]} items of points but {items[1]} of queries. Give as many."
         )
     return float_dtype(caller, points=tree.coords, queries=queries.coords)
 
@@ -111,8 +111,8 @@ def nearest_points(
 
 @np.errstate(all="ignore")
 def _radius_cpu(
-    specs: Any, tree: Tree, queries: Tree, radii: np.ndarray, *, caller: str, metric: str, apart: bool, wide: bool,
-    distances: bool, strict: bool, normalize: bool,
+    specs: Any, tree: Tree, queries: Tree, radii: np.ndarray, *, caller: str, metric: str, apart: bool,
+    wide: bool, distances: bool, strict: bool, normalize: bool,
 ) -> Neighbours:  # fmt: skip
     if not (radii >= 0).all():
         at = int(np.argmin(radii >= 0))
@@ -134,8 +134,8 @@ def _radius_cpu(
 
 @op(cpu=_radius_cpu, allocates=True)
 def points_within(
-    tree: Tree, queries: Tree, radii: Spec, *, caller: str, metric: str, apart: bool, wide: bool, distances: bool,
-    strict: bool, normalize: bool,
+    tree: Tree, queries: Tree, radii: Spec, *, caller: str, metric: str, apart: bool, wide: bool,
+    distances: bool, strict: bool, normalize: bool,
 ) -> tuple[Spec, Spec, Spec]:  # fmt: skip
     """`radii` has one number for each query, or no axes."""
     if radii.ndim:
@@ -158,7 +158,7 @@ def _padded_cpu(specs: Any, tree: Tree, queries: Tree, *, caller: str, k: int, r
 
 @op(cpu=_padded_cpu, allocates=True)
 def padded_neighbours(tree: Tree, queries: Tree, *, caller: str, k: int, radius: float) -> tuple[Spec, Spec]:
-    """Rows of `k`, padded with `LAST`: the nearest, or with a `radius` of 0 or more the first that are in it."""
+    """Rows of `k`, padded with `LAST`: the nearest, or with a `radius` of 0 or more the first in it."""
     real, shape = _check_pair(caller, tree, queries), (queries.coords.shape[0], k)
     return Spec(shape, INT32), Spec(shape, real)
 

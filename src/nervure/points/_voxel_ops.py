@@ -22,7 +22,7 @@ class Groups(NamedTuple):
 
 
 def _from_own_corner(points: np.ndarray, splits: np.ndarray, through_zero: Cells, size: Any) -> Cells:
-    """The same grid up to rounding, measured from the lowest cell of each item as Open3D's subsampling does."""
+    """The same grid up to rounding, measured from each item's lowest cell as Open3D's subsampling does."""
     corners = np.full((len(splits) - 1, points.shape[1]), np.inf, points.dtype)
     np.minimum.at(corners, through_zero.chunks[:, 0], through_zero.bounds[:, 0])
     return number_cells(points, splits, corners * size, size, divide=True)
@@ -30,7 +30,14 @@ def _from_own_corner(points: np.ndarray, splits: np.ndarray, through_zero: Cells
 
 @np.errstate(all="ignore")
 def _groups_cpu(
-    specs: Any, points: np.ndarray, splits: np.ndarray, *, caller: str, size: float, own_corner: bool, centres: bool
+    specs: Any,
+    points: np.ndarray,
+    splits: np.ndarray,
+    *,
+    caller: str,
+    size: float,
+    own_corner: bool,
+    centres: bool,
 ) -> tuple[np.ndarray, ...]:
     splits, size = checked_splits(caller, "the batch's splits", splits, len(points)), points.dtype.type(size)
     cells = number_cells(points, splits, np.zeros(points.shape[1], points.dtype), 1 / size)

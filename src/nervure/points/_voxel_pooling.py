@@ -33,11 +33,15 @@ def _groups(
 def _check_features(caller: str, features: np.ndarray, points: np.ndarray) -> None:
     check_shape(caller, "features", features, points.shape[0], "channels")
     if features.dtype not in (np.float32, np.float64, INT32, INT64):
-        raise DTypeError(f"{caller}: features must be float32, float64, int32 or int64, got {features.dtype}.")
+        raise DTypeError(
+            f"{caller}: features must be float32, float64, int32 or int64, got {features.dtype}."
+        )
 
 
 class _Pooling:
-    def __init__(self, caller: str, positions: Array, features: Array, size: Any, position_fn: str, feature_fn: str):
+    def __init__(
+        self, caller: str, positions: Array, features: Array, size: Any, position_fn: str, feature_fn: str
+    ) -> None:
         self.bridge = bridge = bridge_of(caller, **required(caller, positions=positions, features=features))
         modes = {
             choice(caller, "position_fn", position_fn, ("average", "center", "nearest_neighbor")),
@@ -52,7 +56,9 @@ class _Pooling:
         )  # fmt: skip
         if "nearest_neighbor" in modes:
             self.nearest = bridge.run(ops.central_points, (points, centres, self.groups), {})
-        self.positions = bridge.from_numpy(centres) if position_fn == "center" else self.pool(points, position_fn)
+        self.positions = (
+            bridge.from_numpy(centres) if position_fn == "center" else self.pool(points, position_fn)
+        )
 
     def pool(self, x: Array, mode: str) -> Array:
         if mode == "nearest_neighbor":
@@ -63,8 +69,8 @@ class _Pooling:
 
 
 def voxel_pooling(
-    positions: Array, features: Array, voxel_size: float, position_fn: str = "average", feature_fn: str = "average",
-    debug: bool = False,
+    positions: Array, features: Array, voxel_size: float, position_fn: str = "average",
+    feature_fn: str = "average", debug: bool = False,
 ) -> PooledVoxels:  # fmt: skip
     """Merge the `positions` [N, 3] and `features` [N, C] in each cell `floor(position * (1 / voxel_size))`.
 
@@ -76,22 +82,26 @@ def voxel_pooling(
 
 
 def voxel_pooling_grad(
-    positions: Array, features: Array, voxel_size: float, pooled_positions: Array, pooled_features_gradient: Array,
-    position_fn: str = "average", feature_fn: str = "average",
+    positions: Array, features: Array, voxel_size: float, pooled_positions: Array,
+    pooled_features_gradient: Array, position_fn: str = "average", feature_fn: str = "average",
 ) -> Array:  # fmt: skip
-    """The gradient of `voxel_pooling`'s features, given that of its result, whose rows may be in any order."""
+    """The gradient of `voxel_pooling`'s features, given that of its result, with rows in any order."""
     caller = "voxel_pooling_grad"
     pooling = _Pooling(caller, positions, features, voxel_size, position_fn, feature_fn)
     bridge, groups, rows = pooling.bridge, pooling.groups, {"rows": len(features)}
     check_shape(caller, "pooled_positions", pooled_positions, *pooling.positions.shape)
-    check_shape(caller, "pooled_features_gradient", pooled_features_gradient, len(pooled_positions), features.shape[1])
+    check_shape(
+        caller, "pooled_features_gradient", pooled_features_gradient, len(pooled_positions), features.shape[1]
+    )
     match = SearchIndex(pooled_positions).knn(pooling.positions, 1, index_dtype=np.int64).neighbors_index
     if len(match) != len(pooled_positions):
         raise ArgumentError(f"{caller}: pooled_positions is not finite. Give what voxel_pooling returned.")
     grad = pooled_features_gradient[match]
     if feature_fn == "average":
         return bridge.run(ops.voxel_shares, (grad, groups), rows)
-    winners = bridge.run(ops.voxel_maxima, (features, groups), {})[1] if feature_fn == "max" else pooling.nearest
+    winners = (
+        bridge.run(ops.voxel_maxima, (features, groups), {})[1] if feature_fn == "max" else pooling.nearest
+    )
     return bridge.run(ops.put_winners, (grad, winners), rows)
 
 
@@ -106,7 +116,9 @@ def _subsample(
     check_shape(caller, "batches", lengths, "items")
     check_integers(caller, "batches", lengths)
     if lengths.min(initial=0) < 0 or lengths.sum() != len(points):
-        raise ArgumentError(f"{caller}: batches must be lengths that add up to {len(points)} points, got {lengths}.")
+        raise ArgumentError(
+            f"{caller}: batches must be lengths that add up to {len(points)} points, got {lengths}."
+        )
     splits = np.append(0, np.cumsum(lengths, dtype=np.int64))
     groups, firsts, _ = _groups(bridge, caller, points, splits, ("sampleDl", size), own_corner=True)
     results = [bridge.run(ops.voxel_means, (points, groups), {})]
@@ -120,13 +132,24 @@ def _subsample(
     sizes = np.diff(firsts)
     if most and sizes.max(initial=0) > most:
         # Evenly spaced in the order of the cells: the first ones would be a slab of the cloud.
-        picks = [first + np.arange(min(n, most)) * n // min(n, most) for first, n in zip(firsts, sizes, strict=False) if n]
-        results, sizes = [x[bridge.from_numpy(np.concatenate(picks))] for x in results], np.minimum(sizes, most)
+        picks = [
+            first + np.arange(min(n, most)) * n // min(n, most)
+            for first, n in zip(firsts, sizes, strict=False)
+            if n
+        ]
+        results, sizes = (
+            [x[bridge.from_numpy(np.concatenate(picks))] for x in results],
+            np.minimum(sizes, most),
+        )
     return [results[0], bridge.from_numpy(sizes.astype(np.int32)), *results[1:]]
 
 
 def subsample(
-    points: Array, features: Array | None = None, classes: Array | None = None, sampleDl: float = 0.1, verbose: int = 0
+    points: Array,
+    features: Array | None = None,
+    classes: Array | None = None,
+    sampleDl: float = 0.1,
+    verbose: int = 0,
 ) -> Any:
     """The mean of `points` [N, 3] in each cell of size `sampleDl`: alone, or first in a tuple.
 

@@ -29,7 +29,9 @@ def _voxelize_cpu(
     if not ((size > 0) & (size < np.inf)).all():
         raise ArgumentError(f"voxelize: voxel_size must be finite and above 0, got {size}.")
     if not (high > low).all():
-        raise ArgumentError(f"voxelize: points_range_max must be above points_range_min, got {high} and {low}.")
+        raise ArgumentError(
+            f"voxelize: points_range_max must be above points_range_min, got {high} and {low}."
+        )
     grid = np.ceil((high - low) * (1 / size))
     if not (grid <= 2**31).all():
         raise ArgumentError(

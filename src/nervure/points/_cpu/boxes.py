@@ -65,7 +65,10 @@ def _iou(a: Memory, i: Value, b: Memory, j: Value) -> Value:
     offsets = [(q[HALF_X] * u, q[HALF_Y] * v) for u, v in ((1, 1), (1, -1), (-1, -1), (-1, 1))]
     corners = [(x + u * cos + v * sin, y - u * sin + v * cos) for u, v in offsets]
     sides = [_under_side(corners[k - 1], corners[k], p[HALF_X], p[HALF_Y]) for k in range(4)]
-    area, scale = sides[0] + sides[1] + sides[2] + sides[3], abs(sides[0]) + abs(sides[1]) + abs(sides[2]) + abs(sides[3])
+    area, scale = (
+        sides[0] + sides[1] + sides[2] + sides[3],
+        abs(sides[0]) + abs(sides[1]) + abs(sides[2]) + abs(sides[3]),
+    )
     volumes = [4 * box[HALF_X] * box[HALF_Y] * (box[TOP] - box[BOTTOM]) for box in (p, q)]
     shared = area * (lesser_of(p[TOP], q[TOP]) - greater_of(p[BOTTOM], q[BOTTOM]))
     shared = lesser_of(shared, lesser_of(*volumes))
@@ -118,12 +121,18 @@ def suppress(rows: np.ndarray, tree: Tree, threshold: float) -> np.ndarray:
 
 @kernel
 def _pool_boxes(
-    start: int, stop: int, xyz: Floats, features: Floats, points: int, channels: int, boxes: Floats, turns: Floats,
-    per_item: int, samples: int, out: Floats, flags: Ints,
+    start: int, stop: int, xyz: Floats, features: Floats, points: int, channels: int, boxes: Floats,
+    turns: Floats, per_item: int, samples: int, out: Floats, flags: Ints,
 ) -> None:  # fmt: skip
     size = 3 + channels
     for box in range(start, stop):
-        x, y, z, cos, sin = boxes[7 * box], boxes[7 * box + 1], boxes[7 * box + 2], turns[2 * box], turns[2 * box + 1]
+        x, y, z, cos, sin = (
+            boxes[7 * box],
+            boxes[7 * box + 1],
+            boxes[7 * box + 2],
+            turns[2 * box],
+            turns[2 * box + 1],
+        )
         bottom, across, along = y - boxes[7 * box + 3], boxes[7 * box + 4], boxes[7 * box + 5]
         first, found, to = box // per_item * points, 0, box * samples * size
         for point in range(first, first + points):
@@ -143,7 +152,21 @@ def _pool_boxes(
 
 
 @np.errstate(all="ignore")
-def pool_boxes(out: np.ndarray, flags: np.ndarray, xyz: np.ndarray, boxes: np.ndarray, features: np.ndarray) -> None:
+def pool_boxes(
+    out: np.ndarray, flags: np.ndarray, xyz: np.ndarray, boxes: np.ndarray, features: np.ndarray
+) -> None:
     turns = np.stack([np.cos(boxes[..., 6]), np.sin(boxes[..., 6])], axis=-1)
     work = flags.size * xyz.shape[1] * 8 + out.size
-    launch(_pool_boxes, flags.size, work, xyz, features, *features.shape[1:], boxes, turns, *out.shape[1:3], out, flags)
+    launch(
+        _pool_boxes,
+        flags.size,
+        work,
+        xyz,
+        features,
+        *features.shape[1:],
+        boxes,
+        turns,
+        *out.shape[1:3],
+        out,
+        flags,
+    )

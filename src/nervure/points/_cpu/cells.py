@@ -29,8 +29,8 @@ class Cells(NamedTuple):
 
 @kernel
 def _number(
-    start: int, stop: int, chunks: Ints, points: Floats, width: int, origins: Floats, rule: Floats, divide: int,
-    numbers: Floats, bounds: Floats,
+    start: int, stop: int, chunks: Ints, points: Floats, width: int, origins: Floats, rule: Floats,
+    divide: int, numbers: Floats, bounds: Floats,
 ) -> None:  # fmt: skip
     count = len(points) // width
     for chunk in range(start, stop):
@@ -53,7 +53,7 @@ def number_cells(
 ) -> Cells:  # fmt: skip
     """`floor((point - origin) * scale)`, with one origin or one for each item.
 
-    Points that are not finite are dropped, and so are those outside `box`: a lower corner, an upper, and cells.
+    Points that are not finite are dropped, as are those outside `box`: two corners and counts of cells.
     """
     (count, width), real = points.shape, points.dtype
     sizes = -(-np.diff(splits) // _CHUNK)
@@ -69,8 +69,8 @@ def number_cells(
 
 @kernel
 def _keys(
-    start: int, stop: int, chunks: Ints, numbers: Floats, least: Floats, spans: Floats, shift: int, keys: Ints,
-    places: Floats,
+    start: int, stop: int, chunks: Ints, numbers: Floats, least: Floats, spans: Floats, shift: int,
+    keys: Ints, places: Floats,
 ) -> None:  # fmt: skip
     for chunk in range(start, stop):
         low, size = chunks[3 * chunk + 1], chunks[3 * chunk + 2] - chunks[3 * chunk + 1]
@@ -98,7 +98,7 @@ def _runs(start: int, stop: int, keys: Ints, shift: int, starts: Ints, found: In
 
 
 def group(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """The kept points by item, then cell with the first axis fastest, then index; and the splits of the cells."""
+    """The kept points by item, then cell with the first axis fastest, then index; and the cells' splits."""
     numbers, bounds, chunks = cells
     count = numbers.shape[1]
     least = bounds[:, 0].min(0, initial=np.inf).astype(np.float64)
@@ -147,7 +147,9 @@ def list_voxels(
     np.cumsum(np.minimum(sizes if len(voxels) == len(sizes) else sizes[voxels], most), out=splits[1:])
     coords, indices = memory.empty((len(voxels), width), np.int32), memory.empty((int(splits[-1]),), np.int64)
     work = 16 * len(order)
-    launch(_list_voxels, len(voxels), work, voxels, order, starts, cells.numbers, width, splits, coords, indices)
+    launch(
+        _list_voxels, len(voxels), work, voxels, order, starts, cells.numbers, width, splits, coords, indices
+    )
     return coords, indices, splits
 
 

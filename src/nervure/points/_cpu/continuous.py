@@ -36,8 +36,8 @@ class Entries(NamedTuple):
 
 @traced
 def _spread(
-    blends: bool, places: Memory, entry: Value, sizes: Any, x: Memory, first: Value, inputs: Value, pitch: Value,
-    staged: Memory, at: Value, reached: Memory, marks: Value,
+    blends: bool, places: Memory, entry: Value, sizes: Any, x: Memory, first: Value, inputs: Value,
+    pitch: Value, staged: Memory, at: Value, reached: Memory, marks: Value,
 ) -> None:  # fmt: skip
     """Add one input row to the cells around its place. A corner outside the filter goes to a spare cell."""
     axes = []
@@ -64,7 +64,7 @@ def _convolve(
     chunks: int, staged_x: Floats, staged_y: Floats, reached: Ints, reads: Ints, writes: Ints,
     *, parts: int, blends: bool, gradient: bool,
 ) -> None:  # fmt: skip
-    # An item is a run of blocks. It alone writes their outputs or, for the gradient, its own copy of the filters.
+    # An item is a run of blocks. It alone writes their outputs or, for the gradient, its copy of the filters.
     step, inputs, rows, cells = lanes(x), len(channels), len(splits) - 1, size_x * size_y * size_z
     width, pitch, blocks = parts * step, (inputs + step - 1) & -step, (rows + height - 1) // height
     panels, stride, zero = (outputs + width - 1) // width, (cells + 1) * pitch, full(x, 0, block(x, parts))
@@ -98,13 +98,13 @@ def _convolve(
                     tap = (((chunk if gradient else 0) * panels + panel) * cells + cell) * inputs * width
                     if gradient:
                         accumulate(
-                            filters, tap, lines, staged_x, 0, channels, inputs, reads, staged_y, at, writes, used,
-                            parts, False,
+                            filters, tap, lines, staged_x, 0, channels, inputs, reads, staged_y, at, writes,
+                            used, parts, False,
                         )  # fmt: skip
                     else:
                         accumulate(
-                            staged_y, at, writes, staged_x, 0, reads, used, channels, filters, tap, lines, inputs,
-                            parts, False,
+                            staged_y, at, writes, staged_x, 0, reads, used, channels, filters, tap, lines,
+                            inputs, parts, False,
                         )  # fmt: skip
                 for column in range(0, pitch, step):
                     for i in range(used):
@@ -152,13 +152,15 @@ def _run(
     ids, table = entries.sources[:0] if entries.ids is None else entries.ids, Scratch(plan.height + 1, INT64)
     launch(
         _convolve, plan.chunks, len(entries.sources) * inputs * (8 + shape[4] // 4) + arrays[1].size, *arrays,
-        entries.splits, entries.sources, ids, *shape[2::-1], channels, channels * width, shape[4], plan.height,
-        plan.chunks, Scratch(plan.staged, real), Scratch(panels * plan.height * width, real),
+        entries.splits, entries.sources, ids, *shape[2::-1], channels, channels * width, shape[4],
+        plan.height, plan.chunks, Scratch(plan.staged, real), Scratch(panels * plan.height * width, real),
         Scratch(plan.height * (cells + 1), np.dtype(np.int8)), table, table, parts=plan.parts, **flags,
     )  # fmt: skip
 
 
-def convolve(out: np.ndarray, x: np.ndarray, filters: np.ndarray, places: np.ndarray, entries: Entries, blends: bool) -> None:
+def convolve(
+    out: np.ndarray, x: np.ndarray, filters: np.ndarray, places: np.ndarray, entries: Entries, blends: bool
+) -> None:
     """`filters` is [z, y, x, inputs, outputs], with any strides."""
     if not (out.size and filters.size):
         out.fill(0)

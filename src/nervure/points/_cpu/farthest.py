@@ -27,11 +27,11 @@ from nervure.points._cpu.tree import DEPTH, HIGH, LAST, LEFT, LINKS, LOW, RIGHT,
 
 @kernel
 def _sample(
-    start: int, stop: int, points: Floats, size: int, columns: Floats, order: Ints, boxes: Floats, links: Ints,
-    tops: Ints, axes: int, samples: int, out: Ints, gaps: Floats, widest: Floats, holder: Ints, stack: Ints,
-    *, dims: int,
+    start: int, stop: int, points: Floats, size: int, columns: Floats, order: Ints, boxes: Floats,
+    links: Ints, tops: Ints, axes: int, samples: int, out: Ints, gaps: Floats, widest: Floats, holder: Ints,
+    stack: Ints, *, dims: int,
 ) -> None:  # fmt: skip
-    # `gaps` is each point's distance from the nearest sample. A node knows its `widest` gap, and its `holder`.
+    # `gaps` is each point's distance from the nearest sample. A node knows its `widest` gap and its `holder`.
     width, step, length = dims if dims else axes, lanes(columns), len(order)
     for batch in range(start, stop):
         root, own = tops[batch], batch * step  # a vector never reaches the next item
@@ -91,7 +91,7 @@ def farthest(out: np.ndarray, points: np.ndarray, tree: Tree) -> None:
     gaps = np.full(items * (size + spare), np.inf, real)
     widest, holder = (memory.empty((len(tree.boxes),), dtype) for dtype in (real, order.dtype))
     launch(
-        _sample, items, 16 * points.size + 1024 * out.size, points, size, columns, order, tree.boxes, tree.links,
-        roots(tree).copy(), width, out.shape[1], out, gaps, widest, holder, Scratch(2 * DEPTH + 2, np.dtype(np.int64)),
-        dims=fixed_dims(width),
+        _sample, items, 16 * points.size + 1024 * out.size, points, size, columns, order, tree.boxes,
+        tree.links, roots(tree).copy(), width, out.shape[1], out, gaps, widest, holder,
+        Scratch(2 * DEPTH + 2, np.dtype(np.int64)), dims=fixed_dims(width),
     )  # fmt: skip

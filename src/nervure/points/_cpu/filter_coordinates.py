@@ -57,10 +57,10 @@ def _locate(
 
 def locate(
     out: np.ndarray, splits: np.ndarray, index: np.ndarray, positions: tuple[np.ndarray, np.ndarray],
-    extents: np.ndarray, offset: np.ndarray, scale: np.ndarray | None, cells: tuple[int, ...], *, transposed: bool,
-    align_corners: bool, mapping: str, interpolation: str,
+    extents: np.ndarray, offset: np.ndarray, scale: np.ndarray | None, cells: tuple[int, ...],
+    *, transposed: bool, align_corners: bool, mapping: str, interpolation: str,
 ) -> None:  # fmt: skip
-    """Fill `out` [E, 4] with each entry's three coordinates and its factor. `positions` are outputs, then inputs."""
+    """Fill `out` [E, 4] with each entry's coordinates and factor. `positions` are outputs, then inputs."""
     last = np.array(cells[::-1]) - 1.0
     grid = np.stack([last, last / 2, last] if align_corners else [last + 1, last / 2 + offset, last])
     launch(

@@ -30,7 +30,9 @@ def _blend(
                 store(out, row * targets + target, total)
 
 
-def blend(out: np.ndarray, x: np.ndarray, index: np.ndarray, weights: np.ndarray, sources: int, adjoint: bool) -> None:
+def blend(
+    out: np.ndarray, x: np.ndarray, index: np.ndarray, weights: np.ndarray, sources: int, adjoint: bool
+) -> None:
     (items, channels, _), (_, targets, taps) = x.shape, index.shape
     launch(
         _blend, items * channels, 2 * channels * index.size + out.size, channels, sources, targets,

@@ -150,8 +150,8 @@ def _nearest(
 
 
 def nearest(
-    index: np.ndarray, distance: np.ndarray, splits: np.ndarray, tree: Tree, queries: Tree, k: int, metric: str,
-    ball: float | None = None,
+    index: np.ndarray, distance: np.ndarray, splits: np.ndarray, tree: Tree, queries: Tree, k: int,
+    metric: str, ball: float | None = None,
 ) -> None:  # fmt: skip
     """Fill the first `k` places of each finite query's row. A place that no point takes gets `LAST`.
 
@@ -159,8 +159,9 @@ def nearest(
     """
     work, (count, width), real = packets(tree, queries), queries.coords.shape, tree.coords.dtype
     launch(
-        _nearest, len(work) if k else 0, count * (k + 8) * (width + 16), work, queries.coords, queries.order, *tree,
-        width, k, ball or 0.0, splits, index, distance, vectors(width, real), Scratch(2 * DEPTH + 2, work.dtype),
-        vectors(2 * DEPTH + 2, real), vectors(k, real), vectors(k, tree.order.dtype),
-        metric=METRICS[metric], dims=fixed_dims(width), heaps=k > _MOST_SORTED, in_ball=ball is not None,
+        _nearest, len(work) if k else 0, count * (k + 8) * (width + 16), work, queries.coords, queries.order,
+        *tree, width, k, ball or 0.0, splits, index, distance, vectors(width, real),
+        Scratch(2 * DEPTH + 2, work.dtype), vectors(2 * DEPTH + 2, real), vectors(k, real),
+        vectors(k, tree.order.dtype), metric=METRICS[metric], dims=fixed_dims(width), heaps=k > _MOST_SORTED,
+        in_ball=ball is not None,
     )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Reducing the rows of each voxel. Voxel `v` has the rows `order[starts[v] : starts[v + 1]]`, at least one."""
+"""Reducing the rows of each voxel. Voxel `v` has `order[starts[v] : starts[v + 1]]`, at least one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from nervure._runtime.simd import cast, full, item, load, scalar, store, where
 
 
 @kernel
-def _means(start: int, stop: int, order: Ints, starts: Ints, x: Floats, width: int, tile: Any, out: Floats) -> None:
+def _means(
+    start: int, stop: int, order: Ints, starts: Ints, x: Floats, width: int, tile: Any, out: Floats
+) -> None:
     for voxel in range(start, stop):
         low, high = item(starts, voxel), item(starts, voxel + 1)
         for step in range(0, width, len(tile)):
@@ -22,7 +24,9 @@ def _means(start: int, stop: int, order: Ints, starts: Ints, x: Floats, width: i
             base = where(abs(first) < np.inf, first, 0)
             total, at = cast(first - base, np.float64), low + 1
             while at < high:
-                total += cast(load(x, item(order, at) * width + column, tile), np.float64) - cast(base, np.float64)
+                total += cast(load(x, item(order, at) * width + column, tile), np.float64) - cast(
+                    base, np.float64
+                )
                 at += 1
             store(out, voxel * width + column, total * (1 / (high - low)) + cast(base, np.float64), tile)
 
@@ -30,7 +34,17 @@ def _means(start: int, stop: int, order: Ints, starts: Ints, x: Floats, width: i
 def means(out: np.ndarray, x: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
     width = x.shape[1]
     if x.dtype.kind == "f":
-        launch(_means, len(out), len(x) * (width + 16), order, starts, x, width, tile_for(width, x.itemsize, 1), out)
+        launch(
+            _means,
+            len(out),
+            len(x) * (width + 16),
+            order,
+            starts,
+            x,
+            width,
+            tile_for(width, x.itemsize, 1),
+            out,
+        )
     else:
         sums = np.add.reduceat(x[order], starts[:-1], dtype=np.int64)
         out[...] = np.sign(sums) * (abs(sums) // np.diff(starts)[:, None])
@@ -38,7 +52,15 @@ def means(out: np.ndarray, x: np.ndarray, order: np.ndarray, starts: np.ndarray)
 
 @kernel
 def _maxima(
-    start: int, stop: int, order: Ints, starts: Ints, x: Floats, width: int, tile: Any, out: Floats, winners: Ints
+    start: int,
+    stop: int,
+    order: Ints,
+    starts: Ints,
+    x: Floats,
+    width: int,
+    tile: Any,
+    out: Floats,
+    winners: Ints,
 ) -> None:
     for voxel in range(start, stop):
         low, high = item(starts, voxel), item(starts, voxel + 1)
@@ -56,7 +78,17 @@ def _maxima(
 
 def maxima(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
     width = x.shape[1]
-    launch(_maxima, len(starts) - 1, len(x) * (width + 16), order, starts, x, width, tile_for(width, x.itemsize, 1), *out)
+    launch(
+        _maxima,
+        len(starts) - 1,
+        len(x) * (width + 16),
+        order,
+        starts,
+        x,
+        width,
+        tile_for(width, x.itemsize, 1),
+        *out,
+    )
 
 
 @kernel
@@ -75,7 +107,9 @@ def _central(
         store(out, voxel, winner)
 
 
-def central(out: np.ndarray, points: np.ndarray, centres: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
+def central(
+    out: np.ndarray, points: np.ndarray, centres: np.ndarray, order: np.ndarray, starts: np.ndarray
+) -> None:
     """The first of each voxel's points that is nearest to its centre."""
     launch(_central, len(out), 16 * len(order), order, starts, points, centres, points.shape[1], out)
 

@@ -47,7 +47,7 @@ def node_count(points: int, items: int) -> int:
 
 
 def roots(tree: Tree) -> np.ndarray:
-    return tree.links[len(tree.boxes) :, 0]  # type: ignore[no-any-return]
+    return tree.links[len(tree.boxes) :, 0]
 
 
 @kernel
@@ -182,8 +182,8 @@ def grow(tree: Tree, points: np.ndarray, splits: np.ndarray) -> None:
     def run(tasks: np.ndarray) -> np.ndarray:
         sizes, spawned = tasks[:, 1] - tasks[:, 0], np.empty((len(tasks), 3, _TASK), np.int64)
         launch(
-            _grow, len(tasks), 8 * width * int(sizes.sum()), tasks, spawned, most, width, coords, order, *spare,
-            boxes, links, *scratch, dims=fixed_dims(width),
+            _grow, len(tasks), 8 * width * int(sizes.sum()), tasks, spawned, most, width, coords, order,
+            *spare, boxes, links, *scratch, dims=fixed_dims(width),
         )  # fmt: skip
         return spawned[sizes > most]
 

@@ -108,8 +108,8 @@ def within(
     """
     work, (count, width), real = packets(tree, queries), queries.coords.shape, tree.coords.dtype
     launch(
-        _within, len(work), count * 32 * (width + 8), work, queries.coords, queries.order, *tree, width, limits,
-        apart, splits, index, distance, vectors(width, real), Scratch(DEPTH + 2, work.dtype), vectors(LEAF, real),
-        vectors(1, tree.order.dtype), Scratch(lanes_of(real), work.dtype),
+        _within, len(work), count * 32 * (width + 8), work, queries.coords, queries.order, *tree, width,
+        limits, apart, splits, index, distance, vectors(width, real), Scratch(DEPTH + 2, work.dtype),
+        vectors(LEAF, real), vectors(1, tree.order.dtype), Scratch(lanes_of(real), work.dtype),
         metric=METRICS[metric], dims=fixed_dims(width),
     )  # fmt: skip
