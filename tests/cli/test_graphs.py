@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import nervure as nv
+from nervure._cli import _graphs
+from nervure._cli._settings import choose
 from nervure._cli._splits import hold_out
 from tests.cli.samples import CLASSES, contents, in_a_process, predictions, write_graph
 
@@ -93,6 +95,13 @@ def test_nodes_without_features_are_known_by_id(nervure, refused, tmp_path):
     assert predictions("p.csv").items() > expected.items()
     write_graph(tmp_path / "towns", [f"n{node}" for node in range(90)])
     assert "none of the node ids" in refused(PREDICT)
+
+
+def test_the_default_width_follows_the_classes():
+    data = _graphs.sample(choose("gcn"), 39)
+    for model, hidden, expected in (("gcn", None, 64), ("gcn", 16, 16), ("gat", None, 8)):
+        task = _graphs.prepare("data", data, choose(model, hidden=hidden))
+        assert task.recipe["settings"]["hidden"] == expected
 
 
 def test_several_labels_on_a_node(nervure, tmp_path):

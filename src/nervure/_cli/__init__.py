@@ -60,5 +60,7 @@ def _unraisable(event: Any) -> None:
     """Ctrl-C during compilation can land in a callback from LLVM, where Python would print and ignore it."""
     if not issubclass(event.exc_type, KeyboardInterrupt):
         return sys.__unraisablehook__(event)
+    if sys.stderr.isatty():
+        sys.stderr.write("\x1b[?25h\n")  # the progress bar has hidden the cursor
     say("interrupted")
     os._exit(_INTERRUPTED)

@@ -1,6 +1,6 @@
 """Classifying the nodes of one graph, all at once."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from nervure.io._graph_data import GraphData, Options
 from nervure.io._read_graph import read_graph_data
 
 _MODELS = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gatv2": models.GATv2}
-_EMBEDDING = 64
+_EMBEDDING, _WIDEST = 64, 256
 _HEADS = 8  # as the attention models have by default
 
 
@@ -90,6 +90,11 @@ def chosen_labels(scores: np.ndarray) -> np.ndarray:
     return (scores > 0) | (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None])
 
 
+def _width(classes: int, heads: int) -> int:
+    """The papers' width, or more where it would be too narrow to tell the classes apart."""
+    return max(16 if heads == 1 else 8, min(1 << (classes - 1).bit_length(), _WIDEST) // heads)
+
+
 def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     if "label" not in data.ndata:
         raise FileError(
@@ -103,6 +108,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(data)
     heads = _HEADS if "gat" in settings.model else 1
+    settings = replace(settings, hidden=settings.hidden or _width(len(names), heads))
     check_fits(settings, len(label), plan.get("width", _EMBEDDING), len(names), heads)
     notes = [
         f"{source}: {len(label):,} nodes, {len(data.src):,} edges, {plan.get('width', 0):,} features, "

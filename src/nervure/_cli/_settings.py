@@ -17,7 +17,7 @@ class Settings:
     lr: float
     weight_decay: float
     dropout: float | None = None
-    hidden: int | None = None
+    hidden: int | None = None  # 0 leaves it to the number of classes
     layers: int | None = None
     patience: int | None = None
     directed: bool | None = None
@@ -27,8 +27,8 @@ class Settings:
     seed: int = 0
 
 
-def _graph(model: str, epochs: int, lr: float, dropout: float, hidden: int, patience: int) -> Settings:
-    return Settings(model, "graphs", epochs, lr, 5e-4, dropout, hidden, 2, patience, directed=False)
+def _graph(model: str, epochs: int, lr: float, dropout: float, patience: int) -> Settings:
+    return Settings(model, "graphs", epochs, lr, 5e-4, dropout, 0, 2, patience, directed=False)
 
 
 def _image(model: str, lr: float, **others: Any) -> Settings:
@@ -38,10 +38,10 @@ def _image(model: str, lr: float, **others: Any) -> Settings:
 MODELS = {
     settings.model: settings
     for settings in (
-        _graph("gcn", 100, 0.03, 0.5, 16, 50),
-        _graph("sage", 100, 0.03, 0.5, 16, 50),
-        _graph("gat", 150, 0.02, 0.6, 8, 50),
-        _graph("gatv2", 150, 0.02, 0.6, 8, 50),
+        _graph("gcn", 100, 0.03, 0.5, 50),
+        _graph("sage", 100, 0.03, 0.5, 50),
+        _graph("gat", 150, 0.02, 0.6, 50),
+        _graph("gatv2", 150, 0.02, 0.6, 50),
         _image("mlp", 3e-3, dropout=0.1, hidden=256, layers=3),
         _image("lenet", 5e-3),
         _image("alexnet", 1e-3, dropout=0.5),

@@ -5,7 +5,6 @@ import json
 import time
 import zlib
 from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -118,5 +117,5 @@ def _report(
         "kept_epoch": kept + 1,
         "stopped": history.stopped,
         "split": task.split,
-        "settings": {name: value for name, value in asdict(settings).items() if value is not None},
+        "settings": {name: value for name, value in task.recipe["settings"].items() if value is not None},
     }
