@@ -64,9 +64,9 @@ def _size(parameters: Any) -> int:
 
 def _operations(layer: Any, inputs: tuple[Any, ...], output: Any) -> int | None:
     """The layer's own arithmetic, without that of its sub-layers, or None where it is not known."""
-    if hasattr(layer, "_operations"):
-        return int(layer._operations(inputs, output))
     kind, before, after = type(layer).__name__, _shape(inputs), _shape(output)
+    if hasattr(layer, "_operations") and kind not in _FREE:
+        return int(layer._operations(inputs, output))
     if kind.startswith(_FREE):
         return 0
     if before is None or after is None:

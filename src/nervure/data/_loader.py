@@ -22,9 +22,10 @@ _INLINE_BYTES = 1 << 20  # a smaller gather from memory is quicker than handing 
 class DataLoader:
     """Cuts `dataset` into batches. Each iteration is one epoch, in a new order if `shuffle` is set.
 
-    `dataset` is an array (N, ...), a tuple of them, or anything with `len` and `[i]`, whose items `collate_fn`
-    joins; by default arrays and numbers are stacked, inside tuples and dicts too. Up to `prefetch` batches are
-    read ahead on a thread. `transform(batch)` runs on the caller's thread, so it may draw random numbers.
+    `dataset` is an array (N, ...), a tuple of them, or anything with `len` and `[i]`, whose items
+    `collate_fn` joins; by default arrays and numbers are stacked, inside tuples and dicts too. Up to
+    `prefetch` batches are read ahead on a thread. `transform(batch)` runs on the caller's thread, so it may
+    draw random numbers.
     Without a `seed`, one is drawn now from the generator that `nervure.manual_seed` seeds.
     """
 
@@ -53,7 +54,8 @@ class DataLoader:
             hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
         ):
             raise DTypeError(
-                f"DataLoader: dataset must be a tuple of arrays, or have len() and [i], got {type(dataset).__name__}."
+                "DataLoader: dataset must be a tuple of arrays, or have len() and [i], "
+                f"got {type(dataset).__name__}."
             )
         self._columns = _columns(dataset)
         if self._columns and collate_fn is not None:
@@ -127,7 +129,7 @@ class DataLoader:
             while pending:
                 yield pending.popleft().result()
         finally:
-            # Waiting keeps two epochs out of the data set at once, but the collector may run this on the worker.
+            # Waiting keeps two epochs out of the data set at once, but the worker may be the one here.
             pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD), cancel_futures=True)
 
 

@@ -31,8 +31,9 @@ class _Schedule:
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise DTypeError(
-                f"{type(self).__name__}: optimizer must be one of nervure.optim, got {type(optimizer).__name__} "
-                f"from {type(optimizer).__module__}. For PyTorch's, use torch.optim.lr_scheduler."
+                f"{type(self).__name__}: optimizer must be one of nervure.optim, "
+                f"got {type(optimizer).__name__} from {type(optimizer).__module__}. "
+                "For PyTorch's, use torch.optim.lr_scheduler."
             )
         self.optimizer = optimizer
 
@@ -271,7 +272,7 @@ class OneCycleLR(LRScheduler):
 
 
 class ReduceLROnPlateau(_Schedule):
-    """Multiplies the rate by `factor` once the figure given to `step` has stalled for over `patience` steps."""
+    """Multiplies the rate by `factor` once the figure given to `step` stalls for over `patience` steps."""
 
     def __init__(
         self,

@@ -90,7 +90,8 @@ def rmsprop(
 @kernel
 def adam(
     start: int, stop: int, weight: Floats, grad: Floats, mean: Floats, square: Floats, largest: Floats,
-    sign: float, decay: float, shrink: float, lr: float, beta1: float, beta2: float, unbias: float, eps: float,
+    sign: float, decay: float, shrink: float, lr: float, beta1: float, beta2: float, unbias: float,
+    eps: float,
 ) -> None:  # fmt: skip
     for at in range(start * RUN, min(stop * RUN, len(weight)), lanes(weight)):
         count = min(lanes(weight), len(weight) - at)
