@@ -6,7 +6,19 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import ctc, dense, graph, graph_layers, options, overhead, points, recurrent, report, sparse
+from benchmarks import (
+    convolution,
+    ctc,
+    dense,
+    graph,
+    graph_layers,
+    options,
+    overhead,
+    points,
+    recurrent,
+    report,
+    sparse,
+)
 from benchmarks.runner import ROOT, Runner, library
 from benchmarks.workload import Source, Workload
 
@@ -15,6 +27,7 @@ WORKLOADS = [
     *graph_layers.WORKLOADS,
     *points.WORKLOADS,
     *dense.WORKLOADS,
+    *convolution.WORKLOADS,
     *ctc.WORKLOADS,
     *recurrent.WORKLOADS,
     *sparse.WORKLOADS,
