@@ -120,6 +120,7 @@ WORKLOADS = [
     Workload(
         "dense_cross_entropy", partial(_with_labels, (4096, 10_000), 10_000), _both(_cross_entropy), speedup=2
     ),
+    layer("linear_tall", "Linear", (128, 128), (170_000, 128), speedup=1),
     training(networks.mlp, (128, 784), 10, speedup=1.2),
     # Rounding flips a few ReLUs and pooling winners, and each flip changes the gradients of all layers below.
     training(networks.lenet, (128, 1, 28, 28), 10, speedup=1.5, memory=1, tolerance=2e-3),

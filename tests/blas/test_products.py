@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nervure as nv
-from nervure._runtime import cpu, gemm
+from nervure._runtime import gemm
 
 LAYOUTS = {
     "rows": lambda x: x,
@@ -58,7 +58,16 @@ def test_small_products(choice, m, n, k, dtype, left, right, biased, added):
 
 @pytest.mark.parametrize(
     "shape",
-    [(2503, 41, 67), (13, 37, 20011), (67, 531, 301), (301, 263, 259), (1, 1, 5000), (3001, 1, 1)],
+    [
+        (2503, 41, 67),
+        (13, 37, 20011),
+        (67, 531, 301),
+        (301, 250, 255),
+        (270, 900, 100),
+        (301, 263, 259),
+        (1, 1, 5000),
+        (3001, 1, 1),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("left", ["rows", "columns"])
@@ -109,17 +118,17 @@ def test_stacks_broadcast(a, b, layout):
     np.testing.assert_array_equal(got, np.einsum("...mk,...kn->...mn", a, b).astype("f"), strict=True)
 
 
-@pytest.mark.skipif(not cpu.HAS_MASKED_LOADS, reason="this processor sends every product to the BLAS")
+@pytest.mark.skipif(not gemm._HAS_TILE, reason="this processor sends every product to the BLAS")
 def test_narrow_products_go_to_the_blas_only_once_it_is_named(choice):
     def way(m, n, k, dtype="f"):
         return gemm.cost(np.empty((m, k), dtype), np.empty((k, n), dtype)).tiles
 
     assert ("BLAS" in way(5000, 64, 64)) == (choice is not None)
-    assert way(500, 500, 500) == way(5000, 64, 64, "d") == "by the BLAS (scipy)"
+    assert way(500, 500, 500) == way(5000, 64, 64, "d") == way(500000, 1, 64) == "by the BLAS (scipy)"
 
 
-@pytest.mark.parametrize("width", [pytest.param(16, marks=pytest.mark.slow), 64])
-def test_other_vector_widths_stay_in_bounds(width):
+@pytest.mark.parametrize("width", [pytest.param(32, marks=pytest.mark.slow), 64])
+def test_each_vector_width_stays_in_bounds(width):
     environment = {**os.environ, "NERVURE_CHECKED": "1", "NERVURE_VECTOR_BYTES": str(width)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "default and products and not blas_only"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

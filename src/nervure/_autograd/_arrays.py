@@ -17,6 +17,7 @@ POOLED_BYTES = 256 * 1024  # below this, NumPy's own allocator is the quicker on
 _THREADED_BYTES = 4 << 20  # from here a sum repays loading a kernel
 _SCATTER_CHUNK = 1 << 16  # flat positions built at a time, so that they stay in cache
 
+_reduce: Callable[..., Any] = np.add.reduce
 quiet = np.errstate(all="ignore")  # only as a decorator, which is re-entrant and safe among threads
 
 
@@ -82,7 +83,7 @@ def add_up(a: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
     """The sum over `axes`, in the dtype of `a`."""
     leading = len(axes) < a.ndim and axes and max(axes) == len(axes) - 1
     if a.nbytes < _THREADED_BYTES or not (leading and a.flags.c_contiguous and a.dtype.char in "fd"):
-        return np.asarray(np.add.reduce(a, axes, a.dtype, keepdims=keepdims))
+        return np.asarray(_reduce(a, axes, a.dtype, keepdims=keepdims))
     from nervure._runtime.sums import column_sums  # loads Numba
 
     out = np.empty((1,) * len(axes) * keepdims + a.shape[len(axes) :], a.dtype)

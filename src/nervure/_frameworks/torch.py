@@ -141,7 +141,8 @@ def _fake(spec: Spec) -> torch.Tensor:
 
 def _register(op: Op) -> None:
     # Where each input starts among the operator's flat arguments.
-    starts, names = [], []
+    starts: list[int] = []
+    names: list[str] = []
     for position, name in enumerate(op.inputs):
         starts.append(len(names))
         names += (

@@ -105,6 +105,10 @@ def linear_grad(
 ) -> tuple[Spec, Spec, Spec]:
     """The gradients of the input if `weight` is given, of the weight if `input` is, and of the bias."""
     dtype = float_dtype("linear", grad=grad, input=input, weight=weight)
+    if (weight is not None and (weight.ndim != 2 or grad.shape[-1:] != (weight.shape[not flip_weight],))) or (
+        input is not None and input.shape[:-1] != grad.shape[:-1]
+    ):
+        raise ArgumentError(f"linear: a gradient of shape {grad.shape} does not fit what was saved.")
     by_input = by_weight = absent = Spec((0,), dtype)
     if weight is not None:
         by_input = Spec((*grad.shape[:-1], weight.shape[flip_weight]), dtype)

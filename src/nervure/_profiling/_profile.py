@@ -45,7 +45,9 @@ class Profile:
     def _add(self, call: Call) -> None:
         key, done = (call.name, call.backward), list(steps(call))
         row = self._rows.get(key) or Row(*key, 0, 0.0, None, 0)
-        counts = [part.operations for part in (row, *done) if part.operations is not None]
+        counts = [
+            count for count in (row.operations, *(step.operations for step in done)) if count is not None
+        ]
         moved = row.bytes + sum(step.bytes for step in done)
         self._rows[key] = Row(
             *key, row.calls + 1, row.seconds + call.seconds, sum(counts) if counts else None, moved

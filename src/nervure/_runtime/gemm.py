@@ -20,7 +20,8 @@ _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 _LARGEST = 2**31 - 1  # BLAS takes sizes and strides as 32-bit integers
 _BLOCK_WORK = 1 << 21  # multiply-adds below which a block does not repay its call
 _MOST_BLOCKS = 32
-_NARROW = 256  # the longest shortest side for which our own tile beats a BLAS
+_NARROW = 256  # the longest side that counts as short
+_HAS_TILE = cpu.X86 and cpu.VECTOR_BYTES >= 32  # its shape is made for AVX2 and AVX-512
 _PANEL_FLOATS = 1 << 15  # packed at a time, to stay in the second cache beside what streams through it
 _FLOAT32 = np.dtype(np.float32)
 _ABSENT = {np.dtype(kind): np.empty(0, kind) for kind in "fd"}
@@ -84,7 +85,7 @@ def _multiply_stack(
 
 class _Plan(NamedTuple):
     block: tuple[int, int, int]  # rows, columns and depth
-    count: int
+    blocks: int
     slabs: int  # blocks along the depth, whose results are added afterwards
     chunk: int  # the depth that our own tile sums at a time, or 0 if the BLAS multiplies
     work: Scratch | None
@@ -107,6 +108,14 @@ def _blas_blocks(m: int, n: int, k: int, most_slabs: int) -> tuple[int, int, int
             n = _half(n, 16)
         count *= 2
     return min(m, max(1024, (1 << 17) // n)), n, k
+
+
+def _is_narrow(m: int, n: int, k: int, flipped: bool) -> bool:
+    """Whether our own tile beats a BLAS: one side must be very short, or two short."""
+    if n <= gemm_narrow.LANES and not flipped and m * k > _BLOCK_WORK:  # half of each tile would be padding
+        return False
+    shortest, middle, _ = sorted((m, n, k))
+    return 2 * shortest <= _NARROW or middle <= _NARROW
 
 
 def _narrow_blocks(m: int, n: int, k: int, most_slabs: int, flipped: bool) -> tuple[int, int, int]:
@@ -141,7 +150,7 @@ def _cut(m: int, n: int, k: int, itemsize: int, own: bool, flipped: bool, limit:
     """The fastest plan that takes at most `limit` bytes. The BLAS with one slab takes none."""
     room = math.inf if limit is None else limit
     most_slabs = int(min(_MOST_BLOCKS, room / (m * n * itemsize)))
-    chunk, work = 0, None
+    chunk, work, own = 0, None, own and _is_narrow(m, n, k, flipped)
     if own:
         block = _narrow_blocks(m, n, k, most_slabs, flipped)
         chunk = _even(block[2], min(256 if flipped else 2048, _PANEL_FLOATS // block[1]), 8)
@@ -157,14 +166,7 @@ def _cut(m: int, n: int, k: int, itemsize: int, own: bool, flipped: bool, limit:
 
 def _plan(a: np.ndarray, b: np.ndarray, copied: int = 0) -> _Plan:
     (m, k), n, left, right = a.shape, b.shape[1], a.flags, b.flags
-    own = (
-        a.itemsize == 4
-        and cpu.HAS_MASKED_LOADS
-        and min(m, n, k) <= _NARROW
-        and left.forc
-        and right.forc
-        and not blas.is_named()
-    )
+    own = _HAS_TILE and a.itemsize == 4 and left.forc and right.forc and not blas.is_named()
     limit = scratch_limit()
     return _cut(m, n, k, a.itemsize, own, not left.c_contiguous, limit and max(0, limit - copied))
 
@@ -206,7 +208,7 @@ def cost(a: np.ndarray, b: np.ndarray, additions: int = 0) -> Cost:
         (2 * k + additions) * m * n,
         scratch=plan.scratch + copied,
         tiles=own if plan.chunk else f"by the BLAS ({blas.chosen().library.name})",
-        split=f"{plan.count} block{'s' * (plan.count > 1)} of {sizes}",
+        split=f"{plan.blocks} block{'s' * (plan.blocks > 1)} of {sizes}",
     )
 
 
@@ -247,14 +249,14 @@ def matmul(
     if plan.chunk:
         a_flipped, b_flipped = not a.flags.c_contiguous, not b.flags.c_contiguous
         launch(
-            gemm_narrow.multiply_narrow, plan.count, work, target, bias, addend,
+            gemm_narrow.multiply_narrow, plan.blocks, work, target, bias, addend,
             a.T if a_flipped else a, b.T if b_flipped else b, plan.work, a_flipped, b_flipped,
             m, n, k, *plan.block, plan.chunk,
         )  # fmt: skip
     else:
         with blas.single_threaded:
             launch(
-                _multiply_blocks, plan.count, work, blas.gemm_address(dtype), target, bias, addend,
+                _multiply_blocks, plan.blocks, work, blas.gemm_address(dtype), target, bias, addend,
                 a.ctypes.data, *_strides(a), b.ctypes.data, *_strides(b), m, n, k, *plan.block,
             )  # fmt: skip
     if plan.slabs > 1:

@@ -82,7 +82,7 @@ def _fetch_tile(array: Memory, at: Any, pitch: Any) -> None:
 
 
 @traced
-def _share(floats: Value, tiles: Value) -> Value:
+def _share(floats: Any, tiles: Any) -> Any:
     """Each tile's part of `floats` that are to be prefetched, in whole lines."""
     each = Value(floats.builder, floats.dtype, [floats.builder.udiv(floats.parts[0], tiles.parts[0])])
     return lesser_of((each + _LINE - 1) & -_LINE, _MOST_AHEAD)
@@ -127,8 +127,8 @@ def _tile(
         with whole:
             finish(sums, [at + number * pitch for number in numbers], 0, tile)
         with edge:
-            for i, total in enumerate(sums):
-                store(work, i * WIDTH, total.get())
+            for line, total in enumerate(sums):
+                store(work, line * WIDTH, total.get())
             with loop(out, 0, rows) as i, loop(out, 0, columns, LANES) as j:
                 part = Sum(out, 1)
                 part.set(load(work, i * WIDTH + j))

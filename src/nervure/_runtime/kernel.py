@@ -101,7 +101,8 @@ class Kernel:
         types = tuple(map(type, arguments))
         form = self._forms.get(types) or self._forms.setdefault(types, _form(types))
         key: list[Any] = [*constants.items()]
-        words, scratch = [count, grain, 0, 0, 0, *arguments], []
+        words: list[Any] = [count, grain, 0, 0, 0, *arguments]
+        scratch = []
         for at in form.arrays:
             argument = words[at]
             if not argument.flags.c_contiguous:

@@ -63,7 +63,7 @@ def _share(
     while atomic_load(state, _BUSY) != 0:
         waited += 1
         pause(state)
-        if waited > _SPINS:
+        if waited > _SPINS // 5:
             call(rest)  # the worker may be waiting for this very core
 
 

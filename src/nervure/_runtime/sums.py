@@ -36,4 +36,4 @@ def column_sums(x: np.ndarray, out: np.ndarray) -> None:
         partial = memory.empty((runs, -(-columns // step) * step), x.dtype)
         launch(_sum_runs, runs, x.size, partial, x, rows, columns)
         x = partial[:, :columns]
-    np.add.reduce(x, 0, None, out)
+    np.add.reduce(x, 0, out=out)

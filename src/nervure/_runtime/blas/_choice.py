@@ -50,7 +50,7 @@ def _from_vendor(vendor: str, widths: tuple[int, ...]) -> Binding:
         with suppress(BlasError):
             if bits == 32 and _scipy().library.vendor.lower() == vendor:
                 return _scipy()
-    kind = vendor + {(32,): " with LP64", (64,): " with ILP64"}.get(widths, "")
+    kind = vendor if len(widths) > 1 else f"{vendor} with {'I' * (widths[0] == 64)}LP64"
     refused = "".join(f"\n{path} was refused: {error}" for path, error in faults.items())
     raise BlasError(
         f"found no working {kind}. {_ADVICE[vendor]}, or give the path of the library file. "

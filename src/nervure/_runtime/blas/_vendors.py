@@ -54,9 +54,8 @@ def _openblas(handle: ctypes.CDLL, path: str) -> _Facts | None:
     if parallel == 2:  # this build asks OpenMP for the count on every call
         threads = _threads(handle, "omp_get_max_threads", "omp_set_num_threads", per_thread=True)
     else:
-        threads = _threads(
-            handle, *(spelling.format(f"openblas_{verb}_num_threads") for verb in ("get", "set"))
-        )
+        get, set = (spelling.format(f"openblas_{verb}_num_threads") for verb in ("get", "set"))
+        threads = _threads(handle, get, set)
     interfaces = {64 if "USE64BITINT" in config else 32: spelling.format("{}_")}
     version = f"{_number(config)} ({core})"
     return _Facts("OpenBLAS", version, ("none", "pthreads", "OpenMP")[parallel], threads, interfaces)
