@@ -98,7 +98,7 @@ def _(
         return [apply(class_loss_grad, *arrays, logits=logits, smoothing=smoothing), None, None]
     kept = stats[cpu.KEPT].reshape(input.shape[0], 1, *input.shape[2:]) != 0
     return differentiate(
-        lambda *operands: _composed(*operands, kept, logits, smoothing, reduction),
+        lambda x, target, weight: _composed(x, target, weight, kept, logits, smoothing, reduction),
         (input, target, weight), grad[0], needs,
     )  # fmt: skip
 

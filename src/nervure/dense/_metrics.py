@@ -111,9 +111,8 @@ def _(input: np.ndarray) -> Cost:
 
 def _run(caller: str, declared: Op, input: Array, target: Array, mask: Array | None, options: dict) -> Array:
     bridge = bridge_of(caller, input=input, target=target, mask=mask)
-    return bridge.run(
-        declared, [x.detach() if bridge.needs_grad(x) else x for x in (input, target, mask)], options
-    )
+    input, target = (x.detach() if bridge.needs_grad(x) else x for x in (input, target))
+    return bridge.run(declared, (input, target, mask), options)
 
 
 def accuracy(

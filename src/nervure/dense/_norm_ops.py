@@ -46,7 +46,7 @@ def _check(layout: tuple[int, ...], **arrays: Spec | None) -> np.dtype:
 def _statistics_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, **options: Any) -> None:
     stats = memory.empty((3, out[0].size), x.dtype)
     _run(np.empty(0, x.dtype), stats, x, **options)
-    out[0].flat, out[1].flat = stats[0], stats[2]
+    out[0].reshape(-1)[:], out[1].reshape(-1)[:] = stats[0], stats[2]
 
 
 @op(cpu=_statistics_cpu)

@@ -48,7 +48,7 @@ def _each(caller: str, name: str, value: Any, axes: int) -> list[Any]:
 
 
 def _integer(caller: str, name: str, value: Any, least: int) -> int:
-    if not isinstance(value, (int, Integral)) or not least <= value <= _LARGEST:
+    if not isinstance(value, (int, Integral)) or not least <= int(value) <= _LARGEST:
         raise ArgumentError(f"{caller}: {name} must hold integers from {least} to {_LARGEST}, got {value!r}.")
     return int(value)
 

@@ -101,7 +101,7 @@ def _maxima_cpu(
         width = cpu.VECTOR_BYTES // x.itemsize if turned else 1
         needed = (size, x.dtype), (outputs, x.dtype), (outputs, INT32 if x.itemsize == 4 else INT64)
         scratch = [Scratch(count * width, dtype) if turned else None for count, dtype in needed]
-        work += planes * len(rows.starts) * int(rows.count.sum()) * (1 if turned else 8)
+        work += planes * len(rows.starts) * int(rows.taps.sum()) * (1 if turned else 8)
         launch(
             pool_max.window_maxima, -(-planes // width), work, *out, x, *scratch, *rows, size,
             parts=int(turned), propagate_nan=propagate_nan,
@@ -206,9 +206,7 @@ def _(
 
 def _taps(planes: int, source: Sizes, target: Sizes, window: Sizes) -> int:
     """The real elements of all the windows."""
-    return planes * math.prod(
-        int(span.count.sum()) for span in pool_windows.all_spans(source, target, window)
-    )
+    return planes * math.prod(int(span.taps.sum()) for span in pool_windows.all_spans(source, target, window))
 
 
 @pool_sums.cost

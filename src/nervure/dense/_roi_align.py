@@ -107,7 +107,7 @@ def roi_align(
         got = None if input is None else f"shape {tuple(input.shape)}"
         raise ArgumentError(f"roi_align: input must be (N, C, H, W) with H and W at least 1, got {got}.")
     bins = tuple(output_size) if isinstance(output_size, list | tuple) else (output_size, output_size)
-    if len(bins) != 2 or not all(isinstance(n, int | Integral) and 1 <= n <= _MOST_BINS for n in bins):
+    if len(bins) != 2 or not all(isinstance(n, int | Integral) and 1 <= int(n) <= _MOST_BINS for n in bins):
         raise ArgumentError(
             f"roi_align: output_size must be one or two integers from 1 to {_MOST_BINS}, got {output_size!r}."
         )

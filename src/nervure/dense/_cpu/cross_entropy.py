@@ -40,7 +40,7 @@ def _measure(
 ) -> None:  # fmt: skip
     line = Line(x, number, axis)
     line.fetch(x if logits or spread else None, soft)
-    peak = line.peak() if logits else 0
+    peak = line.peak() if logits else scalar(x, 0)
     log_sum = maths.log(line.exponentials(peak)) if logits else 0
 
     def term(step: Step) -> Value:

@@ -97,7 +97,7 @@ class Step(NamedTuple):
 
     find: Callable[[Memory], tuple[Memory, Value]]  # where an array's elements are
     tile: Any
-    index: Value  # along the axis
+    position: Value  # along the axis
     along: bool
 
     def load(self, array: Memory) -> Value:
@@ -108,7 +108,7 @@ class Step(NamedTuple):
 
     def lookup(self, table: Memory) -> Value:
         """The entries of an array that has one for each index along the axis."""
-        return load(table, self.index, self.tile) if self.along else item(table, self.index)
+        return load(table, self.position, self.tile) if self.along else item(table, self.position)
 
 
 class Line:

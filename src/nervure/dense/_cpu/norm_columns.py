@@ -81,7 +81,7 @@ def settle_columns(
                 sum_g, sum_gd = sum_g + item(partial, at + 2 * pitch), sum_gd + item(partial, at + 3 * pitch)
         centre = np.float64(item(terms, first))
         if given:
-            inverse = np.float64(item(stats, 2 * channels + channel))
+            inverse = 1.0 * item(stats, 2 * channels + channel)  # in float64
         else:
             shift = sum_d / count
             squares = sum_dd - sum_d * shift

@@ -206,7 +206,7 @@ def normalise_runs(
                 centre = moved
 
             if given:
-                inverse = gain = np.float64(stats[2 * statistics + s])
+                inverse = gain = 1.0 * stats[2 * statistics + s]  # in float64
                 if grad is not None:
                     stats[s], stats[2 * statistics + s] = -inverse * sum_g, sum_gd
             else:

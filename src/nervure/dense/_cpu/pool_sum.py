@@ -27,7 +27,7 @@ class _Pass(NamedTuple):
     """Along one axis, output o is the sum of `x[i] * before[i]` over its span, divided by `after[o]`."""
 
     first: np.ndarray
-    count: np.ndarray
+    taps: np.ndarray
     before: np.ndarray
     after: np.ndarray
 
@@ -145,16 +145,16 @@ def _plan(
 ) -> _Plan:  # fmt: skip
     found = []
     for number, (span, size) in enumerate(zip(all_spans(source, target, window), source, strict=True)):
-        counts = {REAL_COUNT: span.count, PADDED_COUNT: span.padded}.get(counted, np.ones_like(span.count))
+        counts = {REAL_COUNT: span.taps, PADDED_COUNT: span.padded}.get(counted, np.ones_like(span.taps))
         divisors = (np.maximum(counts, 1) * (1 if number else divisor)).astype(dtype)
         if transposed:  # both ends of the windows only ever advance, so those that hold an input are a span
-            first = np.searchsorted(span.first + span.count, np.arange(size), "right")
+            first = np.searchsorted(span.first + span.taps, np.arange(size), "right")
             count = np.searchsorted(span.first, np.arange(size), "right") - first
             found.append((number, _Pass(first, count, 1 / divisors, np.ones(size, dtype))))
         else:
-            scale = _headroom(int(span.count.max())) if counted else 1
+            scale = _headroom(int(span.taps.max())) if counted else 1
             found.append(
-                (number, _Pass(span.first, span.count, np.full(size, scale, dtype), divisors * scale))
+                (number, _Pass(span.first, span.taps, np.full(size, scale, dtype), divisors * scale))
             )
     # The last axis is the slow one, so it gets the least data; and no step outgrows both input and result.
     order = [entry for entry in found if len(entry[1].after) <= len(entry[1].before)]

@@ -1,5 +1,6 @@
 """Where the windows of a pooling lie. Kernels read through these tables, and so stay inside their input."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,10 +18,10 @@ class Axis(NamedTuple):
 
 
 class Spans(NamedTuple):
-    """Output o covers the inputs `first[o] + step * (0, 1, ..., count[o] - 1)`."""
+    """Output o covers the inputs `first[o] + step * (0, 1, ..., taps[o] - 1)`."""
 
     first: np.ndarray
-    count: np.ndarray
+    taps: np.ndarray
     step: int
     padded: np.ndarray  # the count with padding included
 
@@ -47,7 +48,8 @@ def spans(size: int, outputs: int, axis: Axis | None) -> Spans:
 
 
 def all_spans(source: tuple[int, ...], target: tuple[int, ...], window: tuple[int, ...]) -> list[Spans]:
-    return list(map(spans, source, target, axes(window) or [None] * len(source)))
+    each: Sequence[Axis | None] = axes(window) if window else [None] * len(source)
+    return list(map(spans, source, target, each))
 
 
 class Rows(NamedTuple):
@@ -56,7 +58,7 @@ class Rows(NamedTuple):
     bounds: np.ndarray
     starts: np.ndarray
     first: np.ndarray  # the last axis, as in `Spans`
-    count: np.ndarray
+    taps: np.ndarray
     step: int
 
 
@@ -66,9 +68,9 @@ def rows(source: tuple[int, ...], target: tuple[int, ...], window: tuple[int, ..
     *leading, last = all_spans(source, target, window)
     owner, start = np.zeros(1, np.int64), np.zeros(1, np.int64)
     for span, size in zip(leading, source, strict=False):
-        own = np.repeat(np.arange(len(span.count)), span.count)
-        tap = np.arange(len(own)) - (np.cumsum(span.count) - span.count)[own]
-        owner = np.add.outer(owner * len(span.count), own).ravel()
+        own = np.repeat(np.arange(len(span.taps)), span.taps)
+        tap = np.arange(len(own)) - (np.cumsum(span.taps) - span.taps)[own]
+        owner = np.add.outer(owner * len(span.taps), own).ravel()
         start = np.add.outer(start * size, span.first[own] + tap * span.step).ravel()
     order = np.argsort(owner, kind="stable")
     bounds = np.searchsorted(owner[order], np.arange(np.prod(target[:-1], dtype=np.int64) + 1))
