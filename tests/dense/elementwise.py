@@ -19,6 +19,8 @@ def normal(*shape, dtype=np.float64, seed=0):
 
 
 def to_numpy(x):
+    if isinstance(x, torch.Tensor):
+        return x.numpy(force=True)  # a gradient may be a symbolic zero
     return np.asarray(x.detach().numpy() if hasattr(x, "detach") else x)
 
 

@@ -47,7 +47,13 @@ def test_gradcheck(name, reduction):
 
 @every_loss
 def test_second_derivatives_match_pytorch(name):
-    assert_matches(*pair(name), *problem(name, 2, 3), order=2, constant=(1,))
+    ours, theirs = pair(name)
+
+    def entropy(p, target):  # PyTorch's own second derivative adds 1e-12 to its denominators
+        return -(target * p.log() + (1 - target) * (1 - p).log()).mean()
+
+    theirs = entropy if name == "binary_cross_entropy" else theirs
+    assert_matches(ours, theirs, *problem(name, 2, 3), order=2, constant=(1,))
 
 
 @every_loss
