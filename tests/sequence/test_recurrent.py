@@ -242,9 +242,9 @@ def test_a_memory_limit_is_kept_and_changes_only_rounding(cell, ragged, dtype, l
         kept.extend(run(leaves))
         kept.extend(torch.autograd.grad(kept[0], [*leaves.values()], upstream))
 
-    step()  # whatever a first call compiles or imports is not scratch
-    kept.clear()
     nv.set_num_threads(1)  # a plan counts the scratch of one thread
+    nv.plan(step, memory_limit=limit)  # whatever a first call compiles or loads is not scratch
+    kept.clear()
     nv.empty_cache()
     plan, peak = peak_of_arrays(partial(nv.plan, step, memory_limit=limit))
     assert plan.scratch <= limit
