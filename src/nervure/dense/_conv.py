@@ -18,7 +18,7 @@ _LARGEST = 2**31 - 1
 def whole_number(caller: str, name: str, value: Any, least: int) -> int:
     if type(value) is not int and not isinstance(value, numbers.Integral):
         raise DTypeError(f"{caller}: {name} takes integers, got {value!r}.")
-    if not least <= value <= _LARGEST:
+    if not least <= int(value) <= _LARGEST:
         raise ArgumentError(f"{caller}: {name} must be from {least} to {_LARGEST}, got {value}.")
     return int(value)
 

@@ -97,8 +97,8 @@ def _convolve_item(o: _Operands, task: Value, rows: int, parts: int, steps: list
             for i, total in enumerate(sums):
                 offset = item(o.bias, group * o.outputs + top + lesser_of(real - 1, i))
                 store(o.staged_y, (i * count + phase) * o.plane + pixel, total.get() + offset)
-        with loop(o.x, 0, real) as i:
-            copy_out(o.staged_y, i * count * o.plane, o.plane, outputs, top + i, steps[1])
+        with loop(o.x, 0, real) as each:
+            copy_out(o.staged_y, each * count * o.plane, o.plane, outputs, top + each, steps[1])
 
 
 def _correlate_box(

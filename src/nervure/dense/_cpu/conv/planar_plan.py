@@ -180,7 +180,8 @@ def _runs(
     grid = np.indices([*counts, extents[0][0], extents[1][0]], sparse=True)
     starts = [first[grid[axis], grid[3 + axis]] for axis, first in enumerate(firsts)]
     places = [grid[6], grid[7], np.maximum(0, -(starts[2] // steps[2]))]
-    inside, at = np.True_, 0
+    inside: np.ndarray = np.ones((), bool)
+    at = 0
     place = ((grid[3] * counts[4] + grid[4]) * counts[5] + grid[5]) * plane
     for axis in range(3):
         element, left = starts[axis] + places[axis] * steps[axis], extents[axis][grid[axis]] - places[axis]

@@ -58,8 +58,8 @@ def _transform_filters(
     step = where(mirrored, weight.index(-width), width)
     with loop(weight, 0, count) as c:
         square = square_at(panel, (c * 9 + 8 * transposed) * width, step, 9, parts)
-        for point, value in enumerate(both_axes(of_taps, square)):
-            store(points, to + point * pitch + (low + c) * width, value)
+        for i, value in enumerate(both_axes(of_taps, square)):
+            store(points, to + i * pitch + (low + c) * width, value)
     # The products run over whole vectors of channels.
     with loop(weight, 0, POINTS) as point:
         zeros = full(weight, 0, block(weight, parts))
