@@ -1,5 +1,6 @@
 """Sparse convolution on a LiDAR sweep: four 3 × 3 × 3 layers of 32 channels, index building included."""
 
+from copy import copy
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -29,7 +30,7 @@ def sweeps(copies: int, source: Source) -> Arrays:
     """The centres of a sweep's voxels, laid side by side `copies` times."""
     cells = np.unique(np.floor(_sweep_in_voxels(source)), axis=0)
     step = np.array([cells[:, 0].max() + 2, 0, 0])
-    return _with_features(np.concatenate([cells + 0.5 + copy * step for copy in range(copies)]))
+    return _with_features(np.concatenate([cells + 0.5 + i * step for i in range(copies)]))
 
 
 def raw_sweep(source: Source) -> Arrays:
@@ -48,11 +49,12 @@ def degenerate(kind: str, count: int, source: Source) -> Arrays:
     return _with_features(np.stack([x, y, 0 * x], axis=1))
 
 
-def open3d_style(module: str, backward: bool, arrays: Arrays) -> Case:
+def open3d_style(module: str, mode: str, arrays: Arrays) -> Case:
+    """In the mode "alone" the output's gradient is given, so the memory of a loss is not counted."""
     import torch
 
     given = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    kind = import_module(module).SparseConv
+    kind, backward = import_module(module).SparseConv, mode != "forward"
     layers = [kind(CHANNELS, CHANNELS, [3, 3, 3], use_bias=False) for _ in range(LAYERS)]
     for layer, kernel in zip(layers, given["kernels"], strict=True):
         layer.kernel.data.copy_(kernel)
@@ -63,12 +65,16 @@ def open3d_style(module: str, backward: bool, arrays: Arrays) -> Case:
         x = first = given["features"].detach().requires_grad_(backward)
         for layer in layers:
             layer.zero_grad()
-            x = layer(x, positions, positions, 1.0)
-        loss = x.square().mean()
-        if not backward:
+            # Open3D's layers keep their last arrays, which would hide those from the rise in memory.
+            x = copy(layer)(x, positions, positions, 1.0)
+        if mode == "alone":
+            x.backward(given["features"])
+        elif mode == "step":
+            x.square().mean().backward()
+        else:
+            x.square().mean()
             return {"output": x}
-        loss.backward()
-        return {"loss": loss, "features": first.grad, "kernel": layers[0].kernel.grad}
+        return {"output": x, "features": first.grad, "kernel": layers[0].kernel.grad}
 
     return Case(run, dict)
 
@@ -91,12 +97,20 @@ def spconv(arrays: Arrays) -> Case:
         x.square().mean()
         return {"output": x}
 
-    return Case(run, dict)
+    def check() -> dict[str, Any]:
+        # On several threads, spconv's CPU result is off by a few per cent, and differently each time.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        result = run()
+        torch.set_num_threads(threads)
+        return result
+
+    return Case(run, dict, check)
 
 
-FORWARD, STEP = (
-    {name: partial(open3d_style, module, backward) for name, module in OPEN3D_API.items()}
-    for backward in (False, True)
+FORWARD, STEP, ALONE = (
+    {name: partial(open3d_style, module, mode) for name, module in OPEN3D_API.items()}
+    for mode in ("forward", "step", "alone")
 )
 # Ten times the input, and a half again for data that no longer fits in cache.
 GROWTH = 15
@@ -104,7 +118,9 @@ GROWTH = 15
 WORKLOADS = [
     Workload("sparse_conv forward", partial(sweeps, 1), {"spconv": spconv, **FORWARD}, speedup=2),
     Workload("sparse_conv forward and backward", partial(sweeps, 1), STEP, speedup=10, memory=1),
-    Workload("sparse_conv off the lattice, forward and backward", raw_sweep, STEP, memory=1),
+    Workload("sparse_conv layers alone, forward and backward", partial(sweeps, 1), ALONE, memory=1),
+    # Open3D's search loses 90 of this cloud's 2.5 million pairs.
+    Workload("sparse_conv layers alone, off the lattice", raw_sweep, ALONE, memory=1, tolerance=2e-3),
     Workload(
         "sparse_conv growth, sweeps", partial(sweeps, 10), {OURS: STEP[OURS]},
         smaller=partial(sweeps, 1), growth=GROWTH,

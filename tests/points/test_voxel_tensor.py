@@ -167,6 +167,7 @@ def test_float32_has_the_same_bits_at_any_thread_count():
 @pytest.mark.parametrize("slab", [1, 1 << 22])
 def test_far_apart_clusters_give_what_each_gives_alone(slab, monkeypatch):
     monkeypatch.setattr(kernel_map, "_TABLE_ENTRIES", slab)
+    nv.set_num_threads(1)
     coordinates, weight = cloud([600])[0], normal(3, 3, 3, 5, 6).detach().numpy()
     x, shifts = np.random.default_rng(0).normal(size=(600, 5)), (2**40 - 10, 0, -(2**40))
     joined = VoxelTensor(np.tile(x, (3, 1)), np.concatenate([coordinates + shift for shift in shifts]))

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._op import INT32, INT64
-from nervure._runtime import memory
 from nervure.errors import ArgumentError, TooLargeError
 from nervure.points._cpu import kernel_map
-from nervure.points._cpu.kernel_map import NO_PAIRS, Pairs
+from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
 
 Triple = tuple[int, ...]
 
@@ -89,7 +88,7 @@ def check_rows(caller: str, rows: int) -> None:
 
 def blank_cells(row_splits: np.ndarray) -> np.ndarray:
     """Cells of which only the items are set, from checked splits."""
-    cells = memory.empty((4, int(row_splits[-1])), INT64)
+    cells = np.empty((4, int(row_splits[-1])), INT64)
     cells[0] = np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
     return cells
 
@@ -170,10 +169,8 @@ class KernelMap:
     @classmethod
     def onto(cls, targets: np.ndarray, count: int) -> "KernelMap":
         """Input `j` goes to output `targets[j]`, which is below `count`."""
-        rows, inputs = np.arange(count, dtype=INT32), np.arange(len(targets), dtype=INT32)
-        return cls(
-            kernel_map.grouped(rows, np.zeros(1, INT32), targets, inputs, np.zeros_like(inputs)), inputs
-        )
+        splits, members = np.arange(len(targets) + 1), np.zeros(len(targets), INT16)
+        return cls(kernel_map.of_list(count, 1, splits, targets, members, True), splits[:-1].astype(INT32))
 
     @cached_property
     def backward(self) -> Pairs:

@@ -15,7 +15,7 @@ from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_indices, check_shape, checked_splits, constant
 from nervure.points._cpu import kernel_map
-from nervure.points._cpu.kernel_map import NO_PAIRS, Pairs
+from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
 from nervure.points._sparse_lattice import MOST_ELEMENTS, check_rows
 from nervure.points._sparse_ops import pair_convolution, pair_filter_gradient
 
@@ -30,17 +30,16 @@ def _pairs_cpu(
     inp_splits: np.ndarray | None, *, caller: str, inputs: int, elements: int, reverse: bool,
 ) -> None:  # fmt: skip
     check_rows(caller, max(len(index), len(splits), inputs))
-    lengths = np.diff(checked_splits(caller, "neighbors_row_splits", splits, len(index)))
+    splits = checked_splits(caller, "neighbors_row_splits", splits, len(index))
     check_indices(caller, "neighbors_index", index, inputs, "input points")
     check_indices(caller, "neighbors_kernel_index", members, elements, "filter elements")
     if inp_index is not None:
-        check_indices(caller, "inp_neighbors_index", inp_index, len(lengths), "output points")
+        check_indices(caller, "inp_neighbors_index", inp_index, len(splits) - 1, "output points")
     if inp_splits is not None:
         checked_splits(caller, "inp_neighbors_row_splits", inp_splits, len(index))
     for numbers in out[:2]:
         numbers[:] = np.arange(len(numbers), dtype=INT32)
-    owners = np.repeat(np.arange(len(lengths), dtype=INT32), lengths)
-    kernel_map.deal(out[2:], *((index, owners) if reverse else (owners, index)), members, elements)
+    kernel_map.deal(Pairs(*out), splits, index, members, reverse)
 
 
 @op(cpu=_pairs_cpu)
@@ -51,12 +50,12 @@ def listed_pairs(
     """The `Pairs` of a list. Its inverse, `inp_*`, is only checked."""
     rows, entries = inputs if reverse else splits.shape[0] - 1, Spec(index.shape, INT32)
     ptr = Spec((kernel_map.blocks_of(rows) * elements + 1,), INT64)
-    return Spec((rows,), INT32), Spec((elements,), INT32), ptr, entries, entries, entries
+    return Spec((rows,), INT32), Spec((elements,), INT32), ptr, Spec(index.shape, INT16), entries, entries
 
 
 @listed_pairs.cost
 def _(index: np.ndarray) -> Cost:
-    return Cost(0, scratch=3 * INT32.itemsize * len(index))
+    return Cost(0, scratch=(INT32.itemsize + INT16.itemsize) * len(index))
 
 
 @np.errstate(all="ignore")

@@ -149,10 +149,9 @@ def _by_search(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> 
     )
     size, offset = sources.dtype.type(points.voxel_size), offset.astype(sources.dtype)
     index, ends, _ = SearchIndex(sources, source_splits).radius(
-        targets - offset * size, float(size.dtype.type(_RADIUS * side) * size), splits, metric="Linf"
+        targets - offset * size, float(size * side * _RADIUS), splits, metric="Linf"
     )
     lattice.check_rows("SparseConv", len(index))
-    owners, members = sparse_cells.nearest_cells(sources, targets, index, ends, offset, size * side, side)
-    rows, inputs, taps = (np.arange(count, dtype=INT32) for count in (len(targets), len(sources), side**3))
-    pairs = kernel_map.grouped(rows, taps, owners, index, members, repeats=True)
-    return Neighbourhood(merge_points, KernelMap(pairs, inputs), merge_centres)
+    members = sparse_cells.nearest_cells(sources, targets, index, ends, offset, size * side, side)
+    pairs = kernel_map.of_list(len(targets), side**3, ends, index, members, False)
+    return Neighbourhood(merge_points, KernelMap(pairs, np.arange(len(sources), dtype=INT32)), merge_centres)

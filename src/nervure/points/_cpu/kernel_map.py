@@ -1,19 +1,25 @@
 """Kernel maps: which input row meets which output row through which element of a filter."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nervure._op import INT32, INT64, Array
-from nervure._runtime import memory
-from nervure._runtime.kernel import Ints, kernel
+from nervure._runtime import threads
+from nervure._runtime.kernel import Ints, Kernel, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, store
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
+
+INT16 = np.dtype(np.int16)
 
 # Output rows whose sums stay in cache together. Longer blocks fill the register tiles better.
-BLOCK = 512
-_TABLE_ENTRIES = 1 << 22  # the most that the search holds at once
+_BLOCK_BITS = 9
+BLOCK = 1 << _BLOCK_BITS
+_TABLE_ENTRIES = 1 << 19  # that the search holds at once
 _LOOKAHEAD = 4
+_COUNTING = -(1 << 62)  # a cursor that starts here never reaches a slot
 
 
 class Pairs(NamedTuple):
@@ -27,10 +33,13 @@ class Pairs(NamedTuple):
     ptr: Array
     places: Array  # each pair's output, counted from the start of its block
     sources: Array  # each pair's input row
-    edges: Array = None  # each pair's place in a user's list; without it, no group holds an output twice
+    # Each pair's place in a neighbour list, if it has weights, and else empty. None for a lattice, in whose
+    # groups no output comes twice.
+    edges: Array = None
 
 
-NO_PAIRS = Pairs(*(np.zeros(0, dtype) for dtype in (INT32, INT32, INT64, INT32, INT32)))
+NO_PAIRS = Pairs(*(np.zeros(0, dtype) for dtype in (INT32, INT32, INT64, INT16, INT32)))
+NO_EDGES = np.zeros(0, INT32)
 
 
 def blocks_of(rows: int) -> int:
@@ -97,76 +106,98 @@ def match(
     """
     keys = np.concatenate([keys, np.full(_LOOKAHEAD, np.iinfo(INT64).max)])
     groups = len(lines) * length
-    slab = max(1, _TABLE_ENTRIES // (groups * BLOCK)) * BLOCK
+    slab = max(2 * threads.get_num_threads(), _TABLE_ENTRIES // (groups * BLOCK)) * BLOCK
     ptr = np.zeros(blocks_of(len(wanted)) * groups + 1, INT64)
-    pieces = []
+    places, sources = [], []
     for low in range(0, max(len(wanted), 1), slab):
         part = wanted[low : low + slab]
         blocks, first = blocks_of(len(part)), low // BLOCK * groups
-        table, ends = memory.empty((blocks, groups, BLOCK), INT32), np.zeros(blocks * groups + 1, INT64)
+        table, ends = np.empty((blocks, groups, BLOCK), INT32), np.zeros(blocks * groups + 1, INT64)
         launch(_find, blocks, 8 * table.size, keys, part, lines, length, table, ends[1:])
         np.cumsum(ends, out=ends)
-        pieces.append(memory.empty((2, int(ends[-1])), INT32))
-        launch(_compact, blocks * groups, 4 * table.size, table, ends, order, *pieces[-1])
+        places.append(np.empty(ends[-1], INT16))
+        sources.append(np.empty(ends[-1], INT32))
+        launch(_compact, blocks * groups, 4 * table.size, table, ends, order, places[-1], sources[-1])
         ptr[first : first + len(ends)] = ptr[first] + ends
-    places, sources = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
-    return ptr, places, sources
+    return ptr, np.concatenate(places), np.concatenate(sources)
+
+
+@traced
+def _place(
+    cursors: Memory, groups: Any, member: Any, target: Any, source: Any, places: Memory, sources: Memory
+) -> Value:
+    """Give a pair the next slot of its group. While the cursors are negative, only count it."""
+    at = (target >> _BLOCK_BITS) * groups + member
+    slot = item(cursors, at)
+    store(cursors, at, slot + 1)
+    with places.builder.if_then((slot >= 0).parts[0]):
+        store(places, slot, target & (BLOCK - 1))
+        store(sources, slot, source)
+    return slot
 
 
 @kernel
-def _deal(
-    start: int, stop: int, targets: Ints, inputs: Ints, members: Ints, groups: int,
-    ptr: Ints, places: Ints, sources: Ints, edges: Ints,
+def _deal_list(
+    start: int, stop: int, cursors: Ints, places: Ints, sources: Ints, groups: int,
+    splits: Ints, index: Ints, members: Ints, edges: Ints, reverse: int,
 ) -> None:  # fmt: skip
-    # A stable counting sort. `ptr[g + 1]` is first a group's count, then its cursor, and so ends as its end.
-    for at in range(len(ptr)):
-        store(ptr, at, 0)
-    for edge in range(len(targets)):
-        at = item(targets, edge) // BLOCK * groups + item(members, edge) + 1
-        store(ptr, at, item(ptr, at) + 1)
-    total = 0
-    for at in range(len(ptr)):
-        count = item(ptr, at)
-        store(ptr, at, total)
-        total += count
-    for edge in range(len(targets)):
-        at = item(targets, edge) // BLOCK * groups + item(members, edge) + 1
-        slot = item(ptr, at)
-        store(ptr, at, slot + 1)
-        store(places, slot, item(targets, edge) % BLOCK)
-        store(sources, slot, item(inputs, edge))
-        if len(edges):
-            store(edges, slot, edge)
+    for row in range(start * BLOCK, min(stop * BLOCK, len(splits) - 1)):
+        for edge in range(item(splits, row), item(splits, row + 1)):
+            target, source = (item(index, edge), row) if reverse else (row, item(index, edge))
+            slot = _place(cursors, groups, item(members, edge), target, source, places, sources)
+            if slot >= 0 and len(edges):
+                store(edges, slot, edge)
 
 
-def deal(
-    out: tuple[np.ndarray, ...], targets: np.ndarray, sources: np.ndarray, members: np.ndarray, groups: int
-) -> None:
-    """Fill `ptr`, `places`, `sources` and `edges`, which may be empty, from a checked list of pairs.
+@kernel
+def _deal_back(
+    start: int, stop: int, cursors: Ints, places: Ints, sources: Ints, groups: int,
+    rows: Ints, ptr: Ints, old_places: Ints, old_sources: Ints, ranks: Ints,
+) -> None:  # fmt: skip
+    for group in range(start, stop):
+        first, member = group // groups * BLOCK, group % groups
+        for pair in range(item(ptr, group), item(ptr, group + 1)):
+            target, source = item(ranks, item(old_sources, pair)), item(rows, first + item(old_places, pair))
+            _place(cursors, groups, member, target, source, places, sources)
 
-    `targets` are places in the blocks' order of rows, and `members` holds each pair's group.
+
+def _counting_sort(pairs: Pairs, walk: Kernel, count: int, work: int, *arguments: Any) -> None:
+    """Fill `pairs` by two walks, in the same order. With no `work`, they stay on one thread."""
+    cursors = np.full(len(pairs.ptr) - 1, _COUNTING)
+    launch(walk, count, work, cursors, pairs.places, pairs.sources, len(pairs.taps), *arguments)
+    pairs.ptr[0] = 0
+    np.cumsum(cursors - _COUNTING, out=pairs.ptr[1:])
+    cursors[:] = pairs.ptr[:-1]
+    launch(walk, count, work, cursors, pairs.places, pairs.sources, len(pairs.taps), *arguments)
+
+
+def deal(pairs: Pairs, splits: np.ndarray, index: np.ndarray, members: np.ndarray, reverse: bool) -> None:
+    """Fill `pairs`, whose rows are in their own order, from a checked list with a group for each entry.
+
+    The list's rows are the outputs and its entries the inputs, or in `reverse` the other way round.
     """
-    lists = [np.ascontiguousarray(each, INT32) for each in (targets, sources, members)]
-    _deal.serial(1, *lists, groups, *out)
+    lists = splits, np.asarray(index, INT32), np.asarray(members, INT16), pairs.edges
+    work = 0 if reverse else 8 * len(index)  # only a block of outputs has its cursors to itself
+    _counting_sort(pairs, _deal_list, blocks_of(len(splits) - 1), work, *lists, reverse)
 
 
-def grouped(
-    rows: np.ndarray, taps: np.ndarray, targets: np.ndarray, sources: np.ndarray, members: np.ndarray,
-    repeats: bool = False,
-) -> Pairs:  # fmt: skip
-    """The `Pairs` of a checked list. It has `edges` if an output may meet one element again: `repeats`."""
-    out = np.empty(blocks_of(len(rows)) * len(taps) + 1, INT64), *memory.empty((2, len(targets)), INT32)
-    edges = memory.empty((repeats * len(targets),), INT32)
-    deal((*out, edges), targets, sources, members, len(taps))
-    return Pairs(rows, taps, *out, edges if repeats else None)
+def _blank(rows: np.ndarray, taps: np.ndarray, count: int, edges: np.ndarray | None) -> Pairs:
+    ptr = np.empty(blocks_of(len(rows)) * len(taps) + 1, INT64)
+    return Pairs(rows, taps, ptr, np.empty(count, INT16), np.empty(count, INT32), edges)
+
+
+def of_list(
+    outputs: int, elements: int, splits: np.ndarray, index: np.ndarray, members: np.ndarray, reverse: bool
+) -> Pairs:
+    """What `deal` makes of a list without weights."""
+    pairs = _blank(np.arange(outputs, dtype=INT32), np.arange(elements, dtype=INT32), len(index), NO_EDGES)
+    deal(pairs, splits, index, members, reverse)
+    return pairs
 
 
 def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
-    """The same pairs seen from their inputs, which fill the blocks in `order`."""
-    sizes, ranks = np.diff(pairs.ptr), np.empty_like(order)
+    """Pairs without weights, seen from their inputs, which fill the blocks in `order`."""
+    back, ranks = _blank(order, pairs.taps, len(pairs.sources), pairs.edges), np.empty_like(order)
     ranks[order] = np.arange(len(order), dtype=INT32)
-    block, member = np.divmod(np.arange(len(sizes), dtype=INT32), len(pairs.taps))
-    targets = pairs.rows.take(np.repeat(block * BLOCK, sizes) + pairs.places)
-    listed = pairs.edges is not None
-    back = grouped(order, pairs.taps, ranks.take(pairs.sources), targets, np.repeat(member, sizes), listed)
-    return back._replace(edges=pairs.edges.take(back.edges)) if listed else back
+    _counting_sort(back, _deal_back, len(pairs.ptr) - 1, 0, pairs.rows, *pairs[2:5], ranks)
+    return back

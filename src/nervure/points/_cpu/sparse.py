@@ -1,25 +1,25 @@
 """Sparse convolution and its filter gradient on the indirect GEMM.
 
 A block of output rows lives in panels, and each of its groups is one product with one filter element. The
-rows of `x` are read where they lie. Only a user's list, whose pairs have weights and may repeat, is staged:
-the inputs that reach an output through one element are summed first, so they cost one row of the product.
+rows of `x` are read where they lie. Only a neighbour list, whose pairs may have weights and repeat, is
+staged: the inputs that reach an output through one element are summed, and cost one row of the product.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._op import INT32, INT64, Cost
+from nervure._op import INT64, Cost
 from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts, tile_rows
 from nervure._runtime import cpu, memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, scalar, store
 from nervure._runtime.tracing import Memory, traced
-from nervure.points._cpu.kernel_map import BLOCK, Pairs, blocks_of
+from nervure.points._cpu.kernel_map import BLOCK, NO_EDGES, Pairs, blocks_of
 
 _ROW_BYTES = 256  # of an output row, that one item computes while the input rows are in cache
-_GRADIENT_ITEMS = 32
+_GRADIENT_ITEMS = 16
 _PARTIAL_BYTES = 16 << 20
 
 
@@ -74,13 +74,13 @@ def _multiply(
     start: int, stop: int, x: Floats, y: Floats, filters: Floats, bias: Floats, scale: Floats,
     rows: Ints, taps: Ints, ptr: Ints, places: Ints, sources: Ints, edges: Ints, channels: Ints, lines: Ints,
     staged_y: Floats, staged_x: Floats, slots: Ints, reads: Ints, writes: Ints,
-    outputs: int, elements: int, together: int, chunks: int, *, parts: int, gradient: bool,
+    listed: int, outputs: int, elements: int, together: int, chunks: int, *, parts: int, gradient: bool,
 ) -> None:  # fmt: skip
     # An item is a few panels of a run of blocks. It alone writes those outputs or, for the gradient, its own
     # copy of those panels of the filters, and adds in storage order: the bits do not depend on the threads.
     width, inputs, blocks = parts * lanes(x), len(channels), (len(rows) + BLOCK - 1) // BLOCK
     panels, pitch = (outputs + width - 1) // width, (inputs + lanes(x) - 1) & -lanes(x)
-    across, operand = (panels + together - 1) // together, staged_x if len(edges) else x
+    across, operand = (panels + together - 1) // together, staged_x if listed else x
     for task in range(start, stop):
         first, chunk = task % across * together, task // across
         count, base = min(together, panels - first), chunk * panels + first if gradient else first
@@ -97,7 +97,7 @@ def _multiply(
             for group in range(len(taps)):
                 low, high = item(ptr, number * len(taps) + group), item(ptr, number * len(taps) + group + 1)
                 used = high - low
-                if len(edges):
+                if listed:
                     used = 0
                     for pair in range(low, high):
                         store(slots, item(places, pair), -1)
@@ -153,10 +153,10 @@ def _run(
         _multiply, how.chunks * -(-how.panels // how.together),
         len(pairs.sources) * inputs * outputs // 8 + y.size,
         x, y, filters, padded_bias, np.empty(0, x.dtype) if scale is None else scale,
-        *pairs[:5], pairs.edges if listed else np.empty(0, INT32), channels, channels * how.width,
+        *pairs[:5], pairs.edges if listed else NO_EDGES, channels, channels * how.width,
         Scratch(BLOCK * how.together * how.width, x.dtype),
         Scratch(listed * BLOCK * (inputs + cpu.VECTOR_BYTES // x.itemsize), x.dtype), table, table, table,
-        outputs, filters.shape[-3], how.together, how.chunks, parts=how.parts, gradient=gradient,
+        listed, outputs, filters.shape[-3], how.together, how.chunks, parts=how.parts, gradient=gradient,
     )  # fmt: skip
 
 

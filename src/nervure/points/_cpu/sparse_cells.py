@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from nervure._op import INT32
-from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import greater_of, item, lesser_of, maximum, scalar, store
@@ -45,7 +43,7 @@ def snap(cells: np.ndarray, positions: np.ndarray, size: float) -> tuple[np.ndar
 @kernel
 def _nearest_cells(
     start: int, stop: int, points: Floats, centres: Floats, index: Ints, splits: Ints, offset: Floats,
-    extent: float, side: int, owners: Ints, members: Ints,
+    extent: float, side: int, members: Ints,
 ) -> None:  # fmt: skip
     # Every step rounds to the positions' dtype, in Open3D's order: a point on a border goes the same way.
     inverse, half = scalar(points, 1) / scalar(points, extent), scalar(points, 0.5)
@@ -58,18 +56,17 @@ def _nearest_cells(
                 place = lesser_of(greater_of(place if side & 1 else place - half, 0), side - 1)
                 cell = np.int64(place)
                 member = member * side + cell + (place - scalar(points, cell) >= half)
-            store(owners, edge, i)
             store(members, edge, member)
 
 
 def nearest_cells(
     points: np.ndarray, centres: np.ndarray, index: np.ndarray, splits: np.ndarray, offset: np.ndarray,
     extent: float, side: int,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """For each entry of a checked neighbour list, its row, and the nearest cell of a filter [z, y, x]."""
-    owners, members = memory.empty((2, len(index)), INT32)
+) -> np.ndarray:  # fmt: skip
+    """For each entry of a checked neighbour list, the nearest cell of a filter [z, y, x]."""
+    members = np.empty(len(index), np.int16)
     launch(
         _nearest_cells, len(centres), 24 * len(index), points, centres, index, splits, offset, extent, side,
-        owners, members,
+        members,
     )  # fmt: skip
-    return owners, members
+    return members
