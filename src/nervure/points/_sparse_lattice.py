@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._op import INT32, INT64
+from nervure._runtime import memory
 from nervure.errors import ArgumentError, TooLargeError
 from nervure.points._cpu import kernel_map
 from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
@@ -52,33 +53,37 @@ def _closed_up(sets: Sequence[np.ndarray], reach: Triple) -> list[np.ndarray]:
     return np.split(joined, np.cumsum([cells.shape[1] for cells in sets[:-1]], dtype=INT64), axis=1)
 
 
+def _ends(cells: np.ndarray) -> np.ndarray:
+    return np.stack([cells.min(axis=1), cells.max(axis=1)], axis=1) if cells.size else cells
+
+
 def _box(sets: Sequence[np.ndarray], reach: Triple) -> tuple[np.ndarray, list[int]]:
-    filled = [cells for cells in sets if cells.size] or [np.zeros((4, 1), INT64)]
-    low = np.min([cells.min(axis=1) for cells in filled], axis=0)
-    high = np.max([cells.max(axis=1) for cells in filled], axis=0)
+    joined = np.concatenate(sets, axis=1)
+    low, high = _ends(joined).T if joined.size else np.zeros((2, 4), INT64)
     return low, (high - low + 1 + reach).tolist()
 
 
-def _keys(sets: Sequence[np.ndarray], reach: Triple = (0, 0, 0)) -> tuple[list[np.ndarray], list[int]]:
-    """An integer for each cell, and the step of each axis. Steps of up to `reach` never wrap round."""
-    low, sides = _box(sets, (0, *reach))
+def _keys(inputs: np.ndarray, outputs: np.ndarray, window: Window) -> tuple[np.ndarray, ...]:
+    """An integer for each input, one for the first cell of each output's window, and the step of each axis.
+
+    Steps inside a window never wrap round to another row of cells.
+    """
+    stride, padding, reach = np.c_[[1, *window.stride]], np.c_[[0, *window.padding]], (0, *window.reach)
+    low, sides = _box([_ends(inputs), _ends(outputs) * stride - padding], reach)
     if math.prod(sides) > _MOST_KEYS:
-        sets = _closed_up(sets, (0, *reach))
-        low, sides = _box(sets, (0, *reach))
+        inputs, outputs = _closed_up([inputs, outputs * stride - padding], reach)
+        (low, sides), stride, padding = _box([inputs, outputs], reach), np.ones_like(stride), 0 * padding
         if math.prod(sides) > _MOST_KEYS:
             raise TooLargeError(
                 f"The voxels span {' x '.join(map(str, sides[1:]))} cells in {sides[0]} items, even without "
                 "the empty stretches, and the limit is 2**62 cells. Use larger voxels, or work in blocks."
             )
-    keys = []
-    for cells in sets:
-        key = cells[0] - low[0]
-        for axis in (1, 2, 3):
-            key *= sides[axis]
-            key += cells[axis]
-            key -= low[axis]
-        keys.append(key)
-    return keys, [sides[2] * sides[3], sides[3], 1]
+    # A product may wrap round, but every finished key fits, and so is exact.
+    steps = np.array([math.prod(sides[axis + 1 :]) for axis in range(4)])
+    keys, corners = np.einsum("a,an->n", steps, inputs), np.einsum("a,an->n", steps * stride[:, 0], outputs)
+    keys -= steps @ low
+    corners -= steps @ (low + padding[:, 0])
+    return keys, corners, steps[1:]
 
 
 def check_rows(caller: str, rows: int) -> None:
@@ -88,7 +93,7 @@ def check_rows(caller: str, rows: int) -> None:
 
 def blank_cells(row_splits: np.ndarray) -> np.ndarray:
     """Cells of which only the items are set, from checked splits."""
-    cells = np.empty((4, int(row_splits[-1])), INT64)
+    cells = memory.empty((4, int(row_splits[-1])), INT64)
     cells[0] = np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
     return cells
 
@@ -105,7 +110,7 @@ def sort(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
 
     The last is None if no cell repeats.
     """
-    (keys,), _ = _keys([cells])
+    keys = _keys(cells, cells[:, :0], Window((1, 1, 1), (1, 1, 1), (0, 0, 0)))[0]
     if (keys[1:] > keys[:-1]).all():
         return cells, np.arange(len(keys), dtype=INT32), None
     order = np.argsort(keys)
@@ -155,9 +160,7 @@ class KernelMap:
         window: Window, taps: np.ndarray | None = None,
     ) -> "KernelMap":  # fmt: skip
         """From sorted cells and their rows. `taps` names a filter element for each cell of the window."""
-        corners = outputs * np.array([1, *window.stride])[:, None]
-        corners -= np.array([0, *window.padding])[:, None]
-        (keys, wanted), steps = _keys([inputs, corners], window.reach)
+        keys, wanted, steps = _keys(inputs, outputs, window)
         length = window.size[2] if window.dilation[2] == 1 else 1
         lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
         found = kernel_map.match(keys, input_order, wanted, (lines * window.dilation) @ steps, length)

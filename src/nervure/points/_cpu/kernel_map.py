@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._op import INT32, INT64, Array
-from nervure._runtime import threads
+from nervure._runtime import memory, threads
 from nervure._runtime.kernel import Ints, Kernel, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, store
@@ -108,16 +108,17 @@ def match(
     groups = len(lines) * length
     slab = max(2 * threads.get_num_threads(), _TABLE_ENTRIES // (groups * BLOCK)) * BLOCK
     ptr = np.zeros(blocks_of(len(wanted)) * groups + 1, INT64)
+    table = memory.empty((blocks_of(min(slab, len(wanted))), groups, BLOCK), INT32)
     places, sources = [], []
     for low in range(0, max(len(wanted), 1), slab):
         part = wanted[low : low + slab]
         blocks, first = blocks_of(len(part)), low // BLOCK * groups
-        table, ends = np.empty((blocks, groups, BLOCK), INT32), np.zeros(blocks * groups + 1, INT64)
-        launch(_find, blocks, 8 * table.size, keys, part, lines, length, table, ends[1:])
+        ends = np.zeros(blocks * groups + 1, INT64)
+        launch(_find, blocks, 8 * groups * len(part), keys, part, lines, length, table, ends[1:])
         np.cumsum(ends, out=ends)
         places.append(np.empty(ends[-1], INT16))
         sources.append(np.empty(ends[-1], INT32))
-        launch(_compact, blocks * groups, 4 * table.size, table, ends, order, places[-1], sources[-1])
+        launch(_compact, blocks * groups, 4 * groups * len(part), table, ends, order, places[-1], sources[-1])
         ptr[first : first + len(ends)] = ptr[first] + ends
     return ptr, np.concatenate(places), np.concatenate(sources)
 
