@@ -10,11 +10,13 @@ import numpy as np
 
 from nervure._frameworks import numpy as _numpy
 from nervure._op import Array, Op
+from nervure._runtime.team import Team
 from nervure.errors import ArgumentError, DTypeError
 
 
 class Bridge(Protocol):
     NAME: str
+    TEAM: Team | None  # the framework's own threads, if kernels can run on them
     namespace: ModuleType
 
     def run(self, op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from nervure._frameworks import numpy as numpy_bridge
 from nervure._op import Array, Backward, Op
 
 NAME = "nervure"
+TEAM = None
 namespace = _autograd.namespace
 enable_grad = partial(_autograd._walk._GradMode, True)
 

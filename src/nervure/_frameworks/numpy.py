@@ -9,6 +9,7 @@ from nervure._op import Array, Op
 from nervure._runtime.random import generator
 
 NAME = "numpy"
+TEAM = None
 namespace = np
 
 

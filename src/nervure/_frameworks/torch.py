@@ -17,7 +17,7 @@ NAME = "torch"
 namespace = array_api_compat.torch
 enable_grad = torch.enable_grad
 
-_TEAM = find_team(torch._C.__file__, torch.get_num_threads)
+TEAM = find_team(torch._C.__file__, torch.get_num_threads)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _SCHEMA_TYPES = {int: "SymInt", float: "float", bool: "bool", str: "str", tuple[int, ...]: "SymInt[]"}
 _LIBRARY = torch.library.Library("nervure", "FRAGMENT")
@@ -88,7 +88,7 @@ def _view(array: Any) -> Any:
 
 
 def _compute(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    token = host_team.set(_TEAM)
+    token = host_team.set(TEAM)
     try:
         results = op.run([_view(array) for array in arrays], attributes)
     finally:
