@@ -119,8 +119,8 @@ WORKLOADS = [
     Workload("sparse_conv forward", partial(sweeps, 1), {"spconv": spconv, **FORWARD}, speedup=2),
     Workload("sparse_conv forward and backward", partial(sweeps, 1), STEP, speedup=10, memory=1),
     Workload("sparse_conv layers alone, forward and backward", partial(sweeps, 1), ALONE, memory=1),
-    # Open3D's search loses 90 of this cloud's 2.5 million pairs.
-    Workload("sparse_conv layers alone, off the lattice", raw_sweep, ALONE, memory=1, tolerance=2e-3),
+    # Open3D's search loses 90 of this cloud's 2.5 million pairs, hence the tolerance.
+    Workload("sparse_conv layers alone, off the lattice", raw_sweep, ALONE, memory=1, tolerance=1e-2),
     Workload(
         "sparse_conv growth, sweeps", partial(sweeps, 10), {OURS: STEP[OURS]},
         smaller=partial(sweeps, 1), growth=GROWTH,

@@ -7,13 +7,15 @@ reads `back`, so it may be `NO_PAIRS` when `x` needs none.
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from nervure._frameworks import apply, bridge_of, tracing
+from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._op import INT32, Array, Cost, Spec, float_dtype, op
+from nervure._runtime.team import host_team
 from nervure.points._arguments import choice
 from nervure.points._cpu import sparse, sparse_pool
 from nervure.points._cpu.kernel_map import Pairs
@@ -158,6 +160,16 @@ def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
         return chosen(*arguments, **options)
 
     return call
+
+
+@contextmanager
+def threads_of(bridge: Bridge) -> Iterator[None]:
+    """Build maps on the framework's threads, as its ops run. Ours would compete with them while they spin."""
+    token = host_team.set(bridge.TEAM)
+    try:
+        yield
+    finally:
+        host_team.reset(token)
 
 
 def convolve(

@@ -12,7 +12,7 @@ from nervure.points._arguments import check_shape, checked_splits, number
 from nervure.points._ragged_tensor import RaggedTensor
 from nervure.points._sparse_lattice import check_rows
 from nervure.points._sparse_neighbours import Cloud, Neighbourhood, cloud_of
-from nervure.points._sparse_ops import convolve, eager, pool, scaled_rows
+from nervure.points._sparse_ops import convolve, eager, pool, scaled_rows, threads_of
 
 
 def _unpacked(caller: str, given: dict[str, Any]) -> tuple[dict[str, Array], dict[str, np.ndarray]]:
@@ -102,7 +102,8 @@ def convolve_positions(
     points, centres = (outputs, inputs) if transposed else (inputs, outputs)
     name = "out_importance" if transposed else "inp_importance"
     weights = _importance(caller, name, importance, len(points.positions))
-    near = points.around(centres, kernel.shape[0], shift)
+    with threads_of(bridge):
+        near = points.around(centres, kernel.shape[0], shift)
 
     def merged(x: Array, merge: Any, reverse: bool) -> Array:
         return x if merge is None else pool(caller, x, merge, "sum", reverse)

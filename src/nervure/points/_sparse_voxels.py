@@ -11,8 +11,8 @@ from nervure._frameworks import bridge_of
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, count, number
-from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, Triple, Window
-from nervure.points._sparse_ops import convolve, eager, pool
+from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, KernelMap, Triple, Window
+from nervure.points._sparse_ops import convolve, eager, pool, threads_of
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
 Sizes = int | tuple[int, ...] | list[int]
@@ -71,6 +71,11 @@ def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transpo
     return onto if isinstance(onto, VoxelSet) else onto.voxels
 
 
+def _map(caller: str, input: VoxelTensor, fine: VoxelSet, coarse: VoxelSet, window: Window) -> KernelMap:
+    with threads_of(bridge_of(caller, features=input.features)):
+        return fine._map_to(caller, coarse, window)
+
+
 @eager
 def submanifold_conv3d(
     input: VoxelTensor, weight: Array, bias: Array | None = None, dilation: Sizes = 1
@@ -79,7 +84,7 @@ def submanifold_conv3d(
     caller = "submanifold_conv3d"
     window = window_of(caller, _kernel_size(caller, input, weight, bias), 1, 0, dilation)
     padding = tuple((size - 1) // 2 * step for size, step in zip(window.size, window.dilation, strict=True))
-    pairs = input.voxels._map_to(caller, input.voxels, window._replace(padding=padding))
+    pairs = _map(caller, input, input.voxels, input.voxels, window._replace(padding=padding))
     return input.replace_feature(convolve(caller, input.features, weight, bias, pairs))
 
 
@@ -101,7 +106,7 @@ def sparse_conv3d(
     caller = "sparse_conv3d"
     window = window_of(caller, _kernel_size(caller, input, weight, bias), stride, padding, dilation)
     outputs = _outputs(caller, input, onto, window, False)
-    pairs = input.voxels._map_to(caller, outputs, window)
+    pairs = _map(caller, input, input.voxels, outputs, window)
     return VoxelTensor(convolve(caller, input.features, weight, bias, pairs), outputs)
 
 
@@ -124,7 +129,7 @@ def sparse_conv_transpose3d(
     caller = "sparse_conv_transpose3d"
     window = window_of(caller, _kernel_size(caller, input, weight, bias), stride, padding, dilation)
     outputs = _outputs(caller, input, onto, window, True)
-    pairs = outputs._map_to(caller, input.voxels, window)
+    pairs = _map(caller, input, outputs, input.voxels, window)
     return VoxelTensor(convolve(caller, input.features, weight, bias, pairs, reverse=True), outputs)
 
 
@@ -136,7 +141,7 @@ def _pool(
     check_input(caller, input)
     window = window_of(caller, size, size if stride is None else stride, padding, dilation)
     outputs = input.voxels._reached(caller, window, False)
-    pairs = input.voxels._map_to(caller, outputs, window)
+    pairs = _map(caller, input, input.voxels, outputs, window)
     return VoxelTensor(pool(caller, input.features, pairs, reduce), outputs)
 
 
