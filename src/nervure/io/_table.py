@@ -19,12 +19,18 @@ MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
 # What a person means as numbers, well formed or not: "1.5", "[1, 2]", "1 234,5", "(3)". A date is not.
 _NUMERIC = re.compile(r"(?!\d+[-/.]\d+[-/.]\d+$|\d{4}-\d\d-)(?=\D*\d)[-+−\d\s.,;eE()\[\]%$€£]+")
 _ONE_NUMBER = re.compile(r"[-+]?(?:\d+,\d+|[1-9]\d{0,2}(?:[,.\s]\d{3})+(?:[.,]\d+)?)")
+_FORMULA = tuple("=+-@\t\r")
 VECTOR_NAMES = {"feat", "feats", "feature", "features", "embedding", "vector"}
 
 
 def key(name: str) -> str:
     """A column name without case, spaces and punctuation: "Train Mask" and "train_mask" are one name."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def inert(cell: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA) and not NUMBER.fullmatch(cell) else cell
 
 
 def distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -74,10 +74,17 @@ class TextTable(Table):
 
 
 def read_text_table(
-    file: File, *, header: bool | None, is_header: Callable[[list[str]], bool] = lambda cells: False
+    file: File,
+    *,
+    header: bool | None,
+    is_header: Callable[[list[str]], bool] = lambda cells: False,
+    text: str | None = None,
 ) -> TextTable:
-    """Read a table. `header=None` looks for one, and `is_header` knows one by its names."""
-    original = file.read_text()
+    """Read a table. `header=None` looks for one, and `is_header` knows one by its names.
+
+    `text` stands for the file's content, if the caller has read it already.
+    """
+    original = file.read_text() if text is None else text
     text = _without_comments(original)
     layout = find_layout(file, text, header, is_header)
     if layout.names is None and header is None:
