@@ -16,7 +16,9 @@ app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
 
-Data = Annotated[str, Argument(metavar="DATA", help="A graph or a set of images: a file, a folder or a URL.")]
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A graph, images or point clouds: a file, folder or URL.")
+]
 Epochs = Annotated[int | None, Option(min=1, metavar="N", help="The most passes over the training data.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Decides every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
@@ -28,7 +30,7 @@ StringIds = Annotated[bool, Option("--string-ids", help="Take every node id as a
 Label = Annotated[
     str | None, Option(metavar="COLUMN", help="The label column; for CIFAR-100, 'fine' or 'coarse'.")
 ]
-Features = Annotated[str | None, Option(metavar="A,B,...", help="The node table's feature columns.")]
+Features = Annotated[str | None, Option(metavar="A,B,...", help="Feature columns, or attributes of points.")]
 Unlabelled = Annotated[str | None, Option(metavar="TEXT", help="A label that means none.")]
 
 
@@ -75,7 +77,7 @@ def _version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
 ) -> None:
-    """Train and run networks on graphs and images. Try: nervure demo"""
+    """Train and run networks on graphs, images and point clouds. Try: nervure demo"""
 
 
 @app.command()
@@ -84,18 +86,22 @@ def train(
     model: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")],
     out: Annotated[str, Option(metavar="DIR", help="The folder for the model, its metrics and its plot.")],
     epochs: Epochs = None,
+    test: Annotated[str | None, Option(metavar="DATA", help="Points: the clouds to test on.")] = None,
     seed: Seed = 0,
     json: Json = False,
-    lr: Annotated[float | None, Option(min=0, help="The learning rate; for images, its peak.")] = None,
+    lr: Annotated[
+        float | None, Option(min=0, help="The learning rate; for images and points, its peak.")
+    ] = None,
     weight_decay: Annotated[float | None, Option(min=0, help="How hard weights are pulled to 0.")] = None,
     dropout: Annotated[float | None, Option(min=0, max=0.99, help="The share of values dropped.")] = None,
     hidden: Annotated[int | None, Option(min=1, max=65536, help="The width of a layer or head.")] = None,
-    layers: Annotated[int | None, Option(min=1, max=256, help="The depth of a graph model or MLP.")] = None,
+    layers: Annotated[int | None, Option(min=1, max=256, help="Layers, or for points levels.")] = None,
     patience: Annotated[int | None, Option(min=1, help="Graphs: epochs to wait for a better one.")] = None,
     directed: Annotated[bool, Option("--directed", help="Graphs: add no reverse edges.")] = False,
-    batch_size: Annotated[int | None, Option(min=2, help="Images in each step.")] = None,
-    augment: Annotated[bool | None, Option(help="Images: shift them at random, and mirror photos.")] = None,
+    batch_size: Annotated[int | None, Option(min=2, help="Images, or blocks of points, in a step.")] = None,
+    augment: Annotated[bool | None, Option(help="Shift images, or turn points, at random.")] = None,
     weights: Annotated[str | None, Option(metavar="DIR", help="ResNet: weights to start from.")] = None,
+    voxel_size: Annotated[float | None, Option(min=0, help="Points: by default, from their spacing.")] = None,
     max_seconds: Annotated[
         float | None, Option(min=0, help="Stop after so long. The same command then goes on.")
     ] = None,
@@ -108,12 +114,14 @@ def train(
     unlabelled: Unlabelled = None,
     num_classes: Annotated[int | None, Option(min=2, metavar="N", help="The classes in IDX labels.")] = None,
 ) -> None:
-    """Train a model to classify the nodes of a graph, or images.
+    """Train a model to classify the nodes of a graph, images, or the points of clouds.
 
     If a run is stopped, the same command goes on from its checkpoint.
     """
     began = time.monotonic()
-    _check_finite(lr=lr, weight_decay=weight_decay, dropout=dropout, max_seconds=max_seconds)
+    _check_finite(
+        lr=lr, weight_decay=weight_decay, dropout=dropout, max_seconds=max_seconds, voxel_size=voxel_size
+    )
     settings = choose(
         model,
         epochs=epochs,
@@ -128,11 +136,14 @@ def train(
         batch_size=batch_size,
         augment=augment,
         weights=weights,
+        voxel_size=voxel_size,
     )
     _use_threads(threads)
     from nervure._cli import _train
 
-    reading = _reading(header, weight, string_ids, label, features, unlabelled, num_classes=num_classes)
+    reading = _reading(
+        header, weight, string_ids, label, features, unlabelled, num_classes=num_classes, test=test
+    )
     _train.train_file(data, reading, settings, out, max_seconds=max_seconds, as_json=json, began=began)
 
 
@@ -140,7 +151,9 @@ def train(
 def predict(
     run: Annotated[str, Argument(metavar="DIR", help="A folder that train wrote.")],
     data: Data,
-    out: Annotated[str, Option(metavar="FILE.csv", help="Gets id, prediction and confidence.")],
+    out: Annotated[
+        str, Option(metavar="FILE", help="A CSV of id, prediction and confidence, or a point cloud.")
+    ],
     split: Annotated[str | None, Option(metavar="train|test", help="Images: by default, test.")] = None,
     threads: Threads = None,
     header: Header = None,
@@ -150,7 +163,7 @@ def predict(
     features: Features = None,
     unlabelled: Unlabelled = None,
 ) -> None:
-    """Write a trained model's class for every node or image."""
+    """Write a trained model's class for every node, image or point."""
     _use_threads(threads)
     from nervure._cli import _predict
 

@@ -16,20 +16,24 @@ from nervure._training import predict
 from nervure.errors import ArgumentError, FileError, NervureError
 from nervure.io._checkpoint import write_together
 from nervure.io._files import File
-from nervure.io._table import NUMBER
+from nervure.io._table import inert
 
 _HEADER = "id,prediction,confidence"
-_FORMULA = tuple("=+-@\t\r")
 
 
 def predict_file(run: str, path: str, reading: dict[str, Any], out: str) -> None:
     folder = Folder(run)
     recipe, weights = folder.read()
-    file = _destination(out, folder.place, File.at(path))
-    kind = kind_of(MODELS[recipe["settings"]["model"]].kind)
+    name = MODELS[recipe["settings"]["model"]].kind
+    kind = kind_of(name)
     with folder.place.reading("holds a damaged model"):
         model = kind.build(recipe)
         model.load_state_dict(weights)
+    if name == "points":
+        from nervure._cli._points_predict import label_file
+
+        return label_file(model, recipe, path, reading, out)
+    file = _destination(out, folder.place, File.at(path))
     notes: list[str] = []
     ids, batches = kind.inputs(path, _read(kind, path, reading, recipe["reading"]), recipe, notes)
     scores = predict(model, batches)
@@ -39,7 +43,7 @@ def predict_file(run: str, path: str, reading: dict[str, Any], out: str) -> None
         )
     classes, confidence = _decided(scores.astype(np.float64), recipe)
     cells = [*map(str, ids.tolist()), *classes]
-    safe = list(map(_inert, cells))
+    safe = list(map(inert, cells))
     if safe != cells:
         notes.append("Put ' before the ids and classes that a spreadsheet would run as formulas.")
     text = io.StringIO()
@@ -88,7 +92,3 @@ def _decided(scores: np.ndarray, recipe: dict[str, Any]) -> tuple[list[str], np.
         rows = kind_of("graphs").chosen_labels(scores)
         return [";".join(compress(names, row)) for row in rows], np.exp(-np.logaddexp(0, -top[:, 0]))
     return [names[place] for place in scores.argmax(axis=1)], 1 / np.exp(scores - top).sum(axis=1)
-
-
-def _inert(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA) and not NUMBER.fullmatch(cell) else cell

@@ -24,6 +24,7 @@ class Settings:
     batch_size: int | None = None
     augment: bool | None = None
     weights: str | None = None
+    voxel_size: float | None = None  # 0: from the spacing of the points
     seed: int = 0
 
 
@@ -33,6 +34,11 @@ def _graph(model: str, epochs: int, lr: float, dropout: float, patience: int) ->
 
 def _image(model: str, lr: float, **others: Any) -> Settings:
     return Settings(model, "images", 10, lr, 0.05, batch_size=128, augment=True, **others)
+
+
+def _points(model: str, epochs: int, hidden: int, batch_size: int) -> Settings:
+    sizes: dict[str, Any] = {"hidden": hidden, "layers": 4, "batch_size": batch_size, "voxel_size": 0.0}
+    return Settings(model, "points", epochs, 0.01, 0.05, augment=True, **sizes)
 
 
 MODELS = {
@@ -47,6 +53,8 @@ MODELS = {
         _image("alexnet", 1e-3, dropout=0.5),
         *(_image(f"vgg{depth}", 1e-3, dropout=0.5) for depth in (11, 13, 16, 19)),
         *(_image(f"resnet{depth}", 3e-3, weights="") for depth in (18, 34, 50, 101, 152)),
+        _points("unet", 80, 16, 2),
+        _points("pointnet2", 40, 32, 4),
     )
 }
 

@@ -24,7 +24,7 @@ class Task:
     model: Any
     train: Any
     validation: Any
-    test: Any
+    test: Any  # batches, or a function that gives the figures
     fitting: dict[str, Any]  # further arguments of `fit`
     loss: Callable[[Any, Any], Any]
     metrics: dict[str, Callable[[Any, Any], Any]]
@@ -48,5 +48,5 @@ def check_fits(settings: Settings, rows: int, inputs: int, outputs: int, heads: 
 
 
 def kind_of(name: str) -> Any:
-    """The module for "graphs" or "images". Each has `read`, `sample`, `prepare`, `build` and `inputs`."""
+    """The module for a kind of data. Each has `read`, `sample`, `prepare` and `build`."""
     return import_module(f"nervure._cli._{name}")

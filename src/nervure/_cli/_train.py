@@ -24,11 +24,15 @@ from nervure.io._read_images import holds_images
 
 
 def train_file(path: str, reading: dict[str, Any], settings: Settings, out: str, **options: Any) -> None:
+    if "test" in reading and settings.kind != "points":
+        raise ArgumentError(f"--test does not apply to --model {settings.model}; its data holds the split")
     try:
         data = kind_of(settings.kind).read(path, reading)
     except FileError:
         if settings.kind == "graphs" and holds_images(File.at(path)):
             raise ArgumentError(f"{path} holds images; choose a model for images, such as lenet") from None
+        if settings.kind != "points" and File.at(path).suffix in (".las", ".laz", ".ply", ".pcd"):
+            raise ArgumentError(f"{path} is a point cloud; choose --model unet or pointnet2") from None
         raise
     train(path, data, reading, settings, out, **options)
 
@@ -54,8 +58,9 @@ def train(
         if folder is not None and folder.has(checkpoint):
             say(f"Going on from {folder.file(checkpoint).shown}.")
         history = run(task, settings, None if folder is None else folder.file(checkpoint).shown, max_seconds)
-        test = evaluate(Engine("fit", task.model), task.test, {"loss": task.loss, **task.metrics})
+        test = _tested(task)
         title = f"{settings.model}: test accuracy {test['accuracy']:.4f}"
+        title += f", mean IoU {test['miou']:.4f}" if "miou" in test else ""
         plot = None if folder is None else learning_curve(history, title)
         report = _report(source, settings, task, history, test, time.monotonic() - began)
         if folder is not None:
@@ -88,6 +93,13 @@ def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: flo
     )
 
 
+def _tested(task: Task) -> dict[str, Any]:
+    if callable(task.test):
+        return task.test()
+    test = evaluate(Engine("fit", task.model), task.test, {"loss": task.loss, **task.metrics})
+    return {name: value if np.isfinite(value) else None for name, value in test.items()}
+
+
 def _interval(model: Any) -> float:
     """The seconds between checkpoints. A larger model takes longer to write, so it is written less often."""
     return 2 + sum(parameter.numel() for parameter in model.parameters()) / 1e6
@@ -102,7 +114,7 @@ def _checkpoint_name(task: Task, settings: Settings) -> str:
 
 
 def _report(
-    source: str, settings: Settings, task: Task, history: History, test: dict[str, float], seconds: float
+    source: str, settings: Settings, task: Task, history: History, test: dict[str, Any], seconds: float
 ) -> dict[str, Any]:
     kept = history.epochs - 1 if history.best_epoch is None else history.best_epoch
     return {
@@ -110,8 +122,8 @@ def _report(
         "nervure": nervure.__version__,
         "model": settings.model,
         "data": source,
-        **{f"test_{name}": value if np.isfinite(value) else None for name, value in test.items()},
-        **{f"val_{name}": history[f"val_{name}"][kept] for name in test},
+        **{f"test_{name}": value for name, value in test.items()},
+        **{f"val_{name}": history[f"val_{name}"][kept] for name in ("loss", *task.metrics)},
         "seconds": round(seconds, 3),
         "epochs": history.epochs,
         "kept_epoch": kept + 1,

@@ -1,7 +1,8 @@
-"""Ready models for graphs and images. `nervure.torch.models` has the same ones for PyTorch."""
+"""Ready models for graphs, images and point clouds. `nervure.torch.models` has the same ones for PyTorch."""
 
 from nervure.models._graph import GAT, GCN, GATv2, GraphSAGE
 from nervure.models._plain import MLP, VGG, AlexNet, LeNet
+from nervure.models._pointnet import PointNet2
 from nervure.models._resnet import ResidualBlock, ResNet, resnet18, resnet34, resnet50, resnet101, resnet152
 from nervure.models._unet import SparseUNet
 
@@ -14,6 +15,7 @@ __all__ = [
     "GATv2",
     "GraphSAGE",
     "LeNet",
+    "PointNet2",
     "ResNet",
     "ResidualBlock",
     "SparseUNet",
