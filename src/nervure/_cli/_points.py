@@ -18,7 +18,7 @@ from nervure.errors import ArgumentError, FileError
 from nervure.io._files import File, machine_memory
 from nervure.io._points import PointCloud, named
 
-_BLOCK = {"unet": 8192, "pointnet2": 4096}  # points
+_BLOCK = 4096  # points
 _FEWEST_LABELS, _MOST_CLASSES, _DEEPEST = 64, 256, 8
 _HELD_OUT = {"val": 0.04, "test": 0.15}
 _MOST_VALIDATION_BLOCKS = 32
@@ -39,7 +39,7 @@ def read(path: str, options: dict[str, Any]) -> Tiles:
 
 def sample(settings: Settings, classes: int) -> Tiles:
     """Random points in a slab, enough to fill a block."""
-    rng, count = np.random.default_rng(0), _BLOCK[settings.model]
+    rng, count = np.random.default_rng(0), _BLOCK
     cloud = PointCloud(rng.random((count, 3)) * [30, 30, 3], {"label": np.arange(count) % classes})
     return Tiles([Tile(File.at("random.ply"), cloud)], [], {})
 
@@ -150,7 +150,7 @@ def prepare(source: str, data: Tiles, settings: Settings) -> Task:
     classes, total = _classes(source, codes), sum(map(len, codes))
     if data.test and not _labelled(test_codes):
         raise FileError(f"{data.options['test']}: has no labelled points; see --label and --unlabelled")
-    block, batch_size = min(_BLOCK[settings.model], max(map(len, codes))), settings.batch_size or 1
+    block, batch_size = min(_BLOCK, max(map(len, codes))), settings.batch_size or 1
     _check_size(settings, block)
     recipe: dict[str, Any] = {
         "settings": asdict(settings),

@@ -4,6 +4,7 @@ Nothing here changes much when a cloud is turned about z, so it is computed once
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ _NEIGHBOURS = 12
 _SAMPLE = 4096
 _STEP = 1 << 16  # queries at a time, which bounds the memory for their neighbours
 _GROUND_CELLS = (2, 4, 8, 16, 32, 64, 128)  # the widest must exceed a roof, to be sure of holding ground
+_HEIGHT_BANDS = (0, 1, 2, 3, 4, 5, 7, 10)  # surveys part vegetation at set heights, which one input blurs
 _GROUND_ROUGHNESS, _GROUND_SLOPE = 0.25, 0.12
 
 
@@ -97,11 +99,11 @@ def _column(offsets: np.ndarray) -> np.ndarray:
 
 
 def features(points: np.ndarray) -> np.ndarray:
-    """float32 [N, 17]. Lengths are compressed: a hand's breadth matters at the ground, not on a roof."""
+    """float32 [N, 22]. Lengths are compressed: a hand's breadth matters at the ground, not on a roof."""
     height = heights(points)
     rows = [
         np.arcsinh(10 * height),
-        [np.clip(height[0], 0, 3), np.clip(height[0], 0, 10)],
+        [np.clip(height[0], low, high) for low, high in pairwise(_HEIGHT_BANDS)],
         _around(points, points, _NEIGHBOURS, 3, _shape),
         _around(points, points, _NEIGHBOURS, 2, _column),
     ]

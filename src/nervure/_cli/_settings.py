@@ -53,7 +53,7 @@ MODELS = {
         _image("alexnet", 1e-3, dropout=0.5),
         *(_image(f"vgg{depth}", 1e-3, dropout=0.5) for depth in (11, 13, 16, 19)),
         *(_image(f"resnet{depth}", 3e-3, weights="") for depth in (18, 34, 50, 101, 152)),
-        _points("unet", 80, 16, 2),
+        _points("unet", 100, 16, 4),
         _points("pointnet2", 40, 32, 4),
     )
 }
