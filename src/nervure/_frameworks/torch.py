@@ -30,8 +30,8 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     for array in arrays:
         if type(array) in _PLAIN:
             recorded = recorded or array.requires_grad
-        elif isinstance(array, torch.Tensor):  # a fake or functional tensor has no memory to read
-            return _call_operator(op, arrays, attributes)
+        elif array is not None and not isinstance(array, tuple) and isinstance(array, torch.Tensor):
+            return _call_operator(op, arrays, attributes)  # a fake or functional tensor has no memory to read
     # Under forward mode or torch.func, PyTorch refuses the Function, so a tangent is never silently lost.
     transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
     if transformed or (recorded and torch.is_grad_enabled()):
@@ -90,7 +90,7 @@ def _view(array: Any) -> Any:
 def _compute(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     token = host_team.set(TEAM)
     try:
-        results = op.run([_view(array) for array in arrays], attributes)
+        results = op.run([*map(_view, arrays)], attributes)
     finally:
         host_team.reset(token)
     return torch.from_numpy(results) if op.single else tuple(map(torch.from_numpy, results))
