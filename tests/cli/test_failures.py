@@ -59,6 +59,7 @@ def test_bad_graphs(refused):
         ({"label": LABEL, "dst": np.arange(6) + 1}, "dst[5] is 6"),
         ({"label": LABEL, "x": np.ones((5, 2))}, "disagree on the number of nodes"),
         ({"label": LABEL, "x": np.full((6, 2), np.nan)}, "not a finite"),
+        ({"label": [0, 1, 0, 1, 999, 1]}, "node 4 has the label 999, out of range"),
         ({}, "has no labels"),
         ({"label": 0 * LABEL}, "two classes or more"),
         ({"label": 0 * LABEL + 1}, "two classes or more"),

@@ -80,7 +80,8 @@ def test_early_stopping_restores_the_best_weights(parts):
     scores, seen = iter([0, 0.1, 0, 0.5, 0, 0.505, 0, 0.2, 0, 0.9]), []
     history = fit(
         parts, BATCHES[:1], epochs=9, validation=BATCHES[1:], metrics={"accuracy": lambda *_: next(scores)},
-        monitor="val_accuracy", patience=2, min_delta=0.01, callbacks=[lambda _: seen.append(nv.predict(parts[0], X))],
+        monitor="val_accuracy", patience=2, min_delta=0.01,
+        callbacks=[lambda _: seen.append(nv.predict(parts[0], X))],
     )  # fmt: skip
     assert (history.epochs, history.best_epoch, history.stopped) == (4, 1, "patience")
     np.testing.assert_array_equal(nv.predict(parts[0], X), seen[1])

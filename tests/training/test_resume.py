@@ -41,7 +41,7 @@ class Shuffled:
 
 
 def train(kind, path, *, seed=0, kill_at=None, width=4, lr=0.01, scheduled=True, poison=None, **options):
-    for seeder in (nv.manual_seed, torch.manual_seed, random.seed, np.random.seed):  # noqa: NPY002
+    for seeder in (nv.manual_seed, torch.manual_seed, random.seed, np.random.seed):
         seeder(seed)
     if kind.startswith("torch"):
         model, optim = build(nv.torch.nn, lambda: torch.rand(3), width), torch.optim

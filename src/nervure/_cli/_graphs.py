@@ -90,6 +90,19 @@ def chosen_labels(scores: np.ndarray) -> np.ndarray:
     return (scores > 0) | (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None])
 
 
+def _check_classes(source: str, data: GraphData) -> None:
+    label = data.ndata["label"]
+    count = np.count_nonzero(label.any(axis=0) if label.ndim == 2 else np.bincount(label + 1)[1:])
+    if count < 2:
+        raise FileError(f"{source}: needs labels of two classes or more, but has {count}")
+    # Only a format that numbers its classes can leave gaps, and then the names are the numbers.
+    if (top := int(label.max())) >= max(2 * count, 10) and data.metadata["class_names"][top] == str(top):
+        raise FileError(
+            f"{source}: node {data.ndata['id'][label.argmax()]} has the label {top}, out of range for the "
+            f"{count} classes that occur; correct it, or number the classes from 0"
+        )
+
+
 def _width(classes: int, heads: int) -> int:
     """The papers' width, or more where it would be too narrow to tell the classes apart."""
     return max(16 if heads == 1 else 8, min(1 << (classes - 1).bit_length(), _WIDEST) // heads)
@@ -103,8 +116,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
         )
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
-    if (count := np.count_nonzero(label.any(axis=0) if several else np.bincount(label + 1)[1:])) < 2:
-        raise FileError(f"{source}: needs labels of two classes or more, but has {count}")
+    _check_classes(source, data)
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(data)
     heads = _HEADS if "gat" in settings.model else 1

@@ -55,9 +55,15 @@ def train(
         for note in task.notes:
             say(note)
         checkpoint = _checkpoint_name(task, settings)
+        path = None if folder is None else folder.file(checkpoint).shown
         if folder is not None and folder.has(checkpoint):
-            say(f"Going on from {folder.file(checkpoint).shown}.")
-        history = run(task, settings, None if folder is None else folder.file(checkpoint).shown, max_seconds)
+            say(f"Going on from {path}.")
+        try:
+            history = run(task, settings, path, max_seconds)
+        except KeyboardInterrupt:
+            if folder is not None and folder.has(checkpoint):
+                say("The same command goes on from the last checkpoint.")
+            raise
         test = _tested(task)
         title = f"{settings.model}: test accuracy {test['accuracy']:.4f}"
         title += f", mean IoU {test['miou']:.4f}" if "miou" in test else ""
