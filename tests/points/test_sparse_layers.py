@@ -93,14 +93,21 @@ def test_matches_brute_force(kind, other, count, side, offset, transposed, norma
     torch.testing.assert_close(*results, rtol=1e-10, atol=1e-10)
 
 
-@pytest.mark.parametrize("origin", [0, 300, 1e5, 5.4e6])
-@pytest.mark.parametrize("side", [2, 3])
-def test_merging_is_used_only_where_the_search_would_agree(origin, side, built, monkeypatch):
+@pytest.mark.parametrize(
+    ("origin", "side", "way"),
+    [
+        *((origin, side, "merge") for origin in (0, 300, 1e5) for side in (2, 3)),
+        (1e6, 3, "search"),
+        (5.4e6, 3, "merge"),  # rounded to every fifth node
+        (5.4e6, 2, "search"),  # where the offset is lost
+    ],
+)
+def test_merging_is_used_only_where_the_search_would_agree(origin, side, way, built, monkeypatch):
     """Far from the origin, float32 rounds a lattice of pitch 0.1 out of shape."""
     layer, x = make(side=side), features(200)
     cloud = torch.tensor(positions("lattice", 200, 0) * 0.1 + origin, dtype=torch.float32)
     got = layer(x, cloud, cloud, 0.1)
-    assert built == ["merge" if origin < 1000 else "search"]
+    assert built == [way]
     monkeypatch.setattr(_sparse_neighbours, "_by_merge", lambda *_: None)
     torch.testing.assert_close(got, layer(x, cloud.clone(), cloud.clone(), 0.1), rtol=1e-10, atol=1e-10)
 

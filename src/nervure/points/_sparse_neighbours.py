@@ -25,10 +25,11 @@ _MOST_CLOUDS = 32  # a data set held in memory must not keep the maps of every s
 
 
 class _Lattice(NamedTuple):
-    """Each position is `cell + phase` voxels, give or take `error`, which includes the layer's rounding."""
+    """Each position is `cell + phase` voxels, give or take `error`, and at most `largest` from the origin."""
 
     phase: np.ndarray
     error: float
+    largest: float
     cells: np.ndarray  # sorted and distinct
     order: np.ndarray
     merge: KernelMap | None
@@ -62,14 +63,14 @@ class Cloud:
     def on_lattice(self) -> _Lattice | None:
         cells = lattice.blank_cells(self.splits)
         phase, error, largest = sparse_cells.snap(cells[1:], self.positions, self.voxel_size)
-        error += 4 * float(np.finfo(self.positions.dtype).eps) * largest
+        error += 4 * float(np.finfo(np.float64).eps) * largest  # that of the measurement itself
         if not (error < 0.25 and largest <= lattice.LARGEST_COORDINATE):
             return None
         cells, order, fresh = lattice.sort(cells)
         if fresh is None:
-            return _Lattice(phase, error, cells, order, None)
+            return _Lattice(phase, error, largest, cells, order, None)
         merge = KernelMap.onto(lattice.ranks(order, fresh), cells.shape[1])
-        return _Lattice(phase, error, cells, np.arange(cells.shape[1], dtype=INT32), merge)
+        return _Lattice(phase, error, largest, cells, np.arange(cells.shape[1], dtype=INT32), merge)
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray, KernelMap | None]:
@@ -127,7 +128,9 @@ def _by_merge(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> N
     sources, targets = points.on_lattice, centres.on_lattice
     if sources is None or targets is None:
         return None
-    rounding = 4 * float(np.finfo(points.positions.dtype).eps) * (side + float(np.abs(offset).max()))
+    # Only shifting a centre rounds at the scale of the coordinates. Every other step works on a difference.
+    scale = 4 * (side + float(np.abs(offset).max())) + (targets.largest if offset.any() else 0)
+    rounding = float(np.finfo(points.positions.dtype).eps) * scale
     error = sources.error + targets.error + rounding
     if not error < 0.5 or np.abs(offset).max() > lattice.LARGEST_STEP:
         return None
