@@ -23,6 +23,8 @@ class Task:
     accuracy: float
     seeds: int = 5
     seconds: float | None = None
+    test: str | None = None  # point clouds have their test data apart, and a least mean IoU
+    miou: float | None = None
 
     @property
     def name(self) -> str:
@@ -35,14 +37,24 @@ TASKS = [
     Task("gcn", "graphs/pubmed.npz", 0.78),
     Task("gat", "graphs/cora.npz", 0.815),
     Task("lenet", "images/mnist", 0.99, seeds=1, seconds=120),
+    Task(
+        "unet",
+        "points/aerial_neighbours",
+        0.94,
+        seeds=1,
+        seconds=900,
+        test="points/aerial_small.laz",
+        miou=0.71,
+    ),
 ]
 
 
-def _train(task: Task, data: Path, seed: int, threads: int) -> dict[str, Any]:
+def _train(task: Task, source: Source, seed: int, threads: int) -> dict[str, Any]:
     print(f"{task.name}, seed {seed}", file=sys.stderr, flush=True)
     with tempfile.TemporaryDirectory() as out:
         flags = ["--model", task.model, "--out", f"{out}/run", "--seed", str(seed), "--json"]
-        command = [sys.executable, "-m", "nervure", "train", str(data), *flags]
+        flags += ["--test", str(source.path(task.test))] if task.test else []
+        command = [sys.executable, "-m", "nervure", "train", str(source.path(task.data)), *flags]
         process = subprocess.run(command, env=environment(threads), capture_output=True, text=True)
     if process.returncode:
         raise ChildProcessError(failure(process))
@@ -50,9 +62,10 @@ def _train(task: Task, data: Path, seed: int, threads: int) -> dict[str, Any]:
 
 
 def _row(task: Task, source: Source, threads: int) -> list[str]:
-    target = f"≥ {task.accuracy}" + (f" in {task.seconds:g} s" if task.seconds else "")
+    target = f"≥ {task.accuracy}" + (f", mean IoU ≥ {task.miou}" if task.miou else "")
+    target += f" in {task.seconds:g} s" if task.seconds else ""
     try:
-        runs = [_train(task, source.path(task.data), seed, threads) for seed in range(task.seeds)]
+        runs = [_train(task, source, seed, threads) for seed in range(task.seeds)]
     except MissingDataError as error:
         return [task.name, "", "", "", target, f"skipped: {error}"]
     except ChildProcessError as error:
@@ -61,7 +74,11 @@ def _row(task: Task, source: Source, threads: int) -> list[str]:
     mean, seconds = statistics.mean(accuracies), statistics.median(run["seconds"] for run in runs)
     met = round(mean, 6) >= task.accuracy and (task.seconds is None or seconds <= task.seconds)
     each = " ".join(f"{accuracy:.3f}" for accuracy in accuracies)
-    return [task.name, f"{mean:.4f}", each, report.duration(seconds), target, "met" if met else "MISSED"]
+    figure = f"{mean:.4f}"
+    if task.miou:
+        miou = statistics.mean(run["test_miou"] for run in runs)
+        figure, met = f"{figure}, mean IoU {miou:.4f}", met and miou >= task.miou
+    return [task.name, figure, each, report.duration(seconds), target, "met" if met else "MISSED"]
 
 
 def main(arguments: list[str] | None = None) -> int:

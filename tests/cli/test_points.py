@@ -117,8 +117,8 @@ def test_unlabelled_points_and_classes_unknown_to_training(tmp_path):
 def test_held_out_labels_never_reach_training(tmp_path):
     write_tile(tmp_path / "a.laz", 0)
     task = _points.prepare("a.laz", _points.read(str(tmp_path / "a.laz"), {}), choose("unet"))
-    (_, labels), *_ = task.train  # each of its two blocks is the whole of so small a tile
-    assert np.count_nonzero(labels != NONE) == 2 * task.split["train"] < 2 * 2600
+    (_, labels), *_ = task.train  # each of its four blocks is the whole of so small a tile
+    assert np.count_nonzero(labels != NONE) == 4 * task.split["train"] < 4 * 2600
 
 
 def test_every_point_gets_its_own_vote():
@@ -139,7 +139,8 @@ def test_height_over_a_slope_with_a_wide_roof():
     places = np.random.default_rng(0).random((20_000, 2)) * 300
     height = 15.0 * (abs(places - 150).max(axis=1) < 40)
     found = _points_geometry.heights(np.column_stack([places, 0.1 * places[:, 0] + height]))[0]
-    assert np.quantile(abs(found - height), 0.99) < 1
+    assert np.quantile(abs(found[height == 0]), 0.99) < 0.1
+    assert abs(found - height).max() < 4  # at worst level with the ground at the roof's edge
 
 
 @pytest.mark.parametrize(
