@@ -207,5 +207,5 @@ WORKLOADS = [
         for kind in ("flat", "collinear", "repeated")
         for name in ("knn", "fixed_radius")
     ),
-    _growth("nms", "boxes", partial(proposals, cars=2000), partial(proposals, cars=20_000)),
+    _growth("nms", "boxes", proposals, partial(proposals, cars=2000)),
 ]

@@ -15,6 +15,7 @@ from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_indices, check_shape, checked_splits, constant
 from nervure.points._cpu import kernel_map
+from nervure.points._cpu.importance import fill_factors
 from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
 from nervure.points._sparse_lattice import MOST_ELEMENTS, check_rows
 from nervure.points._sparse_ops import pair_convolution, pair_filter_gradient
@@ -58,25 +59,19 @@ def _(index: np.ndarray) -> Cost:
     return Cost(0, scratch=(INT32.itemsize + INT16.itemsize) * len(index))
 
 
-@np.errstate(all="ignore")
 def _scale_cpu(
     out: np.ndarray, x: np.ndarray, index: np.ndarray, splits: np.ndarray, weights: np.ndarray | None,
     importance: np.ndarray | None, sums: np.ndarray | None, inp_splits: np.ndarray | None,
     *, caller: str, normalize: bool, transposed: bool,
 ) -> None:  # fmt: skip
-    lengths = np.diff(checked_splits(caller, "neighbors_row_splits", splits, len(index)))
+    splits = checked_splits(caller, "neighbors_row_splits", splits, len(index))
+    check_rows(caller, len(x))
     check_indices(caller, "neighbors_index", index, len(x), "input points")
-    # A point's importance belongs to one end of an entry, and the normaliser to the other.
-    ends = np.repeat(np.arange(len(lengths)), lengths), index.astype(np.intp)
-    normalised, weighted = ends[::-1] if transposed else ends
-    out[:] = 1 if weights is None else weights
-    if importance is not None:
-        out *= importance.take(weighted)
-    if normalize:
-        if sums is None:
-            counted = weights is None and inp_splits is not None
-            sums = np.diff(inp_splits) if counted else np.bincount(normalised, weights)
-        out /= np.where(sums == 0, 1, sums).astype(out.dtype).take(normalised)
+    if sums is None and weights is None and inp_splits is not None:
+        sums = np.diff(inp_splits)
+    points = len(x) if transposed else len(splits) - 1
+    normalisers = 0 if not normalize else points if sums is None else sums
+    fill_factors(out, splits, index, weights, importance, normalisers, transposed)
 
 
 @op(cpu=_scale_cpu, strided=True)
