@@ -13,9 +13,9 @@ from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.points import _continuous_ops as ops
 from nervure.points._arguments import check_shape, choice, constant, required
-from nervure.points._cpu.continuous import Entries
+from nervure.points._cpu.continuous import Side
 from nervure.points._cpu.filter_coordinates import INTERPOLATIONS, MAPPINGS
-from nervure.points._sparse_lists import checked_lists, listed_scale
+from nervure.points._sparse_lists import checked_lists
 
 _GEOMETRY = ("out_positions", "inp_positions", "extents", "offset")
 _SETTINGS = (
@@ -55,34 +55,28 @@ def _run(caller: str, arguments: dict[str, Any]) -> Array:
             f"got {tuple(filters.shape)}."
         )
     _check_geometry(caller, geometry, len(given["neighbors_row_splits"]) - 1, len(x), transposed)
-    attributes = {
-        "align_corners": bool(arguments["align_corners"]),
-        "mapping": choice(caller, "coordinate_mapping", arguments["coordinate_mapping"], MAPPINGS),
-        "interpolation": choice(caller, "interpolation", arguments["interpolation"], INTERPOLATIONS),
-    }
-
-    def constants(*names: str) -> list[Any]:
-        return [constant(bridge, {**given, **geometry}.get(name)) for name in names]
-
-    lists, inp_splits = (
-        constants("neighbors_index", "neighbors_row_splits"),
-        constants("inp_neighbors_row_splits"),
-    )
-    common, scale = {"caller": caller, "transposed": transposed}, None
-    if arguments["normalize"] or any(name.endswith("importance") for name in given):
-        own = "out_importance" if transposed else "inp_importance"
-        factors = constants("neighbors_importance", own, "inp_neighbors_importance_sum")
-        operands = constant(bridge, x), *lists, *factors, *inp_splits
-        scale = bridge.run(listed_scale, operands, {"normalize": bool(arguments["normalize"]), **common})
-    operands = *lists, *constants(*_GEOMETRY), scale, *inp_splits
-    places, *checked = bridge.run(ops.filter_places, operands, {"cells": cells, **common, **attributes})
-    entries, back = Entries(*map(bridge.to_numpy, checked)), Entries()
+    mapping = choice(caller, "coordinate_mapping", arguments["coordinate_mapping"], MAPPINGS)
+    interpolation = choice(caller, "interpolation", arguments["interpolation"], INTERPOLATIONS)
+    names = (
+        "neighbors_index", "neighbors_row_splits", "neighbors_importance", *_GEOMETRY,
+        "out_importance" if transposed else "inp_importance", "inp_neighbors_importance_sum",
+        "inp_neighbors_row_splits",
+    )  # fmt: skip
+    attributes = {name: bool(arguments[name]) for name in ("normalize", "align_corners")} | {
+        "caller": caller, "cells": cells, "transposed": transposed,
+        "border": interpolation == "linear_border",
+    }  # fmt: skip
+    constants = [constant(bridge, (given | geometry).get(name)) for name in names]
+    points, *rows, grid = map(bridge.to_numpy, bridge.run(ops.list_sides, constants, attributes))
+    fields = 4 if "neighbors_importance" in given else 3
+    here, there = Side(*rows[:fields]), Side(points)
     if bridge.needs_grad(x):
-        back = Entries(*map(bridge.to_numpy, bridge.run(ops.entries_by_input, checked, {"inputs": len(x)})))
-    flags = {"blends": attributes["interpolation"] != "nearest_neighbor", "swapped": False}
+        turned = bridge.run(ops.other_side, (here,), {"inputs": len(x)})
+        there = Side(points, *map(bridge.to_numpy, turned[: fields - 1]))
+    flags = {"mapping": mapping, "blends": interpolation != "nearest_neighbor", "swapped": False}
     if "out_features_gradient" not in given:
-        return bridge.run(ops.sampled_convolution, (x, filters, places, entries, back), flags)
-    operands = x, given["out_features_gradient"], places, entries, back
+        return bridge.run(ops.sampled_convolution, (x, filters, here, there, grid), flags)
+    operands = x, given["out_features_gradient"], here, there, grid
     return bridge.run(ops.sampled_filter_gradient, operands, {"cells": cells, **flags})
 
 

@@ -1,6 +1,6 @@
 """The declared ops of continuous convolution. The derivatives of each are these ops again, to any order.
 
-`back` is the same list with a row for each input. Only the gradient of `x` reads it, so it may be empty.
+Each takes both sides of one list. Only the gradient of `x` reads the rows of `there`, so they may be absent.
 """
 
 from typing import Any
@@ -9,132 +9,156 @@ import numpy as np
 
 from nervure._frameworks import apply
 from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
-from nervure._primitives._cpu.compress import compress
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_indices, checked_splits
 from nervure.points._cpu import continuous
-from nervure.points._cpu.continuous import Entries
-from nervure.points._cpu.filter_coordinates import locate
+from nervure.points._cpu.continuous import Geometry, Side
+from nervure.points._cpu.filter_coordinates import EXTENTS, FACTOR, FIELDS, grid_of
+from nervure.points._cpu.importance import weight_sums
 
 Sizes = tuple[int, ...]
 
 
-def _places_cpu(
-    out: Any, index: np.ndarray, splits: np.ndarray, outputs: np.ndarray, inputs: np.ndarray,
-    extents: np.ndarray, offset: np.ndarray, scale: np.ndarray | None, inp_splits: np.ndarray | None,
-    *, caller: str, cells: Sizes, **geometry: Any,
+@np.errstate(all="ignore")
+def _sides_cpu(
+    out: Any, index: np.ndarray, splits: np.ndarray, weights: Any, outputs: np.ndarray, inputs: np.ndarray,
+    extents: np.ndarray, offset: np.ndarray, importance: Any, sums: Any, inp_splits: Any, *, caller: str,
+    cells: Sizes, transposed: bool, normalize: bool, align_corners: bool, border: bool,
 ) -> None:  # fmt: skip
-    places, own_splits, own_index = out
-    if max(len(index), len(outputs), len(inputs)) >= 2**31:
-        raise ArgumentError(f"{caller}: the limit is 2**31 - 1 points and entries, got {len(index)} entries.")
+    there, here, own_splits, own_index, own_weights, grid = out
+    if max(len(outputs), len(inputs)) >= 2**31:
+        raise ArgumentError(f"{caller}: the limit is 2**31 - 1 points, got {len(inputs)} and {len(outputs)}.")
     own_splits[:] = checked_splits(caller, "neighbors_row_splits", splits, len(index))
     check_indices(caller, "neighbors_index", index, len(inputs), "input points")
     if inp_splits is not None:
-        checked_splits(caller, "inp_neighbors_row_splits", inp_splits, len(index))
+        lengths = np.diff(checked_splits(caller, "inp_neighbors_row_splits", inp_splits, len(index)))
+        sums = lengths if sums is None and weights is None else sums
     if not (extents > 0).all():
         raise ArgumentError(f"{caller}: extents must be above 0, got {extents[~(extents > 0)][0]}.")
-    own_index[:] = index
-    locate(places, own_splits, own_index, (outputs, inputs), extents, offset, scale, cells, **geometry)
+    own_index[:], own_weights[:] = index, 1 if weights is None else weights
+    grid[:] = grid_of(cells, offset, align_corners, border)
+    here[:, :FACTOR], there[:, :FACTOR], here[:, FACTOR:], there[:, FACTOR:] = outputs, inputs, 1, 1
+    # The filter sits on one end, which has the extents and the normaliser. The other has the importance.
+    owner, other = (there, here) if transposed else (here, there)
+    owner[:, EXTENTS:] = -extents if transposed else extents
+    if importance is not None:
+        other[:, FACTOR] = importance
+    if normalize:
+        sums = (
+            weight_sums(len(owner), own_splits, own_index, own_weights, transposed) if sums is None else sums
+        )
+        owner[:, FACTOR] = 1 / np.where(sums == 0, 1, sums)
 
 
-@op(cpu=_places_cpu)
-def filter_places(
-    index: Spec, splits: Spec, outputs: Spec, inputs: Spec, extents: Spec, offset: Spec, scale: Spec | None,
-    inp_splits: Spec | None, *, caller: str, cells: Sizes, transposed: bool, align_corners: bool,
-    mapping: str, interpolation: str,
-) -> tuple[Spec, Spec, Spec]:  # fmt: skip
-    """Each entry's place in the filter and its factor, and a checked copy of the list."""
-    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, importance=scale)
-    return Spec((index.shape[0], 4), real), Spec(splits.shape, INT64), Spec(index.shape, INT32)
+@op(cpu=_sides_cpu)
+def list_sides(
+    index: Spec, splits: Spec, weights: Spec | None, outputs: Spec, inputs: Spec, extents: Spec, offset: Spec,
+    importance: Spec | None, sums: Spec | None, inp_splits: Spec | None, *, caller: str, cells: Sizes,
+    transposed: bool, normalize: bool, align_corners: bool, border: bool,
+) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
+    """Checked copies: the inputs' points, the outputs' whole `Side`, and the filter's grid."""
+    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=weights)
+    return (
+        Spec((inputs.shape[0], FIELDS), real),
+        Spec((outputs.shape[0], FIELDS), real),
+        Spec(splits.shape, INT64),
+        Spec(index.shape, INT32),
+        Spec((0,) if weights is None else index.shape, real),
+        Spec((3, 4), real),
+    )
 
 
-def _back_cpu(out: Any, splits: np.ndarray, index: np.ndarray, *, inputs: int) -> None:
-    offsets, owners = np.empty(inputs + 1, INT32), np.arange(len(splits) - 1, dtype=INT32)
-    compress((offsets, *out[1:]), index, np.repeat(owners, np.diff(splits)), rows=inputs)
-    out[0][:] = offsets
-
-
-@op(cpu=_back_cpu)
-def entries_by_input(splits: Spec, index: Spec, *, inputs: int) -> tuple[Spec, Spec, Spec]:
-    return Spec((inputs + 1,), INT64), Spec(index.shape, INT32), Spec(index.shape, INT32)
+@op(cpu=lambda out, side, inputs: continuous.turn_round(out, side))
+def other_side(side: Side, *, inputs: int) -> tuple[Spec, Spec, Spec]:
+    weights = Spec((0,) if side.weights is None else side.weights.shape, side.points.dtype)
+    return Spec((inputs + 1,), INT64), Spec(side.sources.shape, INT32), weights
 
 
 def _facing(filters: np.ndarray, swapped: bool) -> np.ndarray:
     return filters.swapaxes(3, 4) if swapped else filters
 
 
-def _product_cpu(
-    out: np.ndarray, x: np.ndarray, filters: np.ndarray, places: np.ndarray, entries: Entries, back: Entries,
-    *, blends: bool, swapped: bool,
-) -> None:  # fmt: skip
-    continuous.convolve(out, x, _facing(filters, swapped), places, entries, blends)
+def _product_cpu(out: np.ndarray, x: np.ndarray, filters: np.ndarray, *sides: Any, **flags: Any) -> None:
+    continuous.convolve(out, x, _facing(filters, flags["swapped"]), Geometry(*sides, **flags))
 
 
 @op(cpu=_product_cpu)
 def sampled_convolution(
-    x: Spec, filters: Spec, places: Spec, entries: Entries, back: Entries, *, blends: bool, swapped: bool
+    x: Spec, filters: Spec, here: Side, there: Side, grid: Spec, *, mapping: str, blends: bool, swapped: bool
 ) -> Spec:
-    """`blends` samples the filter linearly, and `swapped` exchanges its two axes of channels."""
-    real = float_dtype("continuous convolution", features=x, filters=filters, positions=places)
-    return Spec((entries.splits.shape[0] - 1, filters.shape[3 if swapped else 4]), real)
+    """`blends` samples the filter linearly, and `swapped` runs from the outputs to the inputs."""
+    real = float_dtype("continuous convolution", features=x, filters=filters, positions=grid)
+    return Spec((here.points.shape[0], filters.shape[3 if swapped else 4]), real)
 
 
 def _gradient_cpu(
-    out: np.ndarray, x: np.ndarray, upstream: np.ndarray, places: np.ndarray, entries: Entries, back: Entries,
-    *, cells: Sizes, blends: bool, swapped: bool,
-) -> None:  # fmt: skip
-    continuous.filter_gradient(_facing(out, swapped), x, upstream, places, entries, blends)
+    out: np.ndarray, x: np.ndarray, upstream: np.ndarray, *sides: Any, cells: Sizes, **flags: Any
+) -> None:
+    continuous.filter_gradient(_facing(out, flags["swapped"]), x, upstream, Geometry(*sides, **flags))
 
 
 @op(cpu=_gradient_cpu)
 def sampled_filter_gradient(
-    x: Spec, upstream: Spec, places: Spec, entries: Entries, back: Entries, *, cells: Sizes, blends: bool,
+    x: Spec, upstream: Spec, here: Side, there: Side, grid: Spec, *, cells: Sizes, mapping: str, blends: bool,
     swapped: bool,
 ) -> Spec:  # fmt: skip
-    real = float_dtype("continuous convolution", features=x, gradient=upstream, positions=places)
+    real = float_dtype("continuous convolution", features=x, gradient=upstream, positions=grid)
     channels = x.shape[1], upstream.shape[1]
     return Spec((*cells, *(channels[::-1] if swapped else channels)), real)
 
 
 @sampled_convolution.cost
-def _(filters: np.ndarray, entries: Entries, swapped: bool) -> Cost:
-    return continuous.cost(entries, _facing(filters, swapped).shape, filters.itemsize, False)
+def _(filters: np.ndarray, here: Side, swapped: bool) -> Cost:
+    return continuous.cost(here, _facing(filters, swapped).shape, filters.itemsize, False)
 
 
 @sampled_filter_gradient.cost
-def _(x: np.ndarray, upstream: np.ndarray, entries: Entries, cells: Sizes) -> Cost:
-    return continuous.cost(entries, (*cells, x.shape[1], upstream.shape[1]), x.itemsize, True)
+def _(x: np.ndarray, upstream: np.ndarray, here: Side, cells: Sizes) -> Cost:
+    return continuous.cost(here, (*cells, x.shape[1], upstream.shape[1]), x.itemsize, True)
 
 
 @sampled_convolution.vjp("x")
 def _(
-    grad: Array, filters: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+    grad: Array,
+    filters: Array,
+    here: Side,
+    there: Side,
+    grid: Array,
+    mapping: str,
+    blends: bool,
+    swapped: bool,
 ) -> Array:
-    return apply(
-        sampled_convolution, grad, filters, places, back, entries, blends=blends, swapped=not swapped
-    )
+    flags = {"mapping": mapping, "blends": blends, "swapped": not swapped}
+    return apply(sampled_convolution, grad, filters, there, here, grid, **flags)
 
 
 @sampled_convolution.vjp("filters")
 def _(
-    grad: Array, x: Array, filters_shape: Sizes, places: Array, entries: Entries, back: Entries, blends: bool,
-    swapped: bool,
+    grad: Array, x: Array, filters_shape: Sizes, here: Side, there: Side, grid: Array, mapping: str,
+    blends: bool, swapped: bool,
 ) -> Array:  # fmt: skip
-    arrays = x, grad, places, entries, back
-    return apply(sampled_filter_gradient, *arrays, cells=filters_shape[:3], blends=blends, swapped=swapped)
+    flags = {"mapping": mapping, "blends": blends, "swapped": swapped}
+    return apply(sampled_filter_gradient, x, grad, here, there, grid, cells=filters_shape[:3], **flags)
 
 
 @sampled_filter_gradient.vjp("x")
 def _(
-    grad: Array, upstream: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+    grad: Array,
+    upstream: Array,
+    here: Side,
+    there: Side,
+    grid: Array,
+    mapping: str,
+    blends: bool,
+    swapped: bool,
 ) -> Array:
-    return apply(
-        sampled_convolution, upstream, grad, places, back, entries, blends=blends, swapped=not swapped
-    )
+    flags = {"mapping": mapping, "blends": blends, "swapped": not swapped}
+    return apply(sampled_convolution, upstream, grad, there, here, grid, **flags)
 
 
 @sampled_filter_gradient.vjp("upstream")
 def _(
-    grad: Array, x: Array, places: Array, entries: Entries, back: Entries, blends: bool, swapped: bool
+    grad: Array, x: Array, here: Side, there: Side, grid: Array, mapping: str, blends: bool, swapped: bool
 ) -> Array:
-    return apply(sampled_convolution, x, grad, places, entries, back, blends=blends, swapped=swapped)
+    flags = {"mapping": mapping, "blends": blends, "swapped": swapped}
+    return apply(sampled_convolution, x, grad, here, there, grid, **flags)

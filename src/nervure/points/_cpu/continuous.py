@@ -1,7 +1,8 @@
 """Continuous convolution and its filter gradient on the indirect GEMM.
 
 A block of rows first spreads its inputs over the filter's cells, in scratch memory that stays in cache. Each
-cell is then one product, over only the rows that reached it. Nothing of size entries x channels exists.
+cell is then one product, over only the rows that reached it. Places in the filter are computed on the
+way, in every pass, so nothing is stored for an entry but the list itself.
 """
 
 from __future__ import annotations
@@ -21,32 +22,44 @@ from nervure._runtime.launch import launch
 from nervure._runtime.simd import block, fma, full, item, lanes, lesser_of, load, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
+from nervure.points._cpu.filter_coordinates import (
+    FACTOR,
+    FIELDS,
+    MAPPINGS,
+    RADIAL,
+    VOLUME,
+    gather,
+    radial,
+    to_cells,
+    volume_preserving,
+)
 
 _STAGED_BYTES = 384 << 10
-_PARTIAL_BYTES = 8 << 20
+_PARTIAL_BYTES = 2 << 20
 
 
-class Entries(NamedTuple):
-    """Row `i` reads the rows `sources[splits[i] : splits[i + 1]]`. `ids` are those entries' numbers."""
+class Side(NamedTuple):
+    """The outputs or the inputs. Point `i` reads the other side's `sources[splits[i] : splits[i + 1]]`."""
 
+    points: Array
     splits: Array = None
     sources: Array = None
-    ids: Array = None
+    weights: Array = None
 
 
 @traced
 def _spread(
-    blends: bool, places: Memory, entry: Value, sizes: Any, x: Memory, first: Value, inputs: Value,
+    blends: bool, places: Memory, lane: Value, sizes: Any, x: Memory, first: Value, inputs: Value,
     pitch: Value, staged: Memory, at: Value, reached: Memory, marks: Value,
 ) -> None:  # fmt: skip
     """Add one input row to the cells around its place. A corner outside the filter goes to a spare cell."""
     axes = []
     for axis, size in enumerate(sizes):
-        u = item(places, 4 * entry + axis)
+        u = item(places, axis * places.lanes + lane)
         low = u.intrinsic("floor")
         sides = [(low.cast(types.int64), 1 - (u - low)), (low.cast(types.int64) + 1, u - low)]
         axes.append([(cell, share, (cell >= 0) & (cell < size)) for cell, share in sides[: 1 + blends]])
-    corners, factor = [], item(places, 4 * entry + 3)
+    corners, factor = [], item(places, FACTOR * places.lanes + lane)
     for (k, c, deep), (j, b, high), (i, a, wide) in product(*axes[::-1]):
         cell = where(deep & high & wide, (k * sizes[1] + j) * sizes[0] + i, sizes[0] * sizes[1] * sizes[2])
         store(reached, marks + cell, 1)
@@ -59,9 +72,10 @@ def _spread(
 
 @kernel
 def _convolve(
-    start: int, stop: int, x: Floats, y: Floats, filters: Floats, places: Floats, splits: Ints, sources: Ints,
-    ids: Ints, size_x: int, size_y: int, size_z: int, channels: Ints, lines: Ints, outputs: int, height: int,
-    chunks: int, staged_x: Floats, staged_y: Floats, reached: Ints, reads: Ints, writes: Ints,
+    start: int, stop: int, x: Floats, y: Floats, filters: Floats, here: Floats, there: Floats, splits: Ints,
+    sources: Ints, weights: Floats, weighted: int, sign: int, grid: Floats, mapping: int, size_x: int,
+    size_y: int, size_z: int, channels: Ints, lines: Ints, outputs: int, height: int, chunks: int,
+    places: Floats, staged_x: Floats, staged_y: Floats, reached: Ints, reads: Ints, writes: Ints,
     *, parts: int, blends: bool, gradient: bool,
 ) -> None:  # fmt: skip
     # An item is a run of blocks. It alone writes their outputs or, for the gradient, its copy of the filters.
@@ -77,12 +91,23 @@ def _convolve(
             count = min(height, rows - top)
             fill_panel(staged_y, 0, panels * height, zero)
             for i in range(count):
-                for slot in range(item(splits, top + i), item(splits, top + i + 1)):
-                    entry, first = item(ids, slot) if len(ids) else slot, item(sources, slot) * inputs
-                    _spread(
-                        blends, places, entry, (size_x, size_y, size_z), x, first, inputs, pitch, staged_x,
-                        i * stride, reached, i * (cells + 1),
-                    )  # fmt: skip
+                end = item(splits, top + i + 1)
+                for first in range(item(splits, top + i), end, step):
+                    batch = min(step, end - first)
+                    cube = gather(
+                        places, here, top + i, there, sources, weights, weighted != 0, first, batch, sign
+                    )
+                    if mapping == RADIAL:
+                        cube = radial(cube[0], cube[1], cube[2])
+                    elif mapping == VOLUME:
+                        cube = volume_preserving(cube[0], cube[1], cube[2])
+                    to_cells(blends, places, cube, grid)
+                    for lane in range(batch):
+                        _spread(
+                            blends, places, lane, (size_x, size_y, size_z), x,
+                            item(sources, first + lane) * inputs, inputs, pitch, staged_x, i * stride,
+                            reached, i * (cells + 1),
+                        )  # fmt: skip
                 for left in range(0, outputs if gradient else 0, step):
                     row = load(y, (top + i) * outputs + left, min(step, outputs - left))
                     store(staged_y, (left // width * height + i) * width + left % width, row)
@@ -133,7 +158,7 @@ def _plan(rows: int, shape: tuple[int, ...], itemsize: int, gradient: bool) -> _
     return _Plan(parts, packed, height, height * stride, max(1, min(-(-rows // height), max(most, 2))))
 
 
-def cost(entries: Entries, shape: tuple[int, ...], itemsize: int, gradient: bool) -> Cost:
+def cost(entries: Side, shape: tuple[int, ...], itemsize: int, gradient: bool) -> Cost:
     """The operations are the most that it can take: a row multiplies only the cells that it reaches."""
     rows, count = len(entries.splits) - 1, len(entries.sources)
     plan = _plan(rows, shape, itemsize, gradient)
@@ -145,22 +170,32 @@ def cost(entries: Entries, shape: tuple[int, ...], itemsize: int, gradient: bool
     )
 
 
+class Geometry(NamedTuple):
+    here: Side
+    there: Side
+    grid: np.ndarray
+    mapping: str
+    blends: bool
+    swapped: bool  # `here` is the inputs' side
+
+
 def _run(
-    plan: _Plan, shape: tuple[int, ...], arrays: tuple[np.ndarray, ...], entries: Entries, **flags: bool
+    plan: _Plan, shape: tuple[int, ...], arrays: tuple[np.ndarray, ...], how: Geometry, gradient: bool
 ) -> None:
     (panels, cells, inputs, width), real, channels = plan.packed, arrays[0].dtype, np.arange(shape[3])
-    ids, table = entries.sources[:0] if entries.ids is None else entries.ids, Scratch(plan.height + 1, INT64)
+    (points, splits, sources, weights), table = how.here, Scratch(plan.height + 1, INT64)
     launch(
-        _convolve, plan.chunks, len(entries.sources) * inputs * (8 + shape[4] // 4) + arrays[1].size, *arrays,
-        entries.splits, entries.sources, ids, *shape[2::-1], channels, channels * width, shape[4],
-        plan.height, plan.chunks, Scratch(plan.staged, real), Scratch(panels * plan.height * width, real),
-        Scratch(plan.height * (cells + 1), np.dtype(np.int8)), table, table, parts=plan.parts, **flags,
+        _convolve, plan.chunks, len(sources) * inputs * (8 + shape[4] // 4) + arrays[1].size, *arrays, points,
+        how.there.points, splits, sources, np.ones(1, real) if weights is None else weights,
+        weights is not None, -1 if how.swapped else 1, how.grid, MAPPINGS.index(how.mapping), *shape[2::-1],
+        channels, channels * width, shape[4], plan.height, plan.chunks,
+        Scratch(FIELDS * cpu.VECTOR_BYTES // real.itemsize, real), Scratch(plan.staged, real),
+        Scratch(panels * plan.height * width, real), Scratch(plan.height * (cells + 1), np.dtype(np.int8)),
+        table, table, parts=plan.parts, blends=how.blends, gradient=gradient,
     )  # fmt: skip
 
 
-def convolve(
-    out: np.ndarray, x: np.ndarray, filters: np.ndarray, places: np.ndarray, entries: Entries, blends: bool
-) -> None:
+def convolve(out: np.ndarray, x: np.ndarray, filters: np.ndarray, how: Geometry) -> None:
     """`filters` is [z, y, x, inputs, outputs], with any strides."""
     if not (out.size and filters.size):
         out.fill(0)
@@ -170,16 +205,40 @@ def convolve(
     padded = np.zeros((*filters.shape[:4], panels * width), x.dtype)
     padded[..., : out.shape[1]] = filters
     packed = memory.contiguous(padded.reshape(cells, inputs, panels, width).transpose(2, 0, 1, 3))
-    _run(plan, filters.shape, (x, out, packed, places), entries, blends=blends, gradient=False)
+    _run(plan, filters.shape, (x, out, packed), how, False)
 
 
 @np.errstate(all="ignore")
-def filter_gradient(
-    out: np.ndarray, x: np.ndarray, upstream: np.ndarray, places: np.ndarray, entries: Entries, blends: bool
-) -> None:
+def filter_gradient(out: np.ndarray, x: np.ndarray, upstream: np.ndarray, how: Geometry) -> None:
     if out.size:
         plan = _plan(len(upstream), out.shape, x.itemsize, True)
         partials = memory.empty((plan.chunks, *plan.packed), x.dtype)
         partials.fill(0)
-        _run(plan, out.shape, (x, upstream, partials, places), entries, blends=blends, gradient=True)
+        _run(plan, out.shape, (x, upstream, partials), how, True)
         out[...] = partials.sum(0).transpose(1, 2, 0, 3).reshape(*out.shape[:4], -1)[..., : out.shape[4]]
+
+
+@kernel
+def _turn_round(
+    start: int, stop: int, splits: Ints, sources: Ints, weights: Floats, cursors: Ints, new_sources: Ints,
+    new_weights: Floats,
+) -> None:  # fmt: skip
+    # `cursors[i + 1]` is first the count of row `i - 1`, then the cursor of row `i`, and so ends as its end.
+    for entry in range(len(sources)):
+        cursors[item(sources, entry) + 2] += 1
+    for i in range(1, len(cursors)):
+        store(cursors, i, item(cursors, i) + item(cursors, i - 1))
+    for row in range(start, stop):
+        for entry in range(item(splits, row), item(splits, row + 1)):
+            to = item(cursors, item(sources, entry) + 1)
+            store(cursors, item(sources, entry) + 1, to + 1)
+            store(new_sources, to, row)
+            if len(weights):
+                store(new_weights, to, item(weights, entry))
+
+
+def turn_round(out: tuple[np.ndarray, ...], side: Side) -> None:
+    """The same list from its other side. Serial, since the threaded sort needs four times the memory."""
+    cursors, weights = np.zeros(len(out[0]) + 1, INT64), out[2] if side.weights is None else side.weights
+    _turn_round.serial(len(side.points), side.splits, side.sources, weights, cursors, *out[1:])
+    out[0][:] = cursors[:-1]

@@ -1,71 +1,92 @@
-"""Where each entry of a neighbour list falls in a continuous filter, in cells along x, y and z."""
+"""Where entries of a neighbour list fall in a continuous filter, a vector of entries at a time."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from nervure._runtime.kernel import Floats, Ints, kernel
-from nervure._runtime.launch import launch
-from nervure._runtime.simd import item, store
+from nervure._primitives._cpu.indirect_gemm_tile import loop
+from nervure._runtime.maths import copysign, polynomial
+from nervure._runtime.simd import full, greater_of, item, lesser_of, load, sqrt, store, where
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
 
 MAPPINGS = ("identity", "ball_to_cube_radial", "ball_to_cube_volume_preserving")
 INTERPOLATIONS = ("linear", "linear_border", "nearest_neighbor")
-_RADIAL, _VOLUME, _BORDER, _NEAREST = 1, 2, 1, 2
+RADIAL, VOLUME = 1, 2
+
+# A point is a row of its position, a factor, and extents. An entry takes the product of its ends' factors,
+# and likewise of their extents, so the end that owns none has ones.
+FACTOR, EXTENTS, FIELDS = 3, 4, 7
+
+Vectors = tuple[Value, Value, Value]
 
 
-@kernel
-def _locate(
-    start: int, stop: int, splits: Ints, index: Ints, outputs: Floats, inputs: Floats, extents: Floats,
-    transposed: int, grid: Floats, mapping: int, interpolation: int, scale: Floats, out: Floats,
-) -> None:  # fmt: skip
-    # `grid` has a row each of factors, shifts and last cells.
-    margin = 1.0 if interpolation == _BORDER else 0.0
-    for row in range(start, stop):
-        for entry in range(item(splits, row), item(splits, row + 1)):
-            i, j = 3 * row, 3 * item(index, entry)
-            own, sign = min(j if transposed else i, len(extents) - 3), -1.0 if transposed else 1.0
-            x = sign * (item(inputs, j) - item(outputs, i)) / item(extents, own)
-            y = sign * (item(inputs, j + 1) - item(outputs, i + 1)) / item(extents, own + 1)
-            z = sign * (item(inputs, j + 2) - item(outputs, i + 2)) / item(extents, own + 2)
-            spoilt = 0 * (x + y + z)  # a position that is not finite gives NaN, not some cell
-            length, longest = math.sqrt(x * x + y * y + z * z), max(abs(x), abs(y), abs(z))
-            if mapping == _RADIAL:
-                stretch = 0.0 if longest < 5e-9 else length / longest
-                x, y, z = x * stretch, y * stretch, z * stretch
-            elif mapping == _VOLUME and length < 5e-7:
-                x = y = z = 0.0
-            elif mapping == _VOLUME:  # the ball to a cylinder, then its disc to a square
-                across = math.sqrt(x * x + y * y)
-                if 1.25 * z * z > across * across:
-                    radius, z = across * math.sqrt(3 * length / (length + abs(z))), math.copysign(length, z)
-                else:
-                    radius, z = length, 1.5 * z
-                major, minor = (x, y) if abs(y) <= abs(x) else (y, x)
-                side = math.copysign(radius, major)
-                along = side * (4 / math.pi) * math.atan(minor / major)
-                x, y = (0.0, 0.0) if radius < 5e-7 else (side, along) if abs(y) <= abs(x) else (along, side)
-            for axis, c in enumerate((x, y, z)):
-                u = c * item(grid, axis) + item(grid, 3 + axis)
-                u = min(u, item(grid, 6 + axis) + margin) if u > -margin else -margin
-                store(out, 4 * entry + axis, u)
-                if interpolation == _NEAREST:
-                    store(out, 4 * entry + axis, np.floor(item(out, 4 * entry + axis) + 0.5))
-            store(out, 4 * entry + 3, (item(scale, entry) if len(scale) else 1.0) + spoilt)
-
-
-def locate(
-    out: np.ndarray, splits: np.ndarray, index: np.ndarray, positions: tuple[np.ndarray, np.ndarray],
-    extents: np.ndarray, offset: np.ndarray, scale: np.ndarray | None, cells: tuple[int, ...],
-    *, transposed: bool, align_corners: bool, mapping: str, interpolation: str,
-) -> None:  # fmt: skip
-    """Fill `out` [E, 4] with each entry's coordinates and factor. `positions` are outputs, then inputs."""
+def grid_of(cells: tuple[int, ...], offset: np.ndarray, align_corners: bool, border: bool) -> np.ndarray:
+    """For x, y and z: the factor and the shift from the unit cube to cells, and the range to clamp to."""
     last = np.array(cells[::-1]) - 1.0
-    grid = np.stack([last, last / 2, last] if align_corners else [last + 1, last / 2 + offset, last])
-    launch(
-        _locate, len(splits) - 1, 64 * len(index), splits, index, *positions,
-        np.broadcast_to(extents, (len(extents), 3)).astype(out.dtype, order="C"), transposed, grid,
-        MAPPINGS.index(mapping), INTERPOLATIONS.index(interpolation),
-        np.empty(0, out.dtype) if scale is None else scale, out,
-    )  # fmt: skip
+    to_cells = [last, last / 2] if align_corners else [last + 1, last / 2 + offset]
+    return np.stack([*to_cells, 0 * last - border, last + border], axis=1)
+
+
+@traced
+def gather(
+    places: Memory, here: Memory, row: Value, there: Memory, sources: Memory, weights: Memory,
+    weighted: Value, first: Value, used: Value, sign: Value,
+) -> Vectors:  # fmt: skip
+    """The offsets of `used` entries over their extents. Their factors go to vector `FACTOR` of `places`."""
+    step = places.lanes
+    with loop(
+        places, 0, step
+    ) as lane:  # spare lanes repeat the last entry, so that they hold no slow denormal
+        entry = first + lesser_of(lane, used - 1)
+        for field in range(FIELDS):
+            value = item(there, item(sources, entry) * FIELDS + field)
+            value = value * item(weights, where(weighted, entry, 0)) if field == FACTOR else value
+            store(places, field * step + lane, value)
+    theirs = [load(places, field * step) for field in range(FIELDS)]
+    own = [item(here, row * FIELDS + field) for field in range(FIELDS)]
+    x, y, z = (
+        (theirs[a] - own[a]) / (theirs[EXTENTS + a] * (own[EXTENTS + a] * sign.cast(own[a].dtype)))
+        for a in range(3)
+    )
+    store(places, FACTOR * step, theirs[FACTOR] * own[FACTOR] + 0 * (x + y + z))  # NaN, if there is no place
+    return x, y, z
+
+
+@traced
+def radial(x: Value, y: Value, z: Value) -> Vectors:
+    longest = greater_of(greater_of(abs(x), abs(y)), abs(z))
+    stretch = where(longest < 5e-9, 0, sqrt(x * x + y * y + z * z) / longest)
+    return x * stretch, y * stretch, z * stretch
+
+
+def _atan(t: Value) -> Value:
+    """For `t` from -1 to 1. Halving the angle twice leaves a series whose terms shrink 25-fold."""
+    for _ in range(2):
+        t = t / (1 + sqrt(1 + t * t))
+    return 4 * t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in range(t.bits // 6 + 1)])
+
+
+@traced
+def volume_preserving(x: Value, y: Value, z: Value) -> Vectors:
+    """The ball to a cylinder, then its disc to a square."""
+    length, across = sqrt(x * x + y * y + z * z), sqrt(x * x + y * y)
+    polar, wide = 1.25 * z * z > across * across, abs(y) <= abs(x)
+    radius = where(polar, across * sqrt(3 * length / (length + abs(z))), length)
+    major, minor = where(wide, x, y), where(wide, y, x)
+    side = where(radius < 5e-7, 0, copysign(radius, major))
+    along = where(radius < 5e-7, 0, side * (4 / math.pi) * _atan(minor / major))
+    height = where(length < 5e-7, 0, where(polar, copysign(length, z), 1.5 * z))
+    return where(wide, side, along), where(wide, along, side), height
+
+
+@traced
+def to_cells(blends: bool, places: Memory, cube: Any, grid: Memory) -> None:
+    """Put the coordinates in cells in the first three vectors of `places`: whole ones, unless `blends`."""
+    for axis, c in enumerate(cube):
+        factor, shift, low, high = (full(places, item(grid, 4 * axis + k)) for k in range(4))
+        u = lesser_of(greater_of(c * factor + shift, low), high)
+        store(places, axis * places.lanes, u if blends else (u + 0.5).intrinsic("floor"))

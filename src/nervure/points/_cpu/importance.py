@@ -34,6 +34,14 @@ def _factors(
             store(out, entry, factor / total if total else factor)
 
 
+def weight_sums(
+    points: int, splits: np.ndarray, index: np.ndarray, weights: np.ndarray, by_input: bool
+) -> np.ndarray:
+    sums = np.zeros(points)
+    _add_weights.serial(len(splits) - 1 if points else 0, splits, index, weights, by_input, sums)
+    return sums
+
+
 def fill_factors(
     out: np.ndarray, splits: np.ndarray, index: np.ndarray, weights: np.ndarray | None,
     importance: np.ndarray | None, sums: np.ndarray | int, transposed: bool,
@@ -41,7 +49,7 @@ def fill_factors(
     """`sums` are the normalisers, or how many to compute from `weights`: 0 for none."""
     weights, importance = (out[:0] if x is None else np.ascontiguousarray(x) for x in (weights, importance))
     index, rows = np.ascontiguousarray(index, np.int64 if index.itemsize > 4 else np.int32), len(splits) - 1
-    totals = np.zeros(sums) if isinstance(sums, int) else sums.astype(np.float64)
-    if isinstance(sums, int) and sums:
-        _add_weights.serial(rows, splits, index, weights, transposed, totals)
+    totals = (
+        weight_sums(sums, splits, index, weights, transposed) if isinstance(sums, int) else sums.astype(float)
+    )
     launch(_factors, rows, 8 * len(index), splits, index, weights, importance, transposed, totals, out)
