@@ -1,0 +1,52 @@
+"""The package as a user gets it: in a new environment, outside the checkout, with no extras."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.slow
+
+
+def run(*command, folder):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, folder=folder)
+    (built,) = folder.glob("nervure-*-py3-none-any.whl")
+    assert "nervure/py.typed" in zipfile.ZipFile(built).namelist()
+    return built
+
+
+def git_url(folder):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_command_trains_after_a_plain_install(source, tmp_path):
+    run(sys.executable, "-m", "venv", "env", folder=tmp_path)
+    run("env/bin/python", "-m", "pip", "install", source(tmp_path), folder=tmp_path)
+    (tmp_path / "rings").mkdir()
+    nodes = [f"{i},{i // 50},{i // 50 + i % 7 / 10}" for i in range(100)]
+    edges = [f"{i},{i // 50 * 50 + (i + 1) % 50}" for i in range(100)]
+    (tmp_path / "rings/nodes.csv").write_text("\n".join(["id,label,x", *nodes]))
+    (tmp_path / "rings/edges.csv").write_text("\n".join(["src,dst", *edges]))
+
+    output = run(
+        "env/bin/nervure", "train", "rings", "--model", "gcn", "--out", "run", "--json", folder=tmp_path
+    )
+
+    assert json.loads(output)["test_accuracy"] > 0.9
+    installed = run("env/bin/python", "-m", "pip", "freeze", folder=tmp_path)
+    assert not {"torch", "matplotlib", "pyarrow"} & {line.split("==")[0] for line in installed.split()}
