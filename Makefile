@@ -2,12 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .peers
+BLAS ?= build/blas
 TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
-KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/dense tests/sequence tests/optim
+KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/dense tests/sequence tests/optim \
+	tests/blas/test_products.py
 
 .PHONY: demo test lint test-all test-slow test-checked test-widths bench peers clean
 
@@ -27,8 +29,8 @@ test-all: test test-slow test-checked test-widths
 
 # BLAS vendors, installs from a wheel and from git, pretrained weights, and the wider matrices.
 test-slow: $(VENV)/test.stamp
-	PYTHON=$(BIN)/python scripts/install_blas.sh
-	$(PYTEST) -m slow
+	PYTHON=$(BIN)/python scripts/install_blas.sh $(BLAS)
+	NERVURE_TEST_BLAS=$(BLAS) $(PYTEST) -m slow
 
 test-checked: $(VENV)/test.stamp
 	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS)

@@ -92,7 +92,7 @@ def chosen_labels(scores: np.ndarray) -> np.ndarray:
 
 def _check_classes(source: str, data: GraphData) -> None:
     label = data.ndata["label"]
-    count = np.count_nonzero(label.any(axis=0) if label.ndim == 2 else np.bincount(label + 1)[1:])
+    count = int(np.count_nonzero(label.any(axis=0) if label.ndim == 2 else np.bincount(label + 1)[1:]))
     if count < 2:
         raise FileError(f"{source}: needs labels of two classes or more, but has {count}")
     # Only a format that numbers its classes can leave gaps, and then the names are the numbers.

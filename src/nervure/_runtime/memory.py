@@ -1,4 +1,4 @@
-"""Aligned output arrays. Large ones reuse freed blocks, since first touching a page costs more than filling it."""
+"""Aligned output arrays. Large ones reuse freed blocks, since a fresh page costs more than filling it."""
 
 import ctypes
 import math

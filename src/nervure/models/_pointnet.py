@@ -3,20 +3,19 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.dense import embedding
 from nervure.errors import ArgumentError
 from nervure.models._base import Model
 from nervure.models._unet import _normalised
 from nervure.points import ball_query, furthest_point_sampling, three_nn
-from nervure.points._arguments import check_shape
-from nervure.points._sparse_ops import eager
+from nervure.points._arguments import check_shape, number
 
 _THINNING = 4
 
@@ -72,16 +71,12 @@ class PointNet2(Model):
         super().__init__()
         if not isinstance(widths, Sequence) or not widths:
             raise ArgumentError(f"PointNet2: widths must list the channels of each level, got {widths!r}.")
-        if not isinstance(radius, Real) or not 0 < float(radius) < math.inf:
+        if not 0 < number("PointNet2", "radius", radius) < math.inf:
             raise ArgumentError(f"PointNet2: radius must be a positive number, got {radius!r}.")
         self._check_sizes(in_channels=in_channels, num_classes=num_classes, neighbours=neighbours)
         self._check_sizes(**{f"widths[{level}]": width for level, width in enumerate(widths)})
-        self.in_channels, self.widths, self.radius, self.neighbours = (
-            in_channels,
-            tuple(widths),
-            radius,
-            neighbours,
-        )
+        self.in_channels, self.widths = in_channels, tuple(widths)
+        self.radius, self.neighbours = radius, neighbours
         nn = self._kit
 
         def unit(inputs: int, outputs: int) -> Any:

@@ -34,7 +34,7 @@ class Hook:
 class Module(Authoring):
     """A layer or a model on the built-in engine, with the API of `torch.nn.Module`.
 
-    Subclasses call `super().__init__()`, assign parameters and sub-layers to attributes, and define `forward`.
+    Subclasses call `super().__init__()`, set parameters and sub-layers as attributes, and define `forward`.
     """
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Module(Authoring):
         return Hook(self._forward_pre_hooks, hook)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> Hook:
-        """Call `hook(module, inputs, output)` after `forward`. A result other than None replaces the output."""
+        """Call `hook(module, inputs, output)` after `forward`. Any result but None replaces the output."""
         return Hook(self._forward_hooks, hook)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -209,7 +209,7 @@ class Module(Authoring):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> _state.IncompatibleKeys:
-        """Copy in arrays of any framework, and return the keys that did not match. A failure changes nothing."""
+        """Copy in arrays of any framework, and return the unmatched keys. A failure changes nothing."""
         return _state.load(self.state_dict(), state_dict, strict)
 
     def extra_repr(self) -> str:
@@ -250,8 +250,9 @@ def _refuse_torch(module: Module, name: str, value: Any) -> None:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.nn.Module | torch.nn.Parameter):
         raise DTypeError(
-            f"{type(module).__name__}.{name}: a built-in module cannot train PyTorch's {type(value).__name__}. "
-            "Take every layer from nervure.nn, or every layer from nervure.torch.nn and torch.nn."
+            f"{type(module).__name__}.{name}: a built-in module cannot train PyTorch's "
+            f"{type(value).__name__}. Take every layer from nervure.nn, or every layer from "
+            "nervure.torch.nn and torch.nn."
         )
 
 

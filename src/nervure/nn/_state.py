@@ -44,7 +44,8 @@ def load(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) 
             if found
         ]
         raise ArgumentError(
-            f"load_state_dict: the state {' and '.join(faults)}. Pass strict=False to load the keys that match."
+            f"load_state_dict: the state {' and '.join(faults)}. "
+            "Pass strict=False to load the keys that match."
         )
     arrays = {key: _converted(key, state[key], target) for key, target in targets.items() if key in state}
     for key, array in arrays.items():

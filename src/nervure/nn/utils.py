@@ -38,7 +38,7 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale the gradients in place so that their joint norm is at most `max_norm`. Returns the norm before."""
+    """Scale the gradients in place to a joint norm of at most `max_norm`. Returns the norm before."""
     grads, order = _gradients("clip_grad_norm_", parameters, max_norm), float(norm_type)
     norm = _norm(np.array([_norm(grad._data, order) for grad in grads]), order)
     if error_if_nonfinite and not math.isfinite(norm):

@@ -4,16 +4,13 @@ Every op takes the map's `pairs` and the same pairs seen from the inputs, `back`
 reads `back`, so it may be `NO_PAIRS` when `x` needs none.
 """
 
-import functools
 import math
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from nervure._frameworks import Bridge, apply, bridge_of, tracing
+from nervure._frameworks import Bridge, apply, bridge_of
 from nervure._op import INT32, Array, Cost, Spec, float_dtype, op
 from nervure._runtime.team import host_team
 from nervure.points._arguments import choice
@@ -22,8 +19,6 @@ from nervure.points._cpu.kernel_map import Pairs
 from nervure.points._sparse_lattice import KernelMap
 
 Sizes = tuple[int, ...]
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 def _matrices(filters: np.ndarray, transposed: bool) -> np.ndarray:
@@ -149,17 +144,6 @@ def _(grad: Array, winners: Array, pairs: Pairs, back: Pairs, transposed: bool) 
 @pair_maximum.vjp("x")
 def _(grad: tuple[Array, Array], out_1: Array, pairs: Pairs, back: Pairs) -> Array:
     return apply(pair_sum, grad[0], out_1, back, pairs, transposed=True)
-
-
-def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Keep `function` out of `torch.compile`'s graphs, which cannot hold a map that outlives a call."""
-
-    @functools.wraps(function)
-    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        chosen = sys.modules["torch"].compiler.disable(function) if tracing() else function
-        return chosen(*arguments, **options)
-
-    return call
 
 
 @contextmanager

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import Array, float_dtype
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, checked_splits, number
 from nervure.points._ragged_tensor import RaggedTensor
 from nervure.points._sparse_lattice import check_rows
 from nervure.points._sparse_neighbours import Cloud, Neighbourhood, cloud_of
-from nervure.points._sparse_ops import convolve, eager, pool, scaled_rows, threads_of
+from nervure.points._sparse_ops import convolve, pool, scaled_rows, threads_of
 
 
 def _unpacked(caller: str, given: dict[str, Any]) -> tuple[dict[str, Array], dict[str, np.ndarray]]:

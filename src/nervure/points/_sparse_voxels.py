@@ -8,11 +8,12 @@ import math
 from typing import Any
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, count, number
 from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, KernelMap, Triple, Window
-from nervure.points._sparse_ops import convolve, eager, pool, threads_of
+from nervure.points._sparse_ops import convolve, pool, threads_of
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
 Sizes = int | tuple[int, ...] | list[int]

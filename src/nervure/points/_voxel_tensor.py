@@ -12,12 +12,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points import _sparse_lattice as lattice
 from nervure.points._arguments import check_integers, check_shape, checked_splits, number
 from nervure.points._sparse_lattice import KernelMap, Window
-from nervure.points._sparse_ops import eager, pool
+from nervure.points._sparse_ops import pool
 
 
 def _values(caller: str, name: str, array: Array) -> np.ndarray:

@@ -70,8 +70,9 @@ class Module(torch.nn.Module, BuiltinModule):  # type: ignore[misc]
 def _refuse_builtin(holder: Module, name: str, value: Any) -> None:
     if (stray := builtin_member(value)) is not None:
         raise DTypeError(
-            f"{type(holder).__name__}.{name}: a PyTorch module cannot train the built-in {type(stray).__name__}. "
-            "Take every layer from nervure.nn, or every layer from nervure.torch.nn and torch.nn."
+            f"{type(holder).__name__}.{name}: a PyTorch module cannot train the built-in "
+            f"{type(stray).__name__}. Take every layer from nervure.nn, or every layer from "
+            "nervure.torch.nn and torch.nn."
         )
 
 

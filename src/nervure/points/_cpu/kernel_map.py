@@ -72,7 +72,7 @@ def _find(
                     at += passed
                 found = at
                 for cell in range(length):
-                    hit = np.int64(item(keys, found) == key + cell)
+                    hit = int(item(keys, found) == key + cell)
                     store(table, (group + cell) * BLOCK + i, found | (hit - 1))
                     found += hit
             for cell in range(length):

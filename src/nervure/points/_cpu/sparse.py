@@ -165,7 +165,8 @@ def convolve(
     pairs: Pairs,
 ) -> None:  # fmt: skip
     """`filters` is (elements, inputs, outputs), with any strides."""
-    how = plan(len(out), *filters.shape, x.itemsize, False)
+    elements, inputs, outputs = filters.shape
+    how = plan(len(out), elements, inputs, outputs, x.itemsize, False)
     packed = memory.empty((how.panels, *filters.shape[:2], how.width), x.dtype)
     packed[-1] = 0
     for panel, left in enumerate(range(0, out.shape[1], how.width)):
@@ -177,7 +178,8 @@ def filter_gradient(
     out: np.ndarray, x: np.ndarray, upstream: np.ndarray, scale: np.ndarray | None, pairs: Pairs
 ) -> None:
     """`out` is (elements, inputs, outputs), with any strides."""
-    how = plan(len(upstream), *out.shape, x.itemsize, True)
+    elements, inputs, outputs = out.shape
+    how = plan(len(upstream), elements, inputs, outputs, x.itemsize, True)
     partials = memory.empty((how.chunks, how.panels, *out.shape[:2], how.width), x.dtype)
     partials.fill(0)
     _run(how, True, x, upstream, partials, None, scale, pairs)
