@@ -294,3 +294,15 @@ def test_bad_arguments_are_named():
         ops.dot_attention(g, dst, src, dst)
     with pytest.raises(ArgumentError, match="feat_dst is None"):
         ops.gatv2_attention(oracles.random_ends(23, 30, 5).graph(), src, None, left)
+
+
+@pytest.mark.parametrize("get_attention", [False, True])
+def test_both_routes_refuse_the_same_arguments_by_name(get_attention):
+    g, z, vector = SMALL.graph(), np.ones((6, 2, 4), np.float32), np.ones((2, 4), np.float32)
+    for options, message in [
+        ({"bias": np.ones((2, 4))}, "feat_src is float32, attn is float32, bias is float64"),
+        ({"dropout": None}, "dropout must be a number, got None"),
+        ({"negative_slope": "steep"}, "negative_slope must be a number, got 'steep'"),
+    ]:
+        with pytest.raises(DTypeError, match=f"^gatv2_attention: .*{message}"):
+            ops.gatv2_attention(g, z, None, vector, get_attention=get_attention, **options)

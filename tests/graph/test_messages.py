@@ -266,3 +266,17 @@ def test_bad_choices_are_named():
         ops.u_dot_v(g, x, x[:, :1])
     with pytest.raises(DTypeError, match="must be a Graph"):
         ops.copy_u_sum(x, g)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, nv.tensor, torch.tensor], ids=["numpy", "nervure", "torch"])
+def test_a_wrong_dtype_is_reported_under_the_callers_names(convert):
+    g = SMALL.graph()
+    x, ids, w = convert(values(6, 2)), convert(np.ones((6, 2), np.int64)), convert(np.ones(8, np.float32))
+    with pytest.raises(DTypeError, match=r"^copy_u_max: x must be float32 or float64, got int64"):
+        ops.copy_u_max(g, ids)
+    with pytest.raises(DTypeError, match=r"^u_mul_e_sum: .* x is float64, y is float32"):
+        ops.u_mul_e_sum(g, x, w)
+    with pytest.raises(DTypeError, match=r"^segment_reduce: value must be float32 or float64, got int64"):
+        ops.segment_reduce(range(4), ids)
+    with pytest.raises(DTypeError, match=r"^gather_mm: .* a is float64, b is float32"):
+        ops.gather_mm(x, w.reshape(2, 2, 2), idx_b=[0] * 6)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from nervure._op import Array
+from nervure._frameworks import Bridge, tracing
+from nervure._op import Array, Spec, float_dtype
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
@@ -26,6 +28,24 @@ def check_choice(caller: str, name: str, value: object, choices: Collection[str]
         raise ArgumentError(
             f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}."
         )
+
+
+def number(caller: str, name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise DTypeError(f"{caller}: {name} must be a number, got {value!r}.") from None
+
+
+def check_floats(caller: str, bridge: Bridge, arrays: Mapping[str, Array]) -> None:
+    """The ops' check of dtypes, under the names that the caller's user knows."""
+    if tracing():
+        return
+    views = {name: bridge.to_numpy(x) for name, x in arrays.items() if x is not None}
+    try:
+        float_dtype(caller, **{name: Spec(x.shape, x.dtype) for name, x in views.items()})
+    except DTypeError as error:
+        raise error from None
 
 
 def check_rows(caller: str, name: str, array: Array, relation: Relation, target: str) -> None:

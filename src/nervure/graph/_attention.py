@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._op import Array, Cost, Spec, float_dtype, op
-from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_rows, relation_of
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._arguments import check_floats, check_rows, number, relation_of
 from nervure.graph._costs import attention_cost
 from nervure.graph._cpu import attention, attention_backward
 from nervure.graph._messages import contract
@@ -16,6 +16,13 @@ from nervure.graph._softmax import softmax_edges
 
 if TYPE_CHECKING:
     from nervure.graph._graph import Graph
+
+# What each public function calls the five inputs of `attend`.
+_NAMES = {
+    "gat": ("feat_dst", "key", "feat_src", "attn_l", "attn_r"),
+    "gatv2": ("feat_dst", "key", "feat_src", "attn", "attn_r"),
+    "dot": ("query", "key", "value", "attn", "attn_r"),
+}
 
 
 @op(cpu=attention.attend)
@@ -133,8 +140,10 @@ def _attention(
     bias: Array, edge_weight: Array, get_attention: bool,
 ) -> Any:  # fmt: skip
     caller, value = f"{form}_attention", inputs[2]
-    arrays = {f"input {i}": x for i, x in enumerate(inputs)}
-    bridge = bridge_of(caller, **arrays, bias=bias, edge_weight=edge_weight)
+    arrays = {**dict(zip(_NAMES[form], inputs, strict=True)), "bias": bias, "edge_weight": edge_weight}
+    bridge = bridge_of(caller, **arrays)
+    factor = number(caller, "scale" if form == "dot" else "negative_slope", factor)
+    dropout = number(caller, "dropout", dropout)
     if not 0 <= dropout <= 1:
         raise ArgumentError(f"{caller}: dropout must be from 0 to 1, got {dropout!r}.")
     bias = _per_head(caller, "bias", bias, value)
@@ -147,9 +156,14 @@ def _attention(
     seed = bridge.seed() if dropout else None
     edges = relation.edges(bridge, by_dst=True, by_src=any(bridge.needs_grad(x) for x in inputs))
     if edge_weight is None and not get_attention:
-        attributes = {"form": form, "factor": float(factor), "dropout": float(dropout)}
-        return bridge.run(attend, (*inputs, bias, seed, edges), attributes)[0]
-    out, weights = _composed(inputs, edge_weight, seed, edges, form, float(factor), float(dropout))
+        attributes = {"form": form, "factor": factor, "dropout": dropout}
+        try:
+            return bridge.run(attend, (*inputs, bias, seed, edges), attributes)[0]
+        except DTypeError:
+            check_floats(caller, bridge, arrays)
+            raise
+    check_floats(caller, bridge, arrays)
+    out, weights = _composed(inputs, edge_weight, seed, edges, form, factor, dropout)
     out = out if bias is None else bridge.from_numpy(out) + bridge.from_numpy(bias)
     return (out, weights) if get_attention else out
 

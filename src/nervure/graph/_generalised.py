@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from nervure._frameworks import bridge_of
+from nervure._frameworks import Bridge, bridge_of
 from nervure._op import Array
-from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice, check_rows, relation_of
+from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._arguments import check_choice, check_floats, check_rows, relation_of
 from nervure.graph._messages import Shape, contract_edges, extreme
 from nervure.graph._relation import Relation
 
@@ -53,15 +53,21 @@ def send(
     if operator != "copy":
         check_rows(caller, names[1], rhs, relation, targets[1])
     shape = _message_shape(caller, operator, lhs, rhs)
+    try:
+        return _run(bridge, relation, operator, lhs, rhs, targets, reducer, shape, norms)
+    except DTypeError:  # the op checks dtypes on every call, but does not know the arguments' names
+        check_floats(caller, bridge, {names[0]: lhs, names[1]: rhs})
+        raise
 
+
+def _run(
+    bridge: Bridge, relation: Relation, operator: str, lhs: Array, rhs: Array | None, targets: str,
+    reducer: str | None, shape: Shape, norms: tuple[Array, Array],
+) -> Array:  # fmt: skip
     if reducer in ("max", "min"):
         if operator == "dot":
-            lhs, rhs, operator, targets = (
-                send(caller, relation, operator, lhs, rhs, targets, None),
-                None,
-                "copy",
-                "e",
-            )
+            lhs = _run(bridge, relation, operator, lhs, rhs, targets, None, shape, (None, None))
+            rhs, operator, targets = None, "copy", "e"
         edges = relation.edges(bridge, by_dst=True, by_src=False)
         return extreme(bridge, operator, reducer, lhs, rhs, edges, targets, shape)
 

@@ -7,9 +7,10 @@ import numpy as np
 from nervure._frameworks import Bridge, apply, bridge_of
 from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, check_floats
 from nervure.graph._cpu import typed
 from nervure.graph._generalised import REDUCERS, send
+from nervure.graph._ids import as_array
 from nervure.graph._relation import Edges, Relation, build, checked_ids, is_wide
 from nervure.graph._softmax import normalise
 
@@ -43,14 +44,12 @@ def segment_rows(lengths: Spec, *, rows: int, name: str) -> tuple[Spec, Spec, Sp
     return Spec((lengths.shape[0] + 1,), dtype), Spec((rows,), dtype), Spec((rows,), dtype)
 
 
-def _integers(values: Array) -> Array:
-    return (
-        np.asarray(values, None if len(values) else np.int64) if isinstance(values, list | tuple) else values
-    )
+def _integers(caller: str, name: str, values: Array) -> Array:
+    return as_array(values, f"{caller}: {name}") if isinstance(values, list | tuple | range) else values
 
 
 def _segments(caller: str, name: str, lengths: Array, value: Array) -> Relation:
-    lengths = _integers(lengths)
+    lengths = _integers(caller, name, lengths)
     bridge = bridge_of(caller, **{name: lengths, "value": value})
     if lengths is None or value is None or not value.ndim:
         raise ArgumentError(f"{caller}: needs {name} and an array with at least one axis.")
@@ -74,6 +73,7 @@ def segment_reduce(seglen: Array, value: Array, reducer: str = "sum") -> Array:
         None,
         "e",
         reducer,
+        names=("value", ""),
     )
 
 
@@ -133,19 +133,20 @@ def _check_product(caller: str, a: Array, b: Array, name: str, index: Array) -> 
     wanted = (a.shape[0],) if name == "idx_b" else (b.shape[0],)
     if shapes[2] != wanted:
         raise ArgumentError(f"{caller}: {name} must have shape {wanted}, got {shapes[2]}.")
+    check_floats(caller, bridge, {"a": a, "b": b})
     return bridge
 
 
 def segment_mm(a: Array, b: Array, seglen_a: Array) -> Array:
     """Consecutive groups of `seglen_a` (R,) rows of `a` (N, I), each times its matrix of `b` (R, I, O)."""
-    bridge = _check_product("segment_mm", a, b, "seglen_a", _integers(seglen_a))
+    bridge = _check_product("segment_mm", a, b, "seglen_a", _integers("segment_mm", "seglen_a", seglen_a))
     groups = _segments("segment_mm", "seglen_a", seglen_a, a).edges(bridge, by_dst=True, by_src=False)
     return bridge.run(multiply_groups, (a, b, groups), {})
 
 
 def gather_mm(a: Array, b: Array, *, idx_b: Array) -> Array:
     """Row `i` of `a` (N, I) times the matrix `b[idx_b[i]]`, for `b` (R, I, O). No matrix is copied."""
-    idx_b = _integers(idx_b)
+    idx_b = _integers("gather_mm", "idx_b", idx_b)
     bridge = _check_product("gather_mm", a, b, "idx_b", idx_b)
     rows, kinds = a.shape[0], b.shape[0]
     ids = build(
