@@ -364,3 +364,21 @@ def test_random_edges_are_distinct_and_seeded():
     assert (first.num_nodes(), first.num_edges(), first.is_multigraph) == (5, 20, False)
     with pytest.raises(ArgumentError, match="26 distinct edges among 5 nodes"):
         nv.graph.rand_graph(5, 26)
+
+
+def test_what_is_not_ids_gets_the_fix_for_its_kind():
+    g = SMALL.graph()
+    with pytest.raises(DTypeError, match=r"v must .* bool\. For a mask, pass the positions"):
+        g.in_degrees(np.arange(6) > 2)
+    with pytest.raises(DTypeError, match=r"nodes must be .* range .* got slice\(0, 2, None\)"):
+        g.nodes[0:2]
+    with pytest.raises(DTypeError, match=r"src must .* Number them from 0"):
+        nv.graph.graph((["ann"], ["bob"]))
+
+
+def test_from_networkx_names_what_it_cannot_number():
+    networkx = pytest.importorskip("networkx")
+    with pytest.raises(DTypeError, match="nx_graph must be a NetworkX graph, got list"):
+        nv.graph.from_networkx([(0, 1)])
+    with pytest.raises(DTypeError, match=r"cannot be sorted.*convert_node_labels_to_integers"):
+        nv.graph.from_networkx(networkx.Graph([(1, "a")]))

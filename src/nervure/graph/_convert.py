@@ -67,8 +67,16 @@ def from_networkx(
 
     The listed attributes become features. The attribute `edge_id_attr_name` orders the edges.
     """
+    if not hasattr(nx_graph, "to_directed"):
+        raise DTypeError(f"from_networkx: nx_graph must be a NetworkX graph, got {type(nx_graph).__name__}.")
     directed = nx_graph.to_directed(as_view=True)
-    numbers = {label: number for number, label in enumerate(sorted(directed.nodes))}
+    try:
+        numbers = {label: number for number, label in enumerate(sorted(directed.nodes))}
+    except TypeError as error:
+        raise DTypeError(
+            f"from_networkx: the nodes of nx_graph cannot be sorted ({error}). "
+            "Number them with networkx.convert_node_labels_to_integers."
+        ) from None
     edges = list(directed.edges(data=True))
     if edge_id_attr_name is not None:
         edges = [

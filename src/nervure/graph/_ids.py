@@ -13,7 +13,7 @@ from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import copy_ids
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._relation import check_ids
+from nervure.graph._relation import check_ids, not_integers
 
 ALL = "__ALL__"
 
@@ -41,7 +41,11 @@ def as_numpy(ids: Any, name: str) -> np.ndarray:
     array = as_array(ids, name)
     array = owner(array).to_numpy(array)  # type: ignore[union-attr]
     if array.size and array.dtype.kind not in "iu":
-        raise DTypeError(f"{name} must hold integers that fit in 64 bits, got {array.dtype}. Cast it first.")
+        if not array.ndim:
+            raise DTypeError(
+                f"{name} must be an integer, or a list, range or array of integers, got {ids!r}."
+            )
+        raise not_integers(name, array.dtype)
     if array.ndim > 1:
         raise ArgumentError(f"{name} must be 1-D, got shape {array.shape}.")
     return np.atleast_1d(array)

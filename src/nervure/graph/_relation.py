@@ -58,6 +58,13 @@ def _out_of_range(ids: np.ndarray, count: int, name: str, what: str) -> Argument
     return ArgumentError(f"{name}[{position}] is {ids[position]}, but there are {count} {what}. {valid}.")
 
 
+def not_integers(name: str, dtype: np.dtype) -> DTypeError:
+    # A mask cast to integers would be accepted, as the ids 0 and 1.
+    fixes = {"b": "For a mask, pass the positions at which it is true", "f": "Cast it first"}
+    fix = fixes.get(dtype.kind, "Number them from 0")
+    return DTypeError(f"{name} must hold integers that fit in 64 bits, got {dtype}. {fix}.")
+
+
 def check_ids(ids: np.ndarray, count: int, name: str, what: str) -> None:
     if ids.size and (ids.min() < 0 or ids.max() >= count):
         raise _out_of_range(ids, count, name, what)
@@ -74,7 +81,7 @@ def _checked_ids_cpu(
 def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> Spec:
     """A private copy of ids that are all below `count`."""
     if ids.dtype.kind not in "iu" and 0 not in ids.shape:
-        raise DTypeError(f"{name} must hold integers, got {ids.dtype}. Cast it first.")
+        raise not_integers(name, ids.dtype)
     if ids.ndim != 1:
         raise ArgumentError(f"{name} must be 1-D, got shape {ids.shape}.")
     return Spec(ids.shape, INT64 if wide else INT32)
