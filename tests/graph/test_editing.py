@@ -133,3 +133,18 @@ def test_an_int32_graph_cannot_outgrow_its_ids():
     with pytest.raises(ArgumentError, match="int32"):
         g.add_edges(0, 2**31)
     assert (g.num_nodes(), g.num_edges()) == (6, 8)
+
+
+@pytest.mark.parametrize(("fill", "weights"), [(1.0, [3, 1, 1]), ("sum", [3, 0, 3])])
+@pytest.mark.parametrize("text", [str, np.dtypes.StringDType()], ids=["fixed", "variable"])
+def test_loops_have_empty_text(fill, weights, text):
+    g = nv.graph.graph(([0], [1]))
+    g.edata.update(kind=np.array(["cites"], text), w=np.array([3.0]))
+    assert contents(g.add_self_loop(fill_data=fill))[1] == {"kind": ["cites", "", ""], "w": weights}
+
+
+def test_loops_name_the_feature_that_they_cannot_fill():
+    with pytest.raises(DTypeError, match="add_self_loop: feature 'e' must be float32 or float64, got int64"):
+        numbered().add_self_loop(fill_data="mean")
+    with pytest.raises(DTypeError, match=r"edge_feat_names must be a list, such as \['weight'\]"):
+        numbered().add_self_loop("weight")

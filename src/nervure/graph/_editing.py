@@ -10,7 +10,7 @@ import numpy as np
 from nervure._frameworks import NUMPY
 from nervure._frameworks.eager import eager
 from nervure._op import Array
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
 from nervure.graph._base import EdgeType, GraphBase, check_idtype
@@ -95,17 +95,23 @@ class Editing(GraphBase):
         """A new graph with a loop appended for every node, even one that has a loop.
 
         The features `edge_feat_names` (by default all) are `fill_data` on the loops: a number, or the "sum",
-        "mean", "max" or "min" over the node's in-edges. Other features are zero there.
+        "mean", "max" or "min" over the node's in-edges. Other features are zero there, and text is empty.
         """
         count, relation = self._one_node_set("add_self_loop")._rows, self._relation_of(etype)
         if isinstance(fill_data, str):
             check_choice("add_self_loop", "fill_data", fill_data, REDUCERS)
-        loops = {
-            name: send("add_self_loop", relation, "copy", self._edge[name], None, "e", fill_data)
-            if isinstance(fill_data, str)
-            else filled(self._edge[name], count, fill_data)
-            for name in (self._edge if edge_feat_names is None else edge_feat_names)
-        }
+        if isinstance(edge_feat_names, str):
+            raise DTypeError(f"add_self_loop: edge_feat_names must be a list, such as {[edge_feat_names]}.")
+        loops = {}
+        for name in self._edge if edge_feat_names is None else edge_feat_names:
+            x = self._edge[name]
+            if isinstance(x, np.ndarray) and x.dtype.kind in "SUT":
+                continue
+            if isinstance(fill_data, str):
+                names = f"feature {name!r}", ""
+                loops[name] = send("add_self_loop", relation, "copy", x, None, "e", fill_data, names=names)
+            else:
+                loops[name] = filled(x, count, fill_data)
         new = self.clone()
         new.add_edges(np.arange(count), np.arange(count), loops)
         return new
