@@ -329,3 +329,27 @@ def test_bad_arguments_are_named(kit):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@both_kits
+def test_features_of_the_wrong_width_are_not_broadcast(kit):
+    g, x, thin = SMALL.graph(), values(6, 4), values(6, 1)
+    for layer, arguments, message in [
+        (kit.SAGEConv(4, 8, "gcn"), [(x, thin)], r"SAGEConv: .* one width.* \(6, 4\) and \(6, 1\)"),
+        (kit.GINConv(), [(x, thin)], r"GINConv: .* one width.* \(6, 4\) and \(6, 1\)"),
+        (kit.GINEConv(), [(x, thin), values(8, 4)], r"GINEConv: .* one width"),
+        (kit.SAGEConv(4, 3, "mean"), [(x, x[:, None])], r"SAGEConv: .* \(6, 4\) and \(6, 1, 4\)"),
+        (kit.SAGEConv(4, 3, "mean"), [(x, x, x)], "SAGEConv: .* a tuple of 3"),
+        (
+            kit.GraphConv(4, 4, weight=False, **OPEN),
+            [thin],
+            r"GraphConv: feat has shape \(6, 1\).* width of 4",
+        ),
+        (
+            kit.GraphConv(4, 3, weight=False, **OPEN),
+            [x, values(4, 1)],
+            r"weight has shape \(4, 1\).* width of 3",
+        ),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            layer.double()(g, *arguments)

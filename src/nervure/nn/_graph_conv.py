@@ -34,6 +34,15 @@ def _aggregate(
     )
 
 
+def _check_same_width(layer: Any, src: Array, dst: Array | None) -> None:
+    """For layers that add the two ends, where a width of 1 would broadcast."""
+    if dst is not None and dst.shape[-1] != src.shape[-1]:
+        raise ArgumentError(
+            f"{type(layer).__name__}: the source and destination features are added, so they need one width, "
+            f"got shapes {tuple(src.shape)} and {tuple(dst.shape)}."
+        )
+
+
 class GraphConv(NeedsInEdges):
     """Kipf and Welling's convolution: `sum(feat[u] / c[u, v]) @ weight + bias`. It adds no loops.
 
@@ -70,7 +79,13 @@ class GraphConv(NeedsInEdges):
                 "GraphConv: a weight was passed, but the layer has its own. Build it with weight=False."
             )
         weight = self.weight if weight is None else self._array(weight)
-        bridge, root = bridge_of("GraphConv", feat=x), self._norm == "both"
+        bridge, root = bridge_of("GraphConv", feat=x, weight=weight), self._norm == "both"
+        name, last = ("feat", x) if weight is None else ("weight", weight)
+        if self.weight is None and self.bias is not None and last.shape[-1:] != self.bias.shape:
+            raise ArgumentError(
+                f"GraphConv: {name} has shape {tuple(last.shape)}, but the bias needs a width of "
+                f"{self.bias.shape[0]}. Change out_feats, or build the layer with bias=False."
+            )
         norms = (
             relation.norm(bridge, "out", x, root=root) if self._norm in ("both", "left") else None,
             relation.norm(bridge, "in", x, root=root) if self._norm in ("both", "right") else None,
@@ -130,6 +145,7 @@ class SAGEConv(GraphLayer):
             self._in_src_feats > self._out_feats and self._aggre_type != "pool"
         )  # aggregate the narrower side
         if self._aggre_type == "gcn":
+            _check_same_width(self, src, dst)
             if early:
                 src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
             near = _aggregate(self, relation, src, edge_weight, "sum")
@@ -181,6 +197,7 @@ class GINConv(_Isomorphism):
     def forward(self, graph: Graph, feat: Any, edge_weight: Array | None = None) -> Array:
         """`feat` (sources, ...), or a (source, destination) pair, to (destinations, ...)."""
         relation, src, dst = self._ends(graph, feat)
+        _check_same_width(self, src, dst)
         near = _aggregate(self, relation, src, edge_weight, self._aggregator_type)
         out = self._update(destinations(relation, src, dst), near)
         return out if self.activation is None else self.activation(out)
@@ -197,6 +214,7 @@ class GINEConv(_Isomorphism):
     def forward(self, graph: Graph, node_feat: Any, edge_feat: Array) -> Array:
         """`node_feat` (sources, D), or a pair, and `edge_feat` (edges, D) to (destinations, ...)."""
         relation, src, dst = self._ends(graph, node_feat)
+        _check_same_width(self, src, dst)
         joined = send(
             "GINEConv", relation, "add", src, edge_feat, "ue", None, names=("node_feat", "edge_feat")
         )

@@ -27,6 +27,8 @@ class GraphLayer(Module):
         """The structure and both ends' features. None stands for the first rows of the sources'."""
         name = type(self).__name__
         relation = relation_of(name, graph)
+        if isinstance(feat, tuple) and len(feat) != 2:
+            raise ArgumentError(f"{name}: feat must be an array or a pair, got a tuple of {len(feat)}.")
         src, dst = feat if isinstance(feat, tuple) else (feat, None)
         src, dst = self._array(src), self._array(dst)
         bridge_of(name, feat=src, feat_dst=dst)
@@ -35,6 +37,11 @@ class GraphLayer(Module):
             check_rows(name, "the second of a (source, destination) pair of features", dst, relation, "v")
         if src.ndim < 2:
             raise ArgumentError(f"{name}: feat must be (nodes, ..., width), got shape {tuple(src.shape)}.")
+        if needs_dst and dst is not None and (dst.ndim != src.ndim or dst.shape[1:-1] != src.shape[1:-1]):
+            raise ArgumentError(
+                f"{name}: a (source, destination) pair may differ only in rows and width, "
+                f"got shapes {tuple(src.shape)} and {tuple(dst.shape)}."
+            )
         return relation, src, dst
 
 
