@@ -159,6 +159,7 @@ X = np.ones((5, 3, 4), np.float32)
         (lambda: nv.nn.LSTM(4, 6.0), DTypeError, "hidden_size must be an integer"),
         (lambda: nv.nn.GRU(4, 6, 0), ArgumentError, "num_layers must be at least 1"),
         (lambda: nv.nn.GRU(4, 6, dropout=2), ArgumentError, "dropout must be between 0 and 1"),
+        (lambda: nv.nn.GRU(4, 6, dropout=None), ArgumentError, "GRU: dropout must be .* got None"),
         (lambda: nv.nn.RNN(4, 6, nonlinearity="Tanh"), ArgumentError, "RNN: nonlinearity must be"),
         (lambda: nv.nn.LSTMCell(4, 6, gate_order="ifco"), ArgumentError, "letters of 'ifgo'"),
         (
