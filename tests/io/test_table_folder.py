@@ -152,3 +152,8 @@ def test_linqs(tmp_path):
     g = read_graph(tmp_path)
     assert edges_by_id(g) == [("smith99", "31")]
     assert (g.ndata["feat"].tolist(), g.ndata["label"].tolist()) == ([[0, 1], [1, 0]], [1, 0])
+
+
+def test_a_folder_without_a_graph_lists_its_files_as_they_are_named(tmp_path):
+    write(tmp_path, "Friends.CSV.gz", b"")
+    assert refusal(tmp_path).endswith("found 'Friends.CSV.gz'")

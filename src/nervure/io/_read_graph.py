@@ -1,6 +1,7 @@
 """`read_graph`: choosing the reader for a path, and making a `Graph` of what it read."""
 
 import os
+import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
@@ -142,7 +143,7 @@ def _folder_reader(folder: File) -> _Reader:
     ]
     if len(graphs) == 1:
         return _file_reader(graphs[0])
-    found = ", ".join(quoted(file.name) for file in (graphs or files)[:8]) or "nothing"
+    found = ", ".join(quoted(posixpath.basename(file.path)) for file in (graphs or files)[:8]) or "nothing"
     if graphs:
         raise folder.error(f"holds several graphs: {found}; give the path of one")
     raise folder.error(f"holds no edges.csv, edges.parquet, *.content or ind.*.graph; found {found}")
