@@ -1,7 +1,8 @@
 """Stacks of recurrent layers, in one direction or both, with PyTorch's parameters."""
 
-from numbers import Real
 from typing import Any, ClassVar
+
+import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import Array
@@ -18,7 +19,8 @@ class _Stack(Recurrent):
     def _build(
         self, num_layers: int, batch_first: bool, dropout: float, bidirectional: bool, dtype: Any
     ) -> None:
-        if isinstance(dropout, bool) or not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
+        number = isinstance(dropout, int | float | np.number) and not isinstance(dropout, bool)
+        if not number or not 0 <= dropout <= 1:
             raise ArgumentError(f"{type(self).__name__}: dropout must be between 0 and 1, got {dropout!r}.")
         self.num_layers = self._size("num_layers", num_layers, 1)
         self.batch_first, self.dropout, self.bidirectional = (
