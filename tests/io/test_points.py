@@ -204,6 +204,13 @@ def test_text_as_people_save_it(tmp_path, name, text, attribute):
     assert {name: values.tolist() for name, values in cloud.attributes.items()} == {attribute: [7, 8]}
 
 
+def test_millimetres_after_a_decimal_comma_are_not_thousands(tmp_path):
+    text = "x;y;z;range\n770550,250;6277600,500;21,125;1,500\n770551,000;6277601,750;129,500;2,250\n"
+    cloud = read_points(write(tmp_path, "a.csv", text))
+    assert cloud.points.tolist() == [[770550.25, 6277600.5, 21.125], [770551, 6277601.75, 129.5]]
+    assert cloud.attributes["range"].tolist() == [1.5, 2.25]
+
+
 def test_csv_keeps_text_as_text_and_long_integers_exact(tmp_path):
     attributes = {"note": ["=1+1", "oak, old", "elm"], "time": [2**60 + 1, 2, 3], "gap": [0.5, np.nan, 1]}
     write_points(PointCloud(np.eye(3), attributes), tmp_path / "a.csv")

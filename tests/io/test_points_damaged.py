@@ -98,6 +98,8 @@ PCD = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 {}\nPOINTS {}\nDATA {}\n"
         ("a.xyz", "1 2 3\n4 5 6\n7 8\n", "line 3"),
         ("a.xyz", "", "holds no data"),
         ("a.csv", "x,y,z\n1,2,3\n4,five,6\n", "line 3, column 'y': 'five' is not a number"),
+        ("a.csv", "x;y;z;i\n1,5;2;3;10\n4;5;6;2.000\n", "line 3, column 'i': '2.000' is ambiguous"),
+        ("a.csv", "x;y;z\n1,5;2;10\n4;5;2.000\n", "line 3, column 'z': '2.000' is ambiguous"),
         ("a.csv", "lat,lon,alt\n1,2,3\n", "named x, y and z"),
         ("a.csv", "x,y,z,i,i\n1,2,3,4,5\n", "two columns named 'i'"),
         ("a.obj", "", "ends in one of"),

@@ -9,15 +9,17 @@ _PAIR = re.compile(r"[-+]?[0-9.]+,(?:0|[1-9][0-9]*)")
 DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
-def has_decimal_commas(cells: list[str], *, semicolons: bool) -> bool:
+def has_decimal_commas(cells: list[str], *, semicolons: bool, beside: bool = False) -> bool:
     """Whether the commas of a column can mean nothing else.
 
-    "1,234" may be thousands. "1,5" may be a vector, except between `semicolons`, which spreadsheets
-    write where the comma is the decimal mark.
+    "1,234" may be thousands, except `beside` a column with decimal commas. "1,5" may be a vector, except
+    between `semicolons`, which spreadsheets write where the comma is the decimal mark.
     """
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
     marked = [cell for cell in numbers if "," in cell]
-    if 2 * len(numbers) <= len(cells) or all(map(_THOUSANDS.fullmatch, marked)):
+    if 2 * len(numbers) <= len(cells) or not marked:
+        return False
+    if not beside and all(map(_THOUSANDS.fullmatch, marked)):
         return False
     return semicolons or not all(map(_PAIR.fullmatch, numbers))
 

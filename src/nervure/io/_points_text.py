@@ -12,8 +12,8 @@ from nervure.errors import FileError
 from nervure.io._files import File, quoted
 from nervure.io._points import PointCloud, from_columns, misfit, named, to_columns
 from nervure.io._points_records import check_count
-from nervure.io._table import Table, inert, key
-from nervure.io._text_table import read_text_table
+from nervure.io._table import inert, key
+from nervure.io._text_table import TextTable, read_text_table
 
 _AXES = [("x", "y", "z"), ("easting", "northing", "elevation"), ("easting", "northing", "height")]
 _UNIT = re.compile(r"\s*[(\[](?:m|cm|mm|ft)[)\]]$", re.IGNORECASE)
@@ -39,7 +39,7 @@ def _without_counts(file: File, text: str) -> tuple[str, int | None]:
     return (_COUNT.sub("\n", text, len(counts))[1:], sum(counts)) if counts else (text[1:], None)
 
 
-def _coordinate(table: Table, column: int) -> np.ndarray:
+def _coordinate(table: TextTable, column: int) -> np.ndarray:
     try:
         values = table.numbers(column, "correct it, or delete the row", np.float64)
     except FileError:
@@ -51,7 +51,7 @@ def _coordinate(table: Table, column: int) -> np.ndarray:
     return values
 
 
-def _attribute(table: Table, column: int) -> np.ndarray:
+def _attribute(table: TextTable, column: int) -> np.ndarray:
     """Whole numbers as int64, others as float64 with NaN for an empty cell, and text as it is."""
     values = table.kept(column)
     if values.dtype.kind == "T" and (table.names is None or table.is_numeric(column)):
@@ -86,6 +86,8 @@ def read(file: File) -> PointCloud:
         axes = [0, 1, 2]
         if file.suffix == ".pts":
             names[3:] = next((known for known in _PTS if len(known) == width - 3), names[3:])
+    for column in range(width):
+        table.check_thousands(column)
     columns = {axis: _coordinate(table, column) for axis, column in zip("xyz", axes, strict=True)}
     for column in sorted(set(range(width)) - {*axes, *table.row_numbers()}):
         if names[column] in columns:

@@ -42,35 +42,39 @@ class TextTable(Table):
         return _loadtxt(self.source, self.layout, np.dtype(object), column)
 
     def numbers(self, column: int, advice: str, dtype: type = np.float32) -> np.ndarray:
-        if not self._comma_columns:
-            return super().numbers(column, advice, dtype)
-        cells = list(map(str.strip, self.text(column).tolist()))
         if column not in self._comma_columns:
-            dotted = [cell for cell in cells if "." in cell]
-            if dotted and all(map(DOTTED_THOUSANDS.fullmatch, dotted)):
-                cause = "is ambiguous beside decimal commas; write it without the point, or with a comma"
-                raise self.error(cells.index(dotted[0]), column, cause)
+            self.check_thousands(column)
             return super().numbers(column, advice, dtype)
-        plain = list(map(with_point, cells))
+        plain = [with_point(cell.strip()) for cell in self.text(column).tolist()]
         if None in plain:
             cause = f"is not a number with a decimal comma, as the others are; {advice}"
             raise self.error(plain.index(None), column, cause)
         return self._finite(np.array(plain, np.float64), column, advice, dtype)
+
+    def check_thousands(self, column: int) -> None:
+        """Refuse a column whose points may mark thousands, as in "2.000" beside "0,5"."""
+        if self._comma_columns and column not in self._comma_columns:
+            cells = list(map(str.strip, self.text(column).tolist()))
+            dotted = [cell for cell in cells if "." in cell]
+            if dotted and all(map(DOTTED_THOUSANDS.fullmatch, dotted)):
+                cause = "is ambiguous beside decimal commas; write it without the point, or with a comma"
+                raise self.error(cells.index(dotted[0]), column, cause)
 
     @cached_property
     def _comma_columns(self) -> set[int]:
         """The columns that have decimal commas."""
         if "," not in self.source or (self.layout.separator == "," and '"' not in self.source):
             return set()
-        return {
-            column
-            for column, values in enumerate(self.columns)
-            if values.dtype == object
-            and column not in self.find(VECTOR_NAMES)
-            and has_decimal_commas(
-                [*map(str.strip, values.tolist())], semicolons=self.layout.separator == ";"
-            )
-        }
+        texts = [i for i, values in enumerate(self.columns) if values.dtype == object]
+        doubted = set(texts) - set(self.find(VECTOR_NAMES))
+
+        def found(columns: set[int], beside: bool) -> set[int]:
+            cells = ((i, [*map(str.strip, self.columns[i].tolist())]) for i in columns)
+            semicolons = self.layout.separator == ";"
+            return {i for i, each in cells if has_decimal_commas(each, semicolons=semicolons, beside=beside)}
+
+        sure = found(doubted, False)
+        return sure | found(doubted - sure, True) if sure else sure
 
 
 def read_text_table(
