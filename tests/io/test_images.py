@@ -202,6 +202,11 @@ def test_options_that_do_not_apply(tmp_path, options):
         read_images(write(tmp_path, IMAGE_FILE, idx(GREY)), **options)
 
 
+def test_a_missing_folder_is_called_missing(tmp_path):
+    with pytest.raises(nv.errors.FileError, match="mnist: no such file or folder"):
+        read_images(tmp_path / "mnist", "test")
+
+
 @pytest.mark.filterwarnings("ignore:invalid escape")
 @given(st.booleans(), st.integers(0, 150), st.binary(min_size=1, max_size=4))
 def test_any_damage_is_read_or_refused(tmp_path, pickled, at, noise):

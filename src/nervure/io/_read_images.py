@@ -54,6 +54,8 @@ def read_images(
     place = File.at(path)
     if not place.is_folder():
         if split is not None:
+            with place.reading("cannot be opened"):
+                place.fs.info(place.path)  # a mistyped folder is missing, not a file
             raise ArgumentError(f"read_images: split= applies to a folder, and {place.shown!r} is not one")
         return _read_file(place, label, num_classes)
     splits = find_splits(place)
