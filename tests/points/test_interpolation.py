@@ -56,6 +56,11 @@ def test_corners_come_in_open3ds_order_and_only_in_training():
     assert [x.tolist() for x in ops.trilinear_devoxelize(*given, 2, False)] == [[[[2.25]]], [0], [0]]
 
 
+def test_lists_stand_for_arrays():
+    blended = ops.three_interpolate(np.array([[[1.0, 10, 100]]]), [[[2, 0, 1]]], [[[0.5, 2, 0]]])
+    assert blended.tolist() == [[[52]]]
+
+
 def test_bad_input_is_named():
     x, index, weights = torch.ones(1, 2, 3), torch.tensor([[[0, 1, 3]]]), torch.ones(1, 1, 3)
     with pytest.raises(ArgumentError, match=r"\[0, 0, 2\] is 3, but there are 3"):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nervure import points as ops
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 
 lists = st.lists(st.lists(st.integers(0, 6), max_size=5), max_size=6)
 
@@ -77,9 +77,17 @@ INDEX, SPLITS = flatten([[0, 5], [1]])
         (lambda: ops.reduce_subarrays_sum(INDEX, SPLITS + 1), "from 0 to 3"),
         (lambda: ops.ragged_to_dense(INDEX, SPLITS[:-1], 2, 0), "from 0 to 3"),
         (lambda: ops.ragged_to_dense(INDEX, SPLITS, 2, np.ones(2)), "default_value"),
+        (lambda: ops.ragged_to_dense(INDEX, SPLITS, 2, np.nan), "is nan, which values of int32 cannot hold"),
+        (lambda: ops.ragged_to_dense(INDEX.astype(np.uint8), SPLITS, 2, -1), "is -1, which values of uint8"),
         (lambda: ops.RaggedTensor.from_row_splits(INDEX, [0, 9]), "got 0 to 9"),
     ],
 )
 def test_bad_input_is_named(call, message):
     with pytest.raises(ArgumentError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16"])
+def test_values_too_narrow_for_their_sums_are_refused(dtype):
+    with pytest.raises(DTypeError, match=f"int32 or int64, got {dtype}"):
+        ops.reduce_subarrays_sum(np.ones(3000, dtype), [0, 3000])

@@ -197,6 +197,8 @@ X = cloud((0, 0, 0), (1, 1, 1))
         (lambda: ops.voxel_pooling(X, X[:1], 1), ArgumentError, r"features must have shape \[2, "),
         (lambda: ops.voxel_pooling(X, X > 0, 1), DTypeError, "got bool"),
         (lambda: ops.voxel_pooling(X, X, 1, "max"), ArgumentError, "position_fn"),
+        (lambda: ops.voxel_pooling(X, [[1.0]], 1), ArgumentError, r"features must have shape \[2, "),
+        (lambda: ops.voxel_pooling_grad(X, X, 9, X[:1], [[1, 1, 1]]), DTypeError, "gradient must be float"),
         (lambda: ops.subsample(X, sampleDl=np.nan), ArgumentError, "sampleDl"),
         (lambda: ops.subsample(X, classes=np.zeros(3, int)), ArgumentError, "classes"),
         (lambda: ops.subsample_batch(X, [3, -1]), ArgumentError, "lengths that add up to 2"),

@@ -59,6 +59,8 @@ def choice(caller: str, name: str, value: Any, options: Collection[str]) -> str:
 
 def check_shape(caller: str, name: str, array: Spec | Array, *sizes: int | str) -> None:
     """`sizes` has a number for each axis that is fixed, and a letter for each that is free."""
+    if array is None:
+        raise DTypeError(f"{caller}: {name} must be an array, got None.")
     shape = tuple(array.shape)
     if len(shape) != len(sizes) or any(
         not isinstance(size, str) and size != got for size, got in zip(sizes, shape, strict=True)
@@ -69,6 +71,11 @@ def check_shape(caller: str, name: str, array: Spec | Array, *sizes: int | str) 
 def check_integers(caller: str, name: str, array: Spec | np.ndarray) -> None:
     if array.dtype.kind not in "iu":
         raise DTypeError(f"{caller}: {name} must hold integers, got {array.dtype}. Cast it first.")
+
+
+def check_reals(caller: str, name: str, array: Spec | np.ndarray) -> None:
+    if array.dtype.kind not in "fiu":
+        raise DTypeError(f"{caller}: {name} must hold real numbers, got {array.dtype}. Cast it first.")
 
 
 def checked_splits(caller: str, name: str, splits: np.ndarray, total: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from nervure._frameworks import apply
 from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
-from nervure.points._arguments import check_indices, checked_splits
+from nervure.points._arguments import check_indices, check_reals, checked_splits
 from nervure.points._cpu import continuous
 from nervure.points._cpu.continuous import Geometry, Side
 from nervure.points._cpu.filter_coordinates import EXTENTS, FACTOR, FIELDS, grid_of
@@ -58,6 +58,8 @@ def list_sides(
 ) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     """Checked copies: the inputs' points, the outputs' whole `Side`, and the filter's grid."""
     real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=weights)
+    check_reals(caller, "extents", extents)
+    check_reals(caller, "offset", offset)
     return (
         Spec((inputs.shape[0], FIELDS), real),
         Spec((outputs.shape[0], FIELDS), real),

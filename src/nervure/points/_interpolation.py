@@ -43,7 +43,8 @@ def _(grad: Array, index: Array, weights: Array, caller: str, sources: int, adjo
 
 def _blend(caller: str, taps: int, sources: int | None, **arrays: Array) -> Array:
     """`arrays` are features, indices and weights. With `sources` the first is a gradient, to send back."""
-    bridge = bridge_of(caller, **required(caller, **arrays))
+    arrays = required(caller, **arrays)
+    bridge = bridge_of(caller, **arrays)
     (name, x), *tables = arrays.items()
     check_shape(caller, name, x, "items", "channels", "points")
     points: Any = "points" if sources is None else x.shape[2]
@@ -102,7 +103,8 @@ def trilinear_devoxelize_forward(
     weights [B, 8, N]. Unless `is_training`, each of those two is a single zero.
     """
     caller = "trilinear_devoxelize"
-    bridge, side = bridge_of(caller, **required(caller, coords=coords, features=features)), _side(caller, r)
+    coords, features = required(caller, coords=coords, features=features).values()
+    bridge, side = bridge_of(caller, coords=coords, features=features), _side(caller, r)
     check_shape(caller, "features", features, "items", "channels", side, side, side)
     check_shape(caller, "coords", coords, features.shape[0], 3, "points")
     tables = bridge.run(cell_corners, (bridge.to_numpy(coords),), {"caller": caller, "side": side})

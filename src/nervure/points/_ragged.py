@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._op import INT32, INT64, Array, Spec, op
+from nervure._op import FLOAT32, FLOAT64, INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import compress
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import (
     allocate,
     check_indices,
@@ -101,6 +101,11 @@ def _sum_cpu(out: np.ndarray, values: np.ndarray, splits: np.ndarray) -> None:
 
 @op(cpu=_sum_cpu)
 def row_sums(values: Spec, splits: Spec) -> Spec:
+    if values.dtype not in (FLOAT32, FLOAT64, INT32, INT64):  # the sums of narrower ones would overflow
+        raise DTypeError(
+            f"reduce_subarrays_sum: values must be float32, float64, int32 or int64, got {values.dtype}. "
+            "Cast it first."
+        )
     return Spec((_rows("reduce_subarrays_sum", values, splits), *values.shape[1:]), values.dtype)
 
 
@@ -113,6 +118,12 @@ def _dense_cpu(
     spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.ndarray, *, columns: int
 ) -> Any:
     splits = checked_splits("ragged_to_dense", "row_splits", splits, len(values))
+    with np.errstate(invalid="ignore"):
+        if values.dtype.kind != "f" and (default.astype(values.dtype) != default).any():
+            raise ArgumentError(
+                f"ragged_to_dense: default_value is {default}, which values of {values.dtype} cannot hold. "
+                "Choose another, or cast the values."
+            )
     out = allocate("ragged_to_dense", "the result", *spec)
     pad_rows(out, values, splits, default)
     return out

@@ -40,8 +40,8 @@ def _is_wide(caller: str, index_dtype: Any) -> bool:
     return name in ("int64", "4")
 
 
-def _as_splits(splits: Any) -> Array | None:
-    return np.array(splits) if isinstance(splits, list | tuple) else splits
+def _as_array(values: Any) -> Any:
+    return np.array(values) if isinstance(values, list | tuple) else values
 
 
 class SearchIndex:
@@ -55,7 +55,7 @@ class SearchIndex:
         self._plant("SearchIndex", points, row_splits)
 
     def _plant(self, caller: str, points: Array, row_splits: Any) -> None:
-        row_splits = _as_splits(row_splits)
+        row_splits = _as_array(row_splits)
         bridge = bridge_of(caller, points=points, points_row_splits=row_splits)
         if points is None:
             raise DTypeError(f"{caller}: points must be an array, got None.")
@@ -71,7 +71,7 @@ class SearchIndex:
         return SearchIndex, (bridge_of("SearchIndex", points=self._like).from_numpy(points), splits)
 
     def _queries(self, queries: Array | None, row_splits: Any, **others: Array) -> tuple[Bridge, Tree]:
-        row_splits = _as_splits(row_splits)
+        row_splits = _as_array(row_splits)
         bridge = bridge_of(
             self._caller, points=self._like, queries=queries, queries_row_splits=row_splits, **others
         )
@@ -107,6 +107,7 @@ class SearchIndex:
         """The points within one `radius`, or one for each query. `inclusive` keeps those exactly at it."""
         attributes = self._attributes(index_dtype, metric, ignore_query_point, return_distances)
         attributes.update(strict=not inclusive, normalize=bool(normalize_distances))
+        radius = _as_array(radius)
         radii = radius if getattr(radius, "ndim", 0) else np.array(number(self._caller, "radius", radius))
         bridge, probes = self._queries(queries, row_splits, radii=radii)
         return Neighbors(*bridge.run(points_within, (self._tree, probes, bridge.to_numpy(radii)), attributes))
@@ -181,7 +182,7 @@ def build_spatial_hash_table(
     max_hash_table_size: int = 33554432,
 ) -> SpatialHashTable:  # fmt: skip
     """The table that Open3D's programs hand to `fixed_radius_search`. It has one bucket for each item."""
-    caller, splits = "build_spatial_hash_table", _as_splits(points_row_splits)
+    caller, splits = "build_spatial_hash_table", _as_array(points_row_splits)
     bridge = bridge_of(caller, points=points, points_row_splits=splits)
     check_shape(caller, "points", points, "points", "dimensions")
     if not number(caller, "radius", radius) >= 0:

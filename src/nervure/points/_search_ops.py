@@ -9,7 +9,7 @@ import numpy as np
 from nervure._frameworks import Bridge
 from nervure._op import INT32, INT64, UNKNOWN, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
-from nervure.points._arguments import allocate, check_indices, check_shape, checked_splits
+from nervure.points._arguments import allocate, check_indices, check_reals, check_shape, checked_splits
 from nervure.points._cpu.farthest import farthest
 from nervure.points._cpu.nearest import nearest
 from nervure.points._cpu.tree import HIGH, LAST, LINKS, LOW, Tree, grow, node_count, roots
@@ -138,6 +138,7 @@ def points_within(
     distances: bool, strict: bool, normalize: bool,
 ) -> tuple[Spec, Spec, Spec]:  # fmt: skip
     """`radii` has one number for each query, or no axes."""
+    check_reals(caller, "radii", radii)
     if radii.ndim:
         check_shape(caller, "radii", radii, queries.coords.shape[0])
     return _list_specs(_check_pair(caller, tree, queries), queries, wide, distances)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
-from nervure._op import INT32, INT64, Array
+from nervure._op import INT32, INT64, Array, float_dtype
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points import _voxel_ops as ops
 from nervure.points._arguments import check_integers, check_shape, choice, count, number, required
@@ -42,7 +42,7 @@ class _Pooling:
     def __init__(
         self, caller: str, positions: Array, features: Array, size: Any, position_fn: str, feature_fn: str
     ) -> None:
-        self.bridge = bridge = bridge_of(caller, **required(caller, positions=positions, features=features))
+        self.bridge = bridge = bridge_of(caller, positions=positions, features=features)
         modes = {
             choice(caller, "position_fn", position_fn, ("average", "center", "nearest_neighbor")),
             choice(caller, "feature_fn", feature_fn, ("average", "max", "nearest_neighbor")),
@@ -77,6 +77,7 @@ def voxel_pooling(
     `position_fn` is "average", "center" or "nearest_neighbor", the point nearest the centre. `feature_fn` is
     "average", "max" or "nearest_neighbor". Only `features` gets a gradient. `debug` changes nothing.
     """
+    positions, features = required("voxel_pooling", positions=positions, features=features).values()
     pooling = _Pooling("voxel_pooling", positions, features, voxel_size, position_fn, feature_fn)
     return PooledVoxels(pooling.positions, pooling.pool(features, feature_fn))
 
@@ -87,6 +88,13 @@ def voxel_pooling_grad(
 ) -> Array:  # fmt: skip
     """The gradient of `voxel_pooling`'s features, given that of its result, with rows in any order."""
     caller = "voxel_pooling_grad"
+    given = required(
+        caller, positions=positions, features=features, pooled_positions=pooled_positions,
+        pooled_features_gradient=pooled_features_gradient,
+    )  # fmt: skip
+    positions, features, pooled_positions, pooled_features_gradient = given.values()
+    gradient: Any = bridge_of(caller, **given).to_numpy(pooled_features_gradient)
+    float_dtype(caller, pooled_features_gradient=gradient)
     pooling = _Pooling(caller, positions, features, voxel_size, position_fn, feature_fn)
     bridge, groups, rows = pooling.bridge, pooling.groups, {"rows": len(features)}
     check_shape(caller, "pooled_positions", pooled_positions, *pooling.positions.shape)

@@ -16,7 +16,7 @@ from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points import _sparse_lattice as lattice
-from nervure.points._arguments import check_integers, check_shape, checked_splits, number
+from nervure.points._arguments import check_integers, check_reals, check_shape, checked_splits, number
 from nervure.points._sparse_lattice import KernelMap, Window
 from nervure.points._sparse_ops import pool
 
@@ -212,8 +212,7 @@ class Voxelization:
     def __init__(self, points: Array, voxel_size: Any, row_splits: Array | None = None) -> None:
         caller, given = "Voxelization", _values("Voxelization", "points", points)
         check_shape(caller, "points", given, "P", 3)
-        if given.dtype.kind not in "fiu":
-            raise DTypeError(f"{caller}: points must hold real numbers, got {given.dtype}. Cast it first.")
+        check_reals(caller, "points", given)
         several = isinstance(voxel_size, list | tuple) or getattr(voxel_size, "ndim", 0) == 1
         sizes = [number(caller, "voxel_size", size) for size in (voxel_size if several else [voxel_size])]
         if len(sizes) not in (1, 3) or not all(0 < size < math.inf for size in sizes):

@@ -8,7 +8,7 @@ import numpy as np
 
 from nervure._op import INT32, INT64, UNKNOWN, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
-from nervure.points._arguments import check_shape, checked_splits, count, run_detached
+from nervure.points._arguments import check_reals, check_shape, checked_splits, count, run_detached
 from nervure.points._cpu.cells import group, item_splits, list_voxels, number_cells
 
 
@@ -60,6 +60,7 @@ def voxel_lists(
         raise ArgumentError(f"voxelize: points must have from 1 to 8 columns, got shape {points.shape}.")
     for name, array in (("voxel_size", size), ("points_range_min", low), ("points_range_max", high)):
         check_shape("voxelize", name, array, width)
+        check_reals("voxelize", name, array)
     rows = Spec((UNKNOWN,), INT64)
     return Spec((UNKNOWN, width), INT32), rows, rows, Spec(splits.shape, INT64)
 
