@@ -55,3 +55,5 @@ def test_bad_arguments():
         dense.embedding(np.arange(2), table, 5)
     with pytest.raises(ArgumentError, match=r"weight must have shape \(rows, width\), got \(3,\)"):
         dense.embedding(np.arange(2), table[0])
+    with pytest.raises(DTypeError, match=r"padding_idx must be an integer, got 1\.5"):
+        dense.embedding(np.arange(2), table, 1.5)

@@ -117,3 +117,9 @@ def test_bad_arguments():
 def test_a_mean_is_finite_where_the_sum_is_not():
     x = np.full(50, 3e38, np.float32)
     assert dense.l1_loss(x, 0 * x) == x[0]
+
+
+@pytest.mark.parametrize("name", ["mse_loss", "binary_cross_entropy", "cross_entropy", "accuracy"])
+def test_missing_labels_are_named(name):
+    with pytest.raises(DTypeError, match=f"{name}: target must be an array, got None"):
+        getattr(dense, name)(np.zeros((2, 3)), None)

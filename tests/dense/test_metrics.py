@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nervure import dense
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 from tests.dense.elementwise import both_engines, normal, to_numpy
 
 PREDICTED, TRUE = np.array([0, 0, 1, 2, 2, 1]), np.array([0, 1, 1, 2, 0, -100])
@@ -57,3 +57,5 @@ def test_bad_arguments():
         dense.confusion_matrix(PREDICTED, TRUE)
     with pytest.raises(ArgumentError, match="num_classes is 3, but input has scores for 4"):
         dense.iou(SCORES, TRUE, 3)
+    with pytest.raises(DTypeError, match=r"num_classes must be an integer, got 4\.0"):
+        dense.iou(PREDICTED, TRUE, 4.0)

@@ -59,3 +59,5 @@ def test_bad_arguments(tensor):
         dense.argmax(tensor(normal(2, 0)), 1)
     with pytest.raises(DTypeError, match="got bool"):
         dense.argmin(tensor([True]))
+    with pytest.raises(DTypeError, match=r"k must be an integer, got 1\.5"):
+        dense.topk(tensor(normal(2, 3)), 1.5)

@@ -1,9 +1,22 @@
 """Checks of arguments that the activations, losses and metrics share."""
 
+from numbers import Integral
+
 import numpy as np
 
 from nervure._op import Spec
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
+
+
+def check_given(caller: str, input: object, target: object) -> None:
+    """A data set without labels gives None for the target."""
+    if input is None or target is None:
+        raise DTypeError(f"{caller}: {'input' if input is None else 'target'} must be an array, got None.")
+
+
+def check_whole(caller: str, name: str, value: object) -> None:
+    if not isinstance(value, int | Integral):
+        raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
 
 
 def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._op import Array, Cost, Spec, float_dtype, op
-from nervure.dense._checks import check_mask, check_reduction, check_saved
+from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved
 from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._cpu import lines
 from nervure.dense._softmax import log_softmax
@@ -108,6 +108,7 @@ def _run(
     ignore_index: int, smoothing: float, reduction: str,
 ) -> Array:  # fmt: skip
     check_reduction(caller, reduction)
+    check_given(caller, input, target)
     bridge = bridge_of(caller, input=input, target=target, weight=weight, mask=mask)
     alone = input.ndim == 1
     if alone:

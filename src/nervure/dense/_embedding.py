@@ -4,7 +4,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Cost, Spec, float_dtype, op
-from nervure.dense._checks import check_saved
+from nervure.dense._checks import check_saved, check_whole
 from nervure.dense._cpu import embedding as cpu
 from nervure.errors import ArgumentError, DTypeError
 
@@ -45,6 +45,7 @@ def _(grad: Array, input: Array, padding: int) -> Array:
 
 def padding_row(caller: str, padding_idx: int, rows: int) -> int:
     """`padding_idx` counted from the front."""
+    check_whole(caller, "padding_idx", padding_idx)
     if not -rows <= padding_idx < rows:
         raise ArgumentError(f"{caller}: padding_idx must be from {-rows} to {rows - 1}, got {padding_idx}.")
     return padding_idx % rows

@@ -7,7 +7,7 @@ import numpy as np
 from nervure._frameworks import Bridge, apply, bridge_of
 from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.dense._activations import sigmoid
-from nervure.dense._checks import check_reduction, check_saved
+from nervure.dense._checks import check_given, check_reduction, check_saved
 from nervure.dense._cpu import losses as cpu
 from nervure.errors import ArgumentError
 
@@ -99,6 +99,7 @@ def _run(
     pos_weight: Array | None = None,
 ) -> Array:
     check_reduction(kind, reduction)
+    check_given(kind, input, target)
     bridge = bridge_of(kind, input=input, target=target, weight=weight, pos_weight=pos_weight)
     positive = None
     if pos_weight is not None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import FLOAT64, INT64, Array, Cost, Op, Spec, op
-from nervure.dense._checks import check_labels, check_mask
+from nervure.dense._checks import check_given, check_labels, check_mask, check_whole
 from nervure.errors import ArgumentError, DTypeError
 
 _MOST_CLASSES = {"iou": 1 << 24, "confusion_matrix": 1 << 14}
@@ -110,6 +110,7 @@ def _(input: np.ndarray) -> Cost:
 
 
 def _run(caller: str, declared: Op, input: Array, target: Array, mask: Array | None, options: dict) -> Array:
+    check_given(caller, input, target)
     bridge = bridge_of(caller, input=input, target=target, mask=mask)
     input, target = (x.detach() if bridge.needs_grad(x) else x for x in (input, target))
     return bridge.run(declared, (input, target, mask), options)
@@ -141,6 +142,8 @@ def accuracy(
 def _tally(
     caller: str, input: Array, target: Array, classes: int | None, ignored: int, mask: Array | None
 ) -> Array:
+    if classes is not None:
+        check_whole(caller, "num_classes", classes)
     options = {"caller": caller, "ignore_index": ignored, "classes": -1 if classes is None else classes}
     return _run(caller, label_tally, input, target, mask, options)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import INT64, Array, Cost, Spec, op
-from nervure.dense._checks import axis_of
+from nervure.dense._checks import axis_of, check_whole
 from nervure.dense._cpu import selection as cpu
 from nervure.errors import ArgumentError, DTypeError
 
@@ -107,6 +107,7 @@ def topk(input: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool
     first. The best comes first; `sorted=False` allows any order. `values` has a gradient.
     """
     bridge = bridge_of("topk", input=input)
+    check_whole("topk", "k", k)
     axis, options = axis_of("topk", dim, input.shape), {"k": k, "largest": bool(largest)}
     if input.ndim == 0:
         found = bridge.run(top_of_rows, (input.reshape(1),), options)
