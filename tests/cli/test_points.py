@@ -114,6 +114,15 @@ def test_unlabelled_points_and_classes_unknown_to_training(tmp_path):
     assert task.test() == {"accuracy": 0, "miou": 0, "iou": {"9": 0}}
 
 
+def test_the_answers_cannot_reach_the_model_unnoticed(tmp_path):
+    write_tile(tmp_path / "a.laz", 0)
+    data = _points.read(str(tmp_path), {"features": ["intensity", "Classification"]})
+    with pytest.raises(nv.errors.ArgumentError, match="'Classification', which holds the classes"):
+        _points.prepare("tiles", data, choose("unet"))
+    data = _points.read(str(tmp_path), {"test": str(tmp_path / "a.laz")})
+    assert "a.laz is training data too" in " ".join(_points.prepare("tiles", data, choose("unet")).notes)
+
+
 def test_held_out_labels_never_reach_training(tmp_path):
     write_tile(tmp_path / "a.laz", 0)
     task = _points.prepare("a.laz", _points.read(str(tmp_path / "a.laz"), {}), choose("unet"))

@@ -47,7 +47,11 @@ def sample(settings: Settings, classes: int) -> Tiles:
 def _attributes(data: Tiles) -> list[str]:
     """Those of --features, or the usual ones that every file has and that vary."""
     if "features" in data.options:
-        return [name for name in data.options["features"] if name.lower() not in ("", "none")]
+        names = [name for name in data.options["features"] if name.lower() not in ("", "none")]
+        for tile in data.train:
+            if clash := named(dict.fromkeys(names), [tile.label_name(data.options)]):
+                raise ArgumentError(f"--features names {clash!r}, which holds the classes; leave it out")
+        return names
     label = {data.options.get("label", ""): None}
     return [
         name
@@ -165,6 +169,10 @@ def prepare(source: str, data: Tiles, settings: Settings) -> Task:
         f"classes {', '.join(map(str, classes))}.",
         f"Using voxels of {recipe['voxel_size']:g}, and {', '.join(['shape', *recipe['attributes']])}.",
     ]
+    if seen := [
+        tile.file.shown for tile in data.test if any(tile.file.path == t.file.path for t in data.train)
+    ]:
+        notes.append(f"warning: {seen[0]} is training data too, so the test's figures will be too high.")
     scenes = _training_scenes(data.train, recipe)
     tests = [(scene_of(tile, recipe), part) for tile, part in zip(data.test, test_codes, strict=True)]
     made = ["val"] if tests else ["val", "test"]

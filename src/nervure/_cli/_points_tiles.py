@@ -18,6 +18,7 @@ LABELS = ("classification", "label", "class", "labels", "scalar_classification",
 ATTRIBUTES = ("intensity", "return_number", "number_of_returns", "red", "green", "blue", "nir")
 _ZERO_IS_NONE = (".las", ".laz", ".bin")
 _WIDEST = 2**30  # voxels
+_NAME_IT = "name the attribute that holds the classes with --label"
 
 
 def check_flags(options: dict[str, Any], *allowed: str) -> None:
@@ -73,17 +74,20 @@ class Tile:
                 )
         return np.column_stack([geometry.features(points), *columns])
 
-    def labels(self, options: dict[str, Any]) -> np.ndarray:
-        """int64 [N]: the codes of the file, and NONE for no label."""
-        advice = "name the attribute that holds the classes with --label"
+    def label_name(self, options: dict[str, Any]) -> str:
         name = options.get("label") or named(self.cloud.attributes, LABELS)
         if name is None:
-            raise self._missing("labels", "add a .label file" if self.file.suffix == ".bin" else advice)
-        values = self.attribute(name, advice)
+            raise self._missing("labels", "add a .label file" if self.file.suffix == ".bin" else _NAME_IT)
+        return name
+
+    def labels(self, options: dict[str, Any]) -> np.ndarray:
+        """int64 [N]: the codes of the file, and NONE for no label."""
+        name = self.label_name(options)
+        values = self.attribute(name, _NAME_IT)
         blank = (values < 0) | np.isnan(values) | np.isin(values, _unlabelled(options, self.file))
         if (row := misfit(np.where(blank, 0, values), 0, 2**31 - 1)) is not None:
             raise self.file.error(
-                f"{quoted(name)} of point {self.rows[row]} is {values[row]}, not a class; {advice}"
+                f"{quoted(name)} of point {self.rows[row]} is {values[row]}, not a class; {_NAME_IT}"
             )
         return np.where(blank, NONE, np.where(blank, 0, values).astype(np.int64))
 
