@@ -61,3 +61,14 @@ def test_bad_arguments(tensor):
         dense.argmin(tensor([True]))
     with pytest.raises(DTypeError, match=r"k must be an integer, got 1\.5"):
         dense.topk(tensor(normal(2, 3)), 1.5)
+
+
+@pytest.mark.parametrize("name", ["relu", "gelu", "softmax", "log_softmax", "argmax"])
+def test_a_missing_input_is_named(name):
+    with pytest.raises(DTypeError, match=r"input must be a NumPy array.* got None"):
+        getattr(dense, name)(None)
+
+
+def test_a_fractional_axis_is_named():
+    with pytest.raises(DTypeError, match=r"softmax: dim must be an integer, got 0\.5"):
+        dense.softmax(normal(2, 3), 0.5)

@@ -82,3 +82,8 @@ def test_a_blank_class_in_linqs_is_no_label(tmp_path, blank):
 def test_linqs_without_any_class(tmp_path):
     write(tmp_path, "p.cites", "0\t1\n")
     assert "before an empty class" in refusal(write(tmp_path, "p.content", "0\t1\t0\t\n1\t0\t1\t\n"))
+
+
+def test_an_edge_column_without_a_role_is_as_ambiguous(tmp_path):
+    path = write(tmp_path, "edges.csv", "src;dst;weight;metres\n1;2;0,5;2.000\n2;3;1,5;900\n")
+    assert "'2.000' is ambiguous" in refusal(path)

@@ -82,13 +82,13 @@ def owner(array: object) -> Bridge | None:
 
 
 def bridge_of(caller: str, **arrays: object) -> Bridge:
-    """The bridge for a call with these arguments. NumPy arrays and None go with any framework."""
+    """The bridge for a call with these arguments. NumPy arrays, and None but as `input`, go with any."""
     if tracing():
         return named("torch")
     chosen, first = NUMPY, ""
     for name, array in arrays.items():
         kind = type(array)
-        if kind is np.ndarray or array is None:
+        if kind is np.ndarray or (array is None and name != "input"):
             continue
         bridge = _by_type.get(kind) or owner(array)
         if bridge is None:

@@ -21,6 +21,7 @@ def check_whole(caller: str, name: str, value: object) -> None:
 
 def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:
     """`dim` counted from the front. A scalar has one axis for this purpose, as in PyTorch."""
+    check_whole(caller, "dim", dim)
     rank = max(len(shape), 1)
     if not -rank <= dim < rank:
         raise ArgumentError(

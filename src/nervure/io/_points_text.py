@@ -40,6 +40,7 @@ def _without_counts(file: File, text: str) -> tuple[str, int | None]:
 
 
 def _coordinate(table: TextTable, column: int) -> np.ndarray:
+    table.check_thousands(column)
     try:
         values = table.numbers(column, "correct it, or delete the row", np.float64)
     except FileError:
@@ -86,8 +87,6 @@ def read(file: File) -> PointCloud:
         axes = [0, 1, 2]
         if file.suffix == ".pts":
             names[3:] = next((known for known in _PTS if len(known) == width - 3), names[3:])
-    for column in range(width):
-        table.check_thousands(column)
     columns = {axis: _coordinate(table, column) for axis, column in zip("xyz", axes, strict=True)}
     for column in sorted(set(range(width)) - {*axes, *table.row_numbers()}):
         if names[column] in columns:

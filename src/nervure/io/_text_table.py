@@ -51,6 +51,10 @@ class TextTable(Table):
             raise self.error(plain.index(None), column, cause)
         return self._finite(np.array(plain, np.float64), column, advice, dtype)
 
+    def kept(self, column: int) -> np.ndarray:
+        self.check_thousands(column)
+        return super().kept(column)
+
     def check_thousands(self, column: int) -> None:
         """Refuse a column whose points may mark thousands, as in "2.000" beside "0,5"."""
         if self._comma_columns and column not in self._comma_columns:
