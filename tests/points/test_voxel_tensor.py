@@ -31,6 +31,11 @@ def normal(*shape, dtype=torch.float64):
     return torch.randn(shape, generator=generator, dtype=dtype).requires_grad_()
 
 
+def ones(*shape):
+    # Float64, because PyTorch 2.13's float32 conv3d (oneDNN) can be wrong at strides such as (1, 2, 1).
+    return torch.ones(shape, dtype=torch.float64)
+
+
 def sites(voxels, shift=0):
     items = np.repeat(np.arange(len(voxels.row_splits) - 1), np.diff(voxels.row_splits))
     return tuple(map(torch.tensor, (items, *(voxels.coordinates + shift).T)))
@@ -82,7 +87,7 @@ def test_strided_matches_dense_convolution(sizes, size, stride, padding, dilatio
 
     window, shift = (stride, padding, dilation), 6 // np.array(stride)
     want = F.conv3d(dense(voxels, x, 6), weight.permute(4, 3, 0, 1, 2), bias, *window)
-    reach = F.conv3d(dense(voxels, torch.ones(len(x), 1), 6), torch.ones(1, 1, *size), None, *window)
+    reach = F.conv3d(dense(voxels, ones(len(x), 1), 6), ones(1, 1, *size), None, *window)
     assert_covers(got.voxels, reach > 0.5, shift)
     assert_same_with_gradients(got.features, at(want, got.voxels, shift), leaves)
 
@@ -99,7 +104,7 @@ def test_transposed_matches_dense_convolution(sizes, size, stride, padding, dila
     window, shift = {"stride": stride, "dilation": dilation}, 2 * np.array(stride) + padding
     want = F.conv_transpose3d(dense(voxels, x, 2), weight.permute(3, 4, 0, 1, 2), bias, **window)
     if grow:
-        reach = F.conv_transpose3d(dense(voxels, torch.ones(len(x), 1), 2), torch.ones(1, 1, *size), **window)
+        reach = F.conv_transpose3d(dense(voxels, ones(len(x), 1), 2), ones(1, 1, *size), **window)
         assert_covers(got.voxels, reach > 0.5, shift)
     else:
         assert got.voxels is onto
