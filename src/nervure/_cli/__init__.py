@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {in_flags(str(message))}")
-            return _run(sys.argv[1:] if arguments is None else arguments)
+            return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
         say("interrupted")
         return _INTERRUPTED
@@ -36,7 +36,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return _FAILED
 
 
-def _run(arguments: Sequence[str]) -> int:
+def _dispatch(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] == "run":
+        from nervure._cli._run import names_a_program, run
+
+        if names_a_program(arguments[1:]):  # the rest is the program's, and no parser may touch it
+            return run(arguments[1:])
     import typer
 
     from nervure._cli._app import app

@@ -171,6 +171,18 @@ def predict(
     _predict.predict_file(run, data, reading, out)
 
 
+@app.command(options_metavar="[-m]")
+def run(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or after -m a module.")],
+    arguments: Annotated[list[str] | None, Argument(metavar="[ARGS]...", help="Passed on untouched.")] = None,
+    module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
+) -> None:
+    """Run a program written for DGL or Open3D's ML ops, unchanged, on nervure."""
+    from nervure._cli import _run
+
+    raise typer.Exit(_run.run(["-m" if module else "--", script, *(arguments or ())]))
+
+
 @app.command()
 def demo(
     model: Annotated[str, Option(metavar="NAME", help="gcn, sage, gat or gatv2.")] = "sage",

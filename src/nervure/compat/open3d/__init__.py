@@ -1,5 +1,8 @@
 """The layout of Open3D's ML ops, bound to PyTorch: `import nervure.compat.open3d.ml.torch as ml3d`."""
 
+from nervure.compat import _absent
 from nervure.compat.open3d import ml
 
 __all__ = ["ml"]
+
+_absent.watch(__name__)

@@ -1,0 +1,103 @@
+"""The finder that gives `dgl` and Open3D's `ml` modules the very module objects of `nervure.compat`.
+
+Python runs this file as it starts if its folder is on `PYTHONPATH`, which is how the finder reaches workers
+and child interpreters. It imports only the standard library: a script must still be able to set
+`OMP_NUM_THREADS` before NumPy loads, and a child may be another Python that has no nervure.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from types import ModuleType
+
+HOME = "nervure.compat."
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+OPEN3D_OPS = ("open3d.ml.torch", "open3d.ml.contrib")  # all that is taken from an installed Open3D
+
+
+def within(name: str, *packages: str) -> bool:
+    return any(name == package or name.startswith(package + ".") for package in packages)
+
+
+class Aliases:
+    """A finder and a loader."""
+
+    nervure_aliases = True  # this file can be loaded under two names, so the class is no mark
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not within(name, "dgl", "open3d") or (nervure := find_spec("nervure")) is None:
+            return None
+        if name == "open3d" and self._finds_open3d():
+            return None
+        if name.startswith("open3d.") and not within(name, *OPEN3D_OPS) and not _is_ours("open3d"):
+            return None
+        if "." in name:
+            ours = find_spec(HOME + name)
+        else:  # asking whether `dgl` exists imports nothing
+            folders = nervure.submodule_search_locations or ()
+            ours = PathFinder.find_spec(name, [os.path.join(folder, "compat") for folder in folders])
+        if ours is None:
+            return _open3d_rest(name)
+        spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = ours.submodule_search_locations
+        return spec
+
+    def _finds_open3d(self) -> bool:
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        # A spec without an origin is a mere folder of that name.
+        return any(getattr(finder.find_spec("open3d", None), "origin", None) for finder in others)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        name = placeholder.__name__
+        import_module(HOME + name)
+        # Submodules too: a later import of one would rebind its name in the parent, which may be a function.
+        for real, module in list(sys.modules.items()):
+            if within(real, HOME + name):
+                sys.modules[real[len(HOME) :]] = module
+
+
+def _is_ours(name: str) -> bool:
+    return getattr(sys.modules.get(name), "__name__", "").startswith(HOME)
+
+
+def _open3d_rest(name: str) -> ModuleSpec | None:
+    """An installed Open3D's models, pipelines and data sets, which lie beside the ops in `ml.torch`."""
+    if name.rpartition(".")[0] != "open3d.ml.torch" or _is_ours("open3d"):
+        return None
+    folders = sys.modules["open3d.ml"].__path__
+    return PathFinder.find_spec(name, [os.path.join(folder, "torch") for folder in folders])
+
+
+def add_finder() -> None:
+    if not any(hasattr(finder, "nervure_aliases") for finder in sys.meta_path):
+        sys.meta_path.insert(0, Aliases())
+
+
+def python_path() -> str:
+    """`PYTHONPATH` with this folder first."""
+    given = os.environ.get("PYTHONPATH")
+    others = given.split(os.pathsep) if given else []
+    return os.pathsep.join([FOLDER, *(entry for entry in others if entry != FOLDER)])
+
+
+def _step_aside() -> None:
+    """Leave `sys.path` as it would have been, and run the `sitecustomize` that this file hides."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != FOLDER]
+    this = sys.modules.pop(__name__)
+    try:
+        if find_spec(__name__) is not None:
+            import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+if __name__ == "sitecustomize":
+    add_finder()
+    _step_aside()

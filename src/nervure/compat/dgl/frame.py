@@ -1,0 +1,5 @@
+"""`dgl.frame`, where older programs find the initialiser."""
+
+from nervure.compat.dgl.init import zero_initializer
+
+__all__ = ["zero_initializer"]
