@@ -11,7 +11,7 @@ import posixpath
 import secrets
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -93,8 +93,11 @@ def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
     return total
 
 
-def write_together(contents: Mapping[File, bytes]) -> None:
-    """Write a hidden file beside each, then rename them all. Each is always either the old or the new."""
+def write_together(contents: Mapping[File, bytes | Iterable[Any]]) -> None:
+    """Write a hidden file beside each, then rename them all. Each is always either the old or the new.
+
+    A content is bytes, or pieces that are bytes or contiguous arrays.
+    """
     drafts: list[tuple[File, str, str]] = []
     try:
         for file, content in contents.items():
@@ -113,12 +116,13 @@ def write_together(contents: Mapping[File, bytes]) -> None:
         raise
 
 
-def _write_draft(file: File, draft: str, target: str, content: bytes) -> None:
+def _write_draft(file: File, draft: str, target: str, content: bytes | Iterable[Any]) -> None:
     if file.fs.exists(target) and not file.fs.isfile(target):
         raise file.error("is a folder or a device; give the path of a file")
     file.fs.makedirs(posixpath.dirname(target), exist_ok=True)
     with file.fs.open(draft, "wb") as stream:
-        stream.write(content)
+        for piece in [content] if isinstance(content, bytes) else content:
+            stream.write(piece)
         if file.is_local:  # the rename must not reach the disk before the bytes do
             stream.flush()
             os.fsync(stream.fileno())

@@ -24,7 +24,7 @@ _ENDS = [
 _WEIGHT_NAMES = {"weight", "weights", "edgeweight", "w"}
 
 
-def _named_ends(names: list[str]) -> list[int] | None:
+def named_ends(names: list[str]) -> list[int] | None:
     """The source and target columns, if the names tell. The plainest name wins: `source` over `start`."""
     keys = list(map(key, names))
     found = [[i for i, name in enumerate(keys) if end.fullmatch(name)] for end in _ENDS]
@@ -36,21 +36,23 @@ def _named_ends(names: list[str]) -> list[int] | None:
     )
 
 
-def read_edge_table(file: File, options: Options) -> tuple[Table, list[int], dict[str, np.ndarray]]:
-    """The table, its source and target columns, and the arrays (E, ...) in its other columns."""
+def read_edge_table(file: File, options: Options) -> Table:
     if file.suffix in _parquet.SUFFIXES:
-        table = _parquet.read_parquet(file)
-    else:
-        table = read_text_table(file, header=options.header, is_header=lambda cells: bool(_named_ends(cells)))
+        return _parquet.read_parquet(file)
+    return read_text_table(file, header=options.header, is_header=lambda cells: bool(named_ends(cells)))
+
+
+def edge_columns(table: Table, options: Options) -> tuple[list[int], dict[str, np.ndarray]]:
+    """The source and target columns, and the arrays (E, ...) in the others."""
     rest = sorted(set(range(len(table.columns))) - set(table.row_numbers()))
     weight = _weight_column(table, options.weight)
-    ends = _named_ends(table.names or []) or [column for column in rest if column != weight][:2]
+    ends = named_ends(table.names or []) or [column for column in rest if column != weight][:2]
     if len(ends) < 2:
         fix = "give a source and a target, separated by a space, tab, comma, semicolon or |"
         raise (
             table.error(0, 0, f"is not an edge; {fix}")
             if len(table)
-            else file.error(f"holds no edges; {fix}")
+            else table.file.error(f"holds no edges; {fix}")
         )
     rest = [column for column in rest if column not in ends and column != weight]
 
@@ -62,7 +64,7 @@ def read_edge_table(file: File, options: Options) -> tuple[Table, list[int], dic
         edata["weight"] = values
     if table.names:
         add_kept(table, rest, edata, {"weight"})
-    return table, ends, edata
+    return ends, edata
 
 
 def add_kept(table: Table, columns: list[int], arrays: dict[str, np.ndarray], reserved: set[str]) -> None:
@@ -105,15 +107,19 @@ def check_named_rows(table: Table) -> None:
 
 
 def read_edge_list(file: File, options: Options) -> GraphData:
-    table, columns, edata = read_edge_table(file, options)
+    return edge_list_of(read_edge_table(file, options), options)
+
+
+def edge_list_of(table: Table, options: Options) -> GraphData:
+    columns, edata = edge_columns(table, options)
     if not len(table):
-        raise file.error("holds no edges")
+        raise table.file.error("holds no edges")
     ids, ends = read_ids(table, columns, strings=options.string_ids)
     if ids.dtype == STRING:
         check_named_rows(table)
         _check_no_header_among_edges(table, columns, ids, ends, options)
     data = GraphData(ends[:, 0], ends[:, 1], {"id": ids}, edata)
-    add_sibling_labels(data, file, options)
+    add_sibling_labels(data, table.file, options)
     return data
 
 
@@ -124,7 +130,7 @@ def _check_no_header_among_edges(
         source, target = (ids == table.names[column] for column in columns)
         if (again := source[ends[:, 0]] & target[ends[:, 1]]).any():
             raise table.error(first(again), columns[0], "repeats the header; delete the row")
-        if options.header is None and not _named_ends(table.names) and (source | target).any():
+        if options.header is None and not named_ends(table.names) and (source | target).any():
             raise table.file.error(
                 f"its first row could be a header, but {quoted(ids[first(source | target)])} is also a node; "
                 "correct the row, or pass header=True"

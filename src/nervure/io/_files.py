@@ -69,6 +69,15 @@ class File:
     def is_local(self) -> bool:
         return "local" in self.fs.protocol
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its content lies as it is on a local disk."""
+        return self.is_local and posixpath.splitext(self.path)[1].lower() not in _COMPRESSIONS
+
+    def check_mappable(self) -> None:
+        if not self.is_plain:
+            raise self.error("is remote or compressed, so mmap=True cannot map it; unpack it on a local disk")
+
     def child(self, name: str) -> "File":
         return File(self.fs, posixpath.join(self.path, name), posixpath.join(self.shown, name))
 

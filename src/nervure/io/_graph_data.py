@@ -23,10 +23,14 @@ class GraphData:
     ndata: dict[str, np.ndarray]
     edata: dict[str, np.ndarray] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
+    batch: tuple[np.ndarray, np.ndarray] | None = None  # the node and edge counts (B,) of several graphs
 
     def set_labels(self, label: np.ndarray, class_names: list[str]) -> None:
         self.ndata["label"] = label
         self.metadata["class_names"] = class_names
+
+    def set_graph_labels(self, labels: np.ndarray, class_names: list[str]) -> None:
+        self.metadata |= {"graph_labels": labels, "class_names": class_names}
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Options:
     label: str | None = None
     features: Sequence[str] | None = None
     unlabelled: str | None = None
+    triples: bool | None = None
+    mmap: bool = False
 
 
 def check_node_count(file: File, nodes: int, mentioned: int) -> None:
@@ -71,6 +77,17 @@ def checked_floats(file: File, name: str, values: np.ndarray) -> np.ndarray:
         at = np.unravel_index(first(~np.isfinite(floats)), floats.shape)
         raise file.error(f"{name}[{', '.join(map(str, at))}] is {values[at]}, not a finite float32 number")
     return floats
+
+
+def checked_features(file: File, name: str, x: np.ndarray) -> np.ndarray:
+    """Features as finite float32 (N, F). A memory map is not read, so it keeps its dtype and its values."""
+    if x.ndim not in (1, 2):
+        raise file.error(f"the features must have shape (N, F), got {x.shape}")
+    x = x if x.ndim == 2 else x[:, None]
+    if isinstance(x, np.memmap) and x.dtype.kind in "biuf":
+        return x
+    file.check_fits(f"a float32 feature matrix of shape {x.shape}", 4 * x.size)
+    return checked_floats(file, name, x)
 
 
 def zero_features(file: File, rows: int, width: int) -> np.ndarray:

@@ -1,9 +1,6 @@
-"""Graphs in NumPy's `.npz` archives."""
+"""Graphs in NumPy's `.npz` archives, or in a folder of the same arrays as `.npy` files."""
 
-import io
-import math
 import warnings
-import zipfile
 
 import numpy as np
 
@@ -14,11 +11,13 @@ from nervure.io._graph_data import (
     GraphData,
     Options,
     check_node_count,
+    checked_features,
     checked_floats,
     checked_indices,
     densified,
 )
 from nervure.io._labels import read_labels
+from nervure.io._npy import list_npz, read_members, read_npy
 from nervure.io._table import STRING, Table, first
 
 _ALIASES = {
@@ -35,16 +34,33 @@ _MAX_CLASSES = 1 << 20
 
 
 def read_npz(file: File, options: Options) -> GraphData:
-    arrays = _read_arrays(file)
+    roles = _roles(file, list_npz(file))
+    mapped = [roles["x"]] if options.mmap and "x" in roles else []
+    stored = read_members(file, roles.values(), mapped)
+    return _graph_of(file, {name: stored[written] for name, written in roles.items()}, options)
+
+
+def read_npy_folder(folder: File, options: Options) -> GraphData:
+    files = {file.stem: file for file in folder.children() if file.suffix == ".npy"}
+    arrays = {
+        name: read_npy(files[written], mmap=options.mmap and name == "x")
+        for name, written in _roles(folder, list(files)).items()
+    }
+    return _graph_of(folder, arrays, options)
+
+
+def _graph_of(file: File, arrays: dict[str, np.ndarray], options: Options) -> GraphData:
+    if options.mmap and "x_data" in arrays:
+        raise file.error("has CSR features, which mmap=True cannot map; save them as one dense array, x")
     src, dst = _edges(file, arrays)
-    ndata = {name: _mask(file, name, arrays[name]) for name in MASKS if name in arrays}
+    ndata = {name: checked_mask(file, name, arrays[name]) for name in MASKS if name in arrays}
     if (features := _features(file, arrays)) is not None:
         ndata["feat"] = features
     if "id" in arrays:
         ndata["id"] = _ids(file, arrays["id"])
     data = GraphData(src, dst, ndata)
     if "label" in arrays:
-        data.set_labels(*_labels(file, arrays["label"], arrays.get("class_names")))
+        data.set_labels(*checked_labels(file, arrays["label"], arrays.get("class_names")))
 
     nodes = _node_count(file, data, arrays.get("num_nodes"))
     data.src, data.dst = checked_indices(file, "src", src, nodes), checked_indices(file, "dst", dst, nodes)
@@ -56,51 +72,24 @@ def read_npz(file: File, options: Options) -> GraphData:
     return data
 
 
-def _read_arrays(file: File) -> dict[str, np.ndarray]:
-    arrays = {}
-    with (
-        file.reading("is not a whole .npz archive"),
-        zipfile.ZipFile(io.BytesIO(file.read_bytes())) as archive,
-    ):
-        members: dict[str, zipfile.ZipInfo] = {}
-        unread = []
-        for member in archive.infolist():
-            written = member.filename.removesuffix(".npy")
-            name = _ALIASES.get(written.lower(), written.lower())
-            if name in members:
-                raise file.error(f"holds both {quoted(members[name].filename)} and {quoted(member.filename)}")
-            if name in _KEYS:
-                members[name] = member
-            else:
-                unread.append(quoted(written))
-        if "edge_index" not in members and not {"src", "dst"} <= members.keys():
-            found = ", ".join([*map(quoted, members), *unread][:12]) or "nothing"
-            raise file.error(f"needs the arrays src and dst, or edge_index; found {found}")
-        file.check_fits("its unpacked content", sum(member.file_size for member in members.values()))
-        for name, member in members.items():
-            arrays[name] = _read_array(file, archive, member)
+def _roles(file: File, names: list[str]) -> dict[str, str]:
+    """The name under which each known array is stored."""
+    found: dict[str, str] = {}
+    unread = []
+    for written in names:
+        name = _ALIASES.get(written.lower(), written.lower())
+        if name in found:
+            raise file.error(f"holds both {quoted(found[name] + '.npy')} and {quoted(written + '.npy')}")
+        if name in _KEYS:
+            found[name] = written
+        else:
+            unread.append(quoted(written))
+    if "edge_index" not in found and not {"src", "dst"} <= found.keys():
+        listed = ", ".join([*map(quoted, found), *unread][:12]) or "nothing"
+        raise file.error(f"needs the arrays src and dst, or edge_index; found {listed}")
     if unread:
         warnings.warn(str(file.error(f"skipped arrays of unknown names: {', '.join(unread)}")), stacklevel=4)
-    return arrays
-
-
-def _read_array(file: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    npy = np.lib.format
-    with archive.open(member) as stream:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(stream)
-        if dtype.kind not in "biufUS":
-            raise file.error(
-                f"{member.filename} holds {dtype}, and nothing is unpickled; save numbers or strings"
-            )
-        # An empty axis or item must not hide the length of the others.
-        claimed, held = math.prod(shape) * max(dtype.itemsize, 1), member.file_size - stream.tell()
-        if claimed != held or max(shape, default=0) > (held or 10_000_000):
-            raise file.error(f"{member.filename} claims shape {shape}, {claimed:,} bytes, but holds {held:,}")
-        stream.seek(0)
-        return npy.read_array(stream, allow_pickle=False)
+    return found
 
 
 def _edges(file: File, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -122,15 +111,10 @@ def _features(file: File, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
         if "x" in arrays or not all(name in arrays for name in _CSR):
             raise file.error(f"features must be either x or all of {', '.join(_CSR)}")
         return densified(file, "x_", *(arrays[name] for name in _CSR))
-    if (x := arrays.get("x")) is None:
-        return None
-    if x.ndim not in (1, 2):
-        raise file.error(f"the features must have shape (N, F), got {x.shape}")
-    file.check_fits(f"a float32 feature matrix of shape {x.shape}", 4 * x.size)
-    return checked_floats(file, "x", x if x.ndim == 2 else x[:, None])
+    return checked_features(file, "x", arrays["x"]) if "x" in arrays else None
 
 
-def _mask(file: File, name: str, mask: np.ndarray) -> np.ndarray:
+def checked_mask(file: File, name: str, mask: np.ndarray) -> np.ndarray:
     if mask.ndim != 1 or mask.dtype.kind not in "biuf" or not np.isin(mask, (0, 1)).all():
         raise file.error(
             f"{name} must be one true or false for each node, got {mask.dtype} of shape {mask.shape}"
@@ -156,7 +140,7 @@ def _ids(file: File, ids: np.ndarray) -> np.ndarray:
     return ids
 
 
-def _labels(file: File, label: np.ndarray, names: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
+def checked_labels(file: File, label: np.ndarray, names: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
     if label.ndim == 2 and label.shape[1] == 1:
         label = label[:, 0]
     text = label.dtype.kind in "US"

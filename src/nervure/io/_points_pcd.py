@@ -12,7 +12,8 @@ from nervure.io._points import PointCloud, from_columns, library, to_columns
 from nervure.io._points_records import check_count, filled_lines, from_lines, joined
 
 _LONGEST_HEADER, _MOST_VALUES = 1 << 20, 1 << 16
-_END = re.compile(rb"(?m)^DATA[ \t]+\w+[ \t]*\r?\n")
+# Where lines end with a lone CR, a line feed after the header is the first byte of the data.
+_END = re.compile(rb"(?m)^DATA[ \t]+\w+[ \t]*\r?\n|\rDATA[ \t]+\w+[ \t]*\r")
 _PADDING = "_"
 _BEST_COMPRESSION = 88  # LZF spends at least 3 bytes on 264
 

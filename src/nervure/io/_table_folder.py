@@ -6,11 +6,12 @@ from itertools import chain
 import numpy as np
 
 from nervure.io import _parquet
-from nervure.io._edge_list import add_kept, check_named_rows, read_edge_list, read_edge_table
+from nervure.io._edge_list import add_kept, check_named_rows, edge_columns, read_edge_list, read_edge_table
 from nervure.io._files import File, quoted
-from nervure.io._graph_data import GraphData, Options, zero_features
+from nervure.io._graph_data import GraphData, Options, checked_features, zero_features
 from nervure.io._ids import locate_ends, read_unique_ids
 from nervure.io._labels import LABEL_NAMES, SPLITS, read_labels, read_mask, read_split
+from nervure.io._npy import read_npy
 from nervure.io._table import NUMBER, STRING, VECTOR_NAMES, Table, key
 from nervure.io._text_table import read_text_table
 
@@ -19,6 +20,7 @@ _ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first t
 _SPLIT_NAMES = {"split", "set", "subset", "partition"}
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 EDGES = "edges?|edge_?list|links"
+_FEATURES = r"(?:node_?)?(?:x|feats?|features)\.npy"
 _NODES = "nodes?|node_?list|vertices"
 
 
@@ -36,6 +38,37 @@ def find_table(folder: File, stems: str) -> File | None:
 
 def read_table_folder(folder: File, edge_file: File, options: Options) -> GraphData:
     node_file = find_table(folder, _NODES)
+    stored = [file for file in folder.children() if re.fullmatch(_FEATURES, file.name)]
+    if len(stored) > 1:
+        raise folder.error(f"holds both {quoted(stored[0].name)} and {quoted(stored[1].name)}; keep one")
+    if options.mmap and not stored:
+        raise folder.error("has no features.npy for mmap=True to map; save the features with numpy.save")
+    data = _read_tables(folder, node_file, edge_file, options)
+    if stored:
+        _add_stored_features(data, stored[0], options, by_id=node_file is None)
+    return data
+
+
+def _add_stored_features(data: GraphData, file: File, options: Options, *, by_id: bool) -> None:
+    """Row i is for row i of the node table or, `by_id`, for the node whose id is i."""
+    features, ids = checked_features(file, "the array", read_npy(file, mmap=options.mmap)), data.ndata["id"]
+    if "feat" in data.ndata:
+        named = quoted(data.metadata["feature_names"][0])
+        raise file.error(f"holds features, and so does the column {named}; delete one, or pass features=[]")
+    if by_id:
+        if ids.dtype == STRING or ids.min() < 0 or ids.max() >= len(features):
+            fix = "number the nodes from 0, or list them in nodes.csv in the order of the rows"
+            raise file.error(f"has rows for the nodes 0 to {len(features) - 1}, but there are others; {fix}")
+        data.src, data.dst, data.ndata["id"] = ids[data.src], ids[data.dst], np.arange(len(features))
+        if "label" in data.ndata:
+            label = np.full(len(features), -1, np.int64)
+            label[ids], data.ndata["label"] = data.ndata["label"], label
+    elif len(features) != len(ids):
+        raise file.error(f"has {len(features):,} rows for {len(ids):,} nodes")
+    data.ndata["feat"] = features
+
+
+def _read_tables(folder: File, node_file: File | None, edge_file: File, options: Options) -> GraphData:
     for file in folder.children():
         if file.suffix in _SUFFIXES and file.stem in ("labels", "features", "split", "splits"):
             raise file.error(
@@ -55,7 +88,8 @@ def read_table_folder(folder: File, edge_file: File, options: Options) -> GraphD
     masks = _take_masks(nodes, free)
     ids = _take_ids(nodes, free, options.string_ids)
 
-    edges, columns, edata = read_edge_table(edge_file, options)
+    edges = read_edge_table(edge_file, options)
+    columns, edata = edge_columns(edges, options)
     if ids.dtype == STRING:
         check_named_rows(nodes)
         check_named_rows(edges)
