@@ -323,7 +323,7 @@ def test_bad_arguments_are_named(kit):
         (lambda: sage(values(6, 4), g), DTypeError, "must be a Graph"),
         (lambda: conv(g, values(6, 4), values(4, 3)), ArgumentError, "weight=False"),
         (lambda: kit.GraphConv(4, 3, "sym"), ArgumentError, "'sym'"),
-        (lambda: kit.SAGEConv(4, 3, "lstm"), ArgumentError, "'lstm'"),
+        (lambda: kit.SAGEConv(4, 3, "gru"), ArgumentError, "'gru'"),
         (lambda: kit.GINConv(None, "min"), ArgumentError, "'min'"),
         (lambda: kit.GATConv(4, 3, 0), ArgumentError, "num_heads .* 0"),
     ]:

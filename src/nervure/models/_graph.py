@@ -1,13 +1,19 @@
-"""Stacks of graph layers that give a row of scores for each node."""
+"""Stacks of graph layers that give a row of scores for each node, and a head for whole graphs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
+from nervure._frameworks.eager import eager
 from nervure._op import Array
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError, MissingFieldError
+from nervure.graph._arguments import relation_of
 from nervure.graph._graph import Graph
 from nervure.models._base import Model
+from nervure.nn._graph_kinds import Pairs, pairs
+from nervure.nn._graph_layer import dropout_layer
 
 Graphs = Graph | Sequence[Graph]
 
@@ -19,31 +25,42 @@ class _Stack(Model):
         self._check_sizes(
             in_feats=in_feats, hidden_feats=hidden_feats, out_feats=out_feats, num_layers=num_layers
         )
+        self.out_feats = out_feats
         return list(pairwise([in_feats, *[hidden_feats] * (num_layers - 1), out_feats]))
 
-    def _steps(self, graph: Graphs) -> Iterator[tuple[Any, Graph, bool]]:
-        """Each layer with its graph, and whether it is the last."""
-        count = len(self.layers)
+    @property
+    def num_layers(self) -> int:
+        return len(self.layers)
+
+    def forward_layer(self, index: int, graph: Graph, x: Array) -> Array:
+        """Step `index` of `forward`, with its dropout and activation, on a graph or a block."""
+        if not isinstance(index, int | np.integer) or not 0 <= index < self.num_layers:
+            raise ArgumentError(
+                f"{type(self).__name__}: index must be from 0 to {self.num_layers - 1}, got {index!r}."
+            )
+        return self._step(self.layers[index], graph, x, index == self.num_layers - 1)
+
+    def forward(self, graph: Graphs, feat: Array) -> Array:
+        """`feat` (N, in_feats) to scores (N, out_feats). `graph` may be a list of blocks, one a layer."""
+        count = self.num_layers
         graphs: Any = graph if isinstance(graph, list | tuple) else [graph] * count
         if len(graphs) != count:
             raise ArgumentError(
                 f"{type(self).__name__}: give a graph, or {count} blocks, one a layer; got {len(graphs)}."
             )
-        for place, layer in enumerate(self.layers):
-            yield layer, graphs[place], place == count - 1
+        for index, block in enumerate(graphs):
+            feat = self.forward_layer(index, block, feat)
+        return feat
 
 
 class _Convolutions(_Stack):
     def _stack(self, layers: list[Any], dropout: float) -> None:
         self.layers = self._kit.ModuleList(layers)
-        self.dropout, self.activation = self._kit.Dropout(dropout), self._kit.ReLU()
+        self.dropout, self.activation = dropout_layer(self, "dropout", dropout), self._kit.ReLU()
 
-    def forward(self, graph: Graphs, feat: Array) -> Array:
-        """`feat` (N, in_feats) to scores (N, out_feats). `graph` may be a list of blocks, one a layer."""
-        for layer, block, last in self._steps(graph):
-            feat = layer(block, self.dropout(feat))
-            feat = feat if last else self.activation(feat)
-        return feat
+    def _step(self, layer: Any, graph: Graph, x: Array, last: bool, *edge_inputs: Array) -> Array:
+        x = layer(graph, self.dropout(x), *edge_inputs)
+        return x if last else self.activation(x)
 
 
 class GCN(_Convolutions):
@@ -77,6 +94,67 @@ class GraphSAGE(_Convolutions):
         self._stack([self._kit.SAGEConv(*pair, aggregator_type) for pair in widths], dropout)
 
 
+class GIN(_Stack):
+    """Xu et al.'s network: `GINConv` layers that sum, each with a perceptron of two layers.
+
+    Batch norm and ReLU follow both halves of a hidden layer. The last has no norm, and dropout before it.
+    """
+
+    def __init__(
+        self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, dropout: float = 0.5
+    ) -> None:
+        super().__init__()
+        *hidden, last = self._widths(in_feats, hidden_feats, out_feats, num_layers)
+        kit = self._kit
+
+        def normed(inputs: int) -> list[Any]:
+            return [kit.Linear(inputs, hidden_feats, bias=False), kit.BatchNorm1d(hidden_feats), kit.ReLU()]
+
+        steps = [[*normed(inputs), *normed(hidden_feats)] for inputs, _ in hidden]
+        steps.append([kit.Linear(last[0], hidden_feats), kit.ReLU(), kit.Linear(hidden_feats, out_feats)])
+        self.layers = kit.ModuleList(kit.GINConv(kit.Sequential(*step)) for step in steps)
+        self.dropout = dropout_layer(self, "dropout", dropout)
+
+    def _step(self, layer: Any, graph: Graph, x: Array, last: bool) -> Array:
+        return layer(graph, self.dropout(x) if last else x)
+
+
+@eager
+def _shares(found: Pairs, dtype: type) -> np.ndarray:
+    """For each edge, one over the number of edges of its type into its destination."""
+    return (1 / np.diff(found.edges.derived["in"][0])).astype(dtype)[found.edges.dst]
+
+
+class RGCN(_Convolutions):
+    """Schlichtkrull et al.'s network: `RelGraphConv` layers with dropout before each and ReLU between them.
+
+    It reads each edge's type, below `num_rels`, from `edata[ETYPE]`, and averages a node's neighbours of each
+    type. With `num_bases`, the types' matrices are mixtures of that many. It needs no loops.
+    """
+
+    def __init__(
+        self, in_feats: int, hidden_feats: int, out_feats: int, num_layers: int = 2, dropout: float = 0.5,
+        *, num_rels: int, num_bases: int | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        widths = self._widths(in_feats, hidden_feats, out_feats, num_layers)
+        self.num_rels, regularizer = num_rels, None if num_bases is None else "basis"
+        layers = [self._kit.RelGraphConv(*pair, num_rels, regularizer, num_bases) for pair in widths]
+        self._stack(layers, dropout)
+
+    def _step(self, layer: Any, graph: Graph, x: Array, last: bool, *edge_inputs: Array) -> Array:
+        relation = relation_of("RGCN", graph)
+        if "_TYPE" not in graph.edata:
+            raise MissingFieldError(
+                "RGCN: the graph has no edata[ETYPE]. Store each edge's type there, as to_homogeneous does."
+            )
+        etypes, wide = graph.edata["_TYPE"], layer.h_bias.dtype.itemsize == 8
+        found = pairs(self, "edata[ETYPE]", relation, etypes, self.num_rels, "in")
+        return super()._step(
+            layer, graph, x, last, etypes, _shares(found, np.float64 if wide else np.float32)
+        )
+
+
 class _Attention(_Stack):
     _layer: str
 
@@ -100,12 +178,9 @@ class _Attention(_Stack):
         )
         self.activation = self._kit.ELU()
 
-    def forward(self, graph: Graphs, feat: Array) -> Array:
-        """`feat` (N, in_feats) to scores (N, out_feats). `graph` may be a list of blocks, one a layer."""
-        for layer, block, last in self._steps(graph):
-            heads = layer(block, feat)
-            feat = self._xp.mean(heads, axis=-2) if last else self.activation(heads.flatten(-2))
-        return feat
+    def _step(self, layer: Any, graph: Graph, x: Array, last: bool) -> Array:
+        heads = layer(graph, x)
+        return self._xp.mean(heads, axis=-2) if last else self.activation(heads.flatten(-2))
 
 
 class GAT(_Attention):
@@ -122,3 +197,26 @@ class GATv2(_Attention):
     """`GAT` with the `GATv2Conv` layers of Brody et al."""
 
     _layer = "GATv2Conv"
+
+
+class GraphClassifier(Model):
+    """Scores for each member of a batched graph: a linear `head` on the sum of its nodes' `relu(body(...))`.
+
+    `body` is any of the graph models above. Dropout comes before the head.
+    """
+
+    def __init__(self, body: Any, out_feats: int, dropout: float = 0.5) -> None:
+        super().__init__()
+        self._check_sizes(out_feats=out_feats)
+        if not hasattr(body, "out_feats"):
+            raise DTypeError(
+                "GraphClassifier: body must be a graph model with an attribute out_feats, such as "
+                f"GIN(7, 64, 64), got {type(body).__name__}."
+            )
+        self.body, self.activation, self.pool = body, self._kit.ReLU(), self._kit.SumPooling()
+        self.dropout = dropout_layer(self, "dropout", dropout)
+        self.head = self._kit.Linear(body.out_feats, out_feats)
+
+    def forward(self, graph: Graph, feat: Array) -> Array:
+        """`feat` (N, in_feats) to scores (members, out_feats)."""
+        return self.head(self.dropout(self.pool(graph, self.activation(self.body(graph, feat)))))

@@ -12,10 +12,11 @@ from nervure.nn._activations import (
     Sigmoid,
     SiLU,
     Softmax,
+    Softplus,
     Softsign,
     Tanh,
 )
-from nervure.nn._containers import ModuleDict, ModuleList, Sequential
+from nervure.nn._containers import ModuleDict, ModuleList, ParameterList, Sequential
 from nervure.nn._continuous import ContinuousConv
 from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from nervure.nn._ctc import CTCLoss
@@ -23,6 +24,16 @@ from nervure.nn._embedding import Embedding
 from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
 from nervure.nn._graph_conv import GINConv, GINEConv, GraphConv, SAGEConv
 from nervure.nn._graph_edge_conv import EdgeConv
+from nervure.nn._graph_pooling import (
+    AvgPooling,
+    GlobalAttentionPooling,
+    MaxPooling,
+    Set2Set,
+    SortPooling,
+    SumPooling,
+    WeightAndSum,
+)
+from nervure.nn._graph_typed import GatedGraphConv, HGTConv, RelGraphConv, TypedLinear
 from nervure.nn._linear import Flatten, Identity, Linear
 from nervure.nn._losses import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from nervure.nn._module import Module
@@ -85,6 +96,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "AvgPooling",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
@@ -110,8 +122,11 @@ __all__ = [
     "GINConv",
     "GINEConv",
     "GRUCell",
+    "GatedGraphConv",
+    "GlobalAttentionPooling",
     "GraphConv",
     "GroupNorm",
+    "HGTConv",
     "Hardsigmoid",
     "Identity",
     "InstanceNorm1d",
@@ -128,22 +143,28 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "MaxPooling",
     "Module",
     "ModuleDict",
     "ModuleList",
     "NLLLoss",
     "Parameter",
+    "ParameterList",
     "RMSNorm",
     "RNNCell",
     "RadiusSearch",
     "ReLU",
+    "RelGraphConv",
     "RoIAlign",
     "SAGEConv",
     "Sequential",
+    "Set2Set",
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softplus",
     "Softsign",
+    "SortPooling",
     "SparseAvgPool3d",
     "SparseConv",
     "SparseConv3d",
@@ -157,8 +178,11 @@ __all__ = [
     "SparseSequential",
     "SpatialSoftmax",
     "SubMConv3d",
+    "SumPooling",
     "Tanh",
+    "TypedLinear",
     "VoxelPooling",
+    "WeightAndSum",
     "init",
     "utils",
 ]

@@ -6,6 +6,7 @@ from typing import ClassVar
 from nervure._op import Array
 from nervure.dense import _activations, _dropout, _softmax
 from nervure.nn._module import Module
+from nervure.nn._settings import number, probability
 
 
 class _Function(Module):
@@ -44,7 +45,7 @@ class LeakyReLU(_Function):
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
-        self.negative_slope, self.inplace = negative_slope, inplace
+        self.negative_slope, self.inplace = number(self, "negative_slope", negative_slope), inplace
 
 
 class ELU(_Function):
@@ -54,7 +55,7 @@ class ELU(_Function):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
-        self.alpha, self.inplace = alpha, inplace
+        self.alpha, self.inplace = number(self, "alpha", alpha), inplace
 
 
 class Sigmoid(_Function):
@@ -70,7 +71,7 @@ class Hardsigmoid(_Function):
 
     def __init__(self, inplace: bool = False, *, slope: float = 1 / 6) -> None:
         super().__init__()
-        self.inplace, self.slope = inplace, slope
+        self.inplace, self.slope = inplace, number(self, "slope", slope)
 
 
 class Tanh(_Function):
@@ -83,6 +84,22 @@ class Softsign(_Function):
     """x / (1 + |x|)."""
 
     _function = _activations.softsign
+
+
+class Softplus(Module):
+    """log(1 + exp(`beta` * x)) / `beta`, or x itself where `beta` * x is above `threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = number(self, "beta", beta), number(self, "threshold", threshold)
+
+    def forward(self, input: Array) -> Array:
+        x, xp = self._array(input), self._xp
+        scaled = x * self.beta
+        return xp.where(scaled > self.threshold, x, xp.logaddexp(scaled, xp.zeros_like(scaled)) / self.beta)
+
+    def extra_repr(self) -> str:
+        return f"beta={self.beta}, threshold={self.threshold}"
 
 
 class GELU(_Function):
@@ -112,7 +129,7 @@ class Softmax(_Function):
 
     def __init__(self, dim: int | None = None, *, scale: float = 1.0) -> None:
         super().__init__()
-        self.dim, self.scale = dim, scale
+        self.dim, self.scale = dim, number(self, "scale", scale)
 
 
 class LogSoftmax(_Function):
@@ -132,5 +149,4 @@ class Dropout(_Function):
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        _dropout.check_probability("Dropout", p)
-        self.p, self.inplace = p, inplace
+        self.p, self.inplace = probability(self, "p", p), inplace

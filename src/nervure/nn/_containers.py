@@ -5,8 +5,9 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, Self
 
 from nervure.nn._module import Module
+from nervure.nn._parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "Sequential"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 
 
 class _Ordered(Module):
@@ -98,6 +99,24 @@ class ModuleList(_Ordered):
 
     def __getitem__(self, index: int | slice) -> Any:
         return ModuleList(list(self)[index]) if isinstance(index, slice) else self._modules[self._name(index)]
+
+
+class ParameterList(Module):
+    """A fixed list of parameters that are registered."""
+
+    def __init__(self, values: Iterable[Parameter] = ()) -> None:
+        super().__init__()
+        for number, value in enumerate(values):
+            self.register_parameter(str(number), value)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self._parameters.values())
+
+    def __getitem__(self, index: int) -> Parameter:
+        return list(self)[index]
 
 
 class ModuleDict(Module):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 from nervure._op import Array
-from nervure.errors import ArgumentError
 from nervure.graph._attention import dot_attention, gat_attention, gatv2_attention
 from nervure.graph._graph import Graph
-from nervure.nn._graph_layer import NeedsInEdges, Widths, both, destinations
+from nervure.nn._graph_layer import NeedsInEdges, Widths, both, destinations, dropout_layer
+from nervure.nn._settings import function, number, size
 
 __all__ = ["DotGatConv", "GATConv", "GATv2Conv"]
 
@@ -19,14 +18,11 @@ __all__ = ["DotGatConv", "GATConv", "GATv2Conv"]
 class _MultiHead(NeedsInEdges):
     """Axes between the first and the last of the features count as more heads, with the same parameters."""
 
-    def __init__(self, out_feats: int, num_heads: int, allow_zero_in_degree: bool) -> None:
+    def __init__(self, in_feats: Widths, out_feats: int, num_heads: int, allow_zero_in_degree: bool) -> None:
         super().__init__(allow_zero_in_degree)
-        for name, size in (("out_feats", out_feats), ("num_heads", num_heads)):
-            if not isinstance(size, Integral) or size < 1:
-                raise ArgumentError(
-                    f"{type(self).__name__}: {name} must be a positive integer, got {size!r}."
-                )
-        self._out_feats, self._num_heads = out_feats, num_heads
+        self._in_src_feats, self._in_dst_feats = both(in_feats)
+        self._out_feats = size(self, "out_feats", out_feats)
+        self._num_heads = size(self, "num_heads", num_heads)
 
     def _add_projections(self, in_feats: Widths) -> None:
         width = self._out_feats * self._num_heads
@@ -59,13 +55,11 @@ class _MultiHead(NeedsInEdges):
 
 
 class _Additive(_MultiHead):
-    def __init__(
-        self, out_feats: int, num_heads: int, feat_drop: float, attn_drop: float, negative_slope: float,
-        activation: Any, allow_zero_in_degree: bool,
-    ) -> None:  # fmt: skip
-        super().__init__(out_feats, num_heads, allow_zero_in_degree)
-        self.feat_drop, self.attn_drop = self._kit.Dropout(feat_drop), self._kit.Dropout(attn_drop)
-        self.leaky_relu, self.activation = self._kit.LeakyReLU(negative_slope), activation
+    def _add_options(self, feat_drop: float, attn_drop: float, slope: float, activation: Any) -> None:
+        self.feat_drop = dropout_layer(self, "feat_drop", feat_drop)
+        self.attn_drop = dropout_layer(self, "attn_drop", attn_drop)
+        self.leaky_relu = self._kit.LeakyReLU(number(self, "negative_slope", slope))
+        self.activation = function(self, "activation", activation)
 
     def _add_residual(self, inputs: int, residual: bool, bias: bool) -> None:
         width = self._out_feats * self._num_heads
@@ -116,14 +110,14 @@ class GATConv(_Additive):
         activation: Callable[[Array], Array] | None = None, allow_zero_in_degree: bool = False,
         bias: bool = True,
     ) -> None:  # fmt: skip
-        super().__init__(
-            out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
-        )
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
         self._add_projections(in_feats)
+        self._add_options(feat_drop, attn_drop, negative_slope, activation)
         self.attn_l, self.attn_r = (self._parameter((1, num_heads, out_feats)) for _ in range(2))
         self._add_residual(both(in_feats)[1], residual, bias)
         # A projected residual brings the bias.
-        own_bias = bias and not hasattr(self.res_fc, "weight")
+        self.has_linear_res = hasattr(self.res_fc, "weight")
+        self.has_explicit_bias = own_bias = bool(bias) and not self.has_linear_res
         self.register_parameter("bias", self._parameter((num_heads * out_feats,)) if own_bias else None)
         self.reset_parameters()
 
@@ -159,15 +153,14 @@ class GATv2Conv(_Additive):
         activation: Callable[[Array], Array] | None = None, allow_zero_in_degree: bool = False,
         bias: bool = True, share_weights: bool = False,
     ) -> None:  # fmt: skip
-        super().__init__(
-            out_feats, num_heads, feat_drop, attn_drop, negative_slope, activation, allow_zero_in_degree
-        )
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
         (in_src, in_dst), width = both(in_feats), num_heads * out_feats
-        self.share_weights = share_weights
+        self.share_weights, self.bias = share_weights, bias
         self.fc_src = self._kit.Linear(in_src, width, bias=bias)
         shared = share_weights and not isinstance(in_feats, tuple)
         self.fc_dst = self.fc_src if shared else self._kit.Linear(in_dst, width, bias=bias)
         self.attn = self._parameter((1, num_heads, out_feats))
+        self._add_options(feat_drop, attn_drop, negative_slope, activation)
         self._add_residual(in_dst, residual, bias)
         self.reset_parameters()
 
@@ -189,13 +182,8 @@ class DotGatConv(_MultiHead):
     def __init__(
         self, in_feats: Widths, out_feats: int, num_heads: int, allow_zero_in_degree: bool = False
     ) -> None:
-        super().__init__(out_feats, num_heads, allow_zero_in_degree)
+        super().__init__(in_feats, out_feats, num_heads, allow_zero_in_degree)
         self._add_projections(in_feats)
-
-    def reset_parameters(self) -> None:
-        """Reset each projection."""
-        for layer in self.children():
-            layer.reset_parameters()
 
     def forward(self, graph: Graph, feat: Any, get_attention: bool = False) -> Any:
         """(sources, in), or a pair, to (destinations, heads, out); if asked, weights (edges, heads, 1)."""

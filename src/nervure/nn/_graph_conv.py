@@ -2,45 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
+from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
-from nervure.nn._graph_layer import GraphLayer, NeedsInEdges, Widths, both, degrees, destinations
+from nervure.nn._graph_layer import (
+    RELU_GAIN,
+    Function,
+    GraphLayer,
+    NeedsInEdges,
+    Widths,
+    aggregate,
+    both,
+    check_same_width,
+    degrees,
+    destinations,
+    dropout_layer,
+    matrix,
+)
 from nervure.nn._linear import linear_plus
+from nervure.nn._settings import function, number
 
 __all__ = ["GINConv", "GINEConv", "GraphConv", "SAGEConv"]
 
-Function = Callable[[Array], Array]
 
-
-def _aggregate(
-    layer: Any, relation: Relation, x: Array, edge_weight: Array, reducer: str, norms: Any = (None, None)
-) -> Array:
-    operator, targets = ("copy", "u") if edge_weight is None else ("mul", "ue")
-    names = "feat", "edge_weight"
-    return send(
-        type(layer).__name__, relation, operator, x, edge_weight, targets, reducer, names=names, norms=norms
-    )
-
-
-def _check_same_width(layer: Any, src: Array, dst: Array | None) -> None:
-    """For layers that add the two ends, where a width of 1 would broadcast."""
-    if dst is not None and dst.shape[-1] != src.shape[-1]:
-        raise ArgumentError(
-            f"{type(layer).__name__}: the source and destination features are added, so they need one width, "
-            f"got shapes {tuple(src.shape)} and {tuple(dst.shape)}."
-        )
+@eager
+def _last_states(layer: Any, relation: Relation, x: Array, edge_weight: Array | None) -> Array:
+    """The final state of `layer.lstm` on each destination's messages, by ascending edge id, or 0."""
+    ptr, rows, eids = relation.grouped(bridge_of("SAGEConv", feat=x), "in")
+    if edge_weight is not None:
+        names = "feat", "edge_weight"
+        x, rows = send("SAGEConv", relation, "mul", x, edge_weight, "ue", None, names=names), eids
+    counts, states = np.diff(ptr), [layer._xp.zeros((1, x.shape[1]), dtype=x.dtype)]
+    # Nodes whose degrees are within a factor of √2 share a call, so there is little padding and few calls.
+    bands = np.frexp(counts.astype(np.float64) ** 2)[1]
+    place, done = np.zeros(len(counts), np.int64), 1
+    for band in np.unique(bands[counts > 0]):
+        nodes = np.flatnonzero(bands == band)
+        lengths = counts[nodes]
+        steps = ptr[nodes] + np.minimum(np.arange(lengths.max())[:, None], lengths - 1)
+        states.append(layer.lstm(embedding(rows[steps], x).transpose(0, 1), lengths=lengths)[1][0][0])
+        place[nodes], done = np.arange(done, done + len(nodes)), done + len(nodes)
+    return embedding(place, layer._xp.concat(states))
 
 
 class GraphConv(NeedsInEdges):
@@ -60,7 +74,7 @@ class GraphConv(NeedsInEdges):
         self.register_parameter("weight", self._parameter((in_feats, out_feats)) if weight else None)
         self.register_parameter("bias", self._parameter((out_feats,)) if bias else None)
         self.reset_parameters()
-        self._activation = activation
+        self._activation = function(self, "activation", activation)
 
     def reset_parameters(self) -> None:
         """Draw the weight afresh (Xavier uniform), and zero the bias."""
@@ -92,9 +106,9 @@ class GraphConv(NeedsInEdges):
         )
         # Aggregate on whichever side of the product is narrower.
         if weight is not None and self._in_feats <= self._out_feats:
-            out = matmul(_aggregate(self, relation, x, edge_weight, "sum", norms), weight, self.bias)
+            out = matmul(aggregate(self, relation, x, edge_weight, "sum", norms), weight, self.bias)
         else:
-            out = _aggregate(
+            out = aggregate(
                 self, relation, x if weight is None else matmul(x, weight), edge_weight, "sum", norms
             )
             out = out if self.bias is None else out + self.bias
@@ -108,7 +122,8 @@ class SAGEConv(GraphLayer):
     """GraphSAGE: `fc_self(feat[v]) + fc_neigh(aggregate)`, then `activation`, then `norm`.
 
     The `aggregator_type` "mean" averages the neighbours, and "pool" takes the maximum of their
-    `relu(fc_pool(feat))`. "gcn" is `fc_neigh` of the mean over the neighbours and the node, plus `bias`.
+    `relu(fc_pool(feat))`. "lstm" is the last state of `lstm` on them, in the order of their edges' ids.
+    "gcn" is `fc_neigh` of the mean over the neighbours and the node, plus `bias`.
     """
 
     def __init__(
@@ -116,12 +131,15 @@ class SAGEConv(GraphLayer):
         bias: bool = True, norm: Function | None = None, activation: Function | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        check_choice("SAGEConv", "aggregator_type", aggregator_type, ("mean", "gcn", "pool"))
+        check_choice("SAGEConv", "aggregator_type", aggregator_type, ("mean", "gcn", "pool", "lstm"))
         self._in_src_feats, self._in_dst_feats = both(in_feats)
         self._out_feats, self._aggre_type = out_feats, aggregator_type
-        self.norm, self.feat_drop, self.activation = norm, self._kit.Dropout(feat_drop), activation
+        self.norm, self.feat_drop = function(self, "norm", norm), dropout_layer(self, "feat_drop", feat_drop)
+        self.activation = function(self, "activation", activation)
         if aggregator_type == "pool":
             self.fc_pool = self._kit.Linear(self._in_src_feats, self._in_src_feats)
+        if aggregator_type == "lstm":
+            self.lstm = self._kit.LSTM(self._in_src_feats, self._in_src_feats, batch_first=True)
         self.fc_neigh = self._kit.Linear(self._in_src_feats, out_feats, bias=False)
         if aggregator_type == "gcn":
             self.register_parameter("bias", self._parameter((out_feats,)) if bias else None)
@@ -131,9 +149,11 @@ class SAGEConv(GraphLayer):
 
     def reset_parameters(self) -> None:
         """Draw the weights afresh (Xavier uniform, gain √2)."""
+        if self._aggre_type == "lstm":
+            self.lstm.reset_parameters()
         for name in ("fc_pool", "fc_self", "fc_neigh"):
             if hasattr(self, name):
-                self._init.xavier_uniform_(getattr(self, name).weight, gain=2**0.5)
+                self._init.xavier_uniform_(getattr(self, name).weight, gain=RELU_GAIN)
         if self._aggre_type == "gcn" and self.bias is not None:
             self._init.zeros_(self.bias)
 
@@ -141,22 +161,25 @@ class SAGEConv(GraphLayer):
         """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
         relation, src, dst = self._ends(graph, feat)
         src, dst = self.feat_drop(src), None if dst is None else self.feat_drop(dst)
-        early = (
-            self._in_src_feats > self._out_feats and self._aggre_type != "pool"
-        )  # aggregate the narrower side
+        # A linear aggregate is taken on the narrower side of `fc_neigh`.
+        early = self._in_src_feats > self._out_feats and self._aggre_type in ("mean", "gcn")
         if self._aggre_type == "gcn":
-            _check_same_width(self, src, dst)
+            check_same_width(self, src, dst)
             if early:
                 src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
-            near = _aggregate(self, relation, src, edge_weight, "sum")
+            near = aggregate(self, relation, src, edge_weight, "sum")
             out = (near + destinations(relation, src, dst)) / (degrees(relation, "in", near) + 1)
             out = out if early else self.fc_neigh(out)
             out = out if self.bias is None else out + self.bias
         else:
             if self._aggre_type == "pool":
-                near = _aggregate(self, relation, relu(self.fc_pool(src)), edge_weight, "max")
+                near = aggregate(self, relation, relu(self.fc_pool(src)), edge_weight, "max")
+            elif self._aggre_type == "lstm":
+                near = _last_states(
+                    self, relation, matrix(self, "feat", src, self._in_src_feats), edge_weight
+                )
             else:
-                near = _aggregate(self, relation, self.fc_neigh(src) if early else src, edge_weight, "mean")
+                near = aggregate(self, relation, self.fc_neigh(src) if early else src, edge_weight, "mean")
             out = linear_plus(
                 self.fc_self, destinations(relation, src, dst), near if early else self.fc_neigh(near)
             )
@@ -167,7 +190,8 @@ class SAGEConv(GraphLayer):
 class _Isomorphism(GraphLayer):
     def __init__(self, apply_func: Function | None, init_eps: float, learn_eps: bool) -> None:
         super().__init__()
-        self.apply_func, self._init_eps = apply_func, init_eps
+        self.apply_func = function(self, "apply_func", apply_func)
+        self._init_eps = number(self, "init_eps", init_eps)
         if learn_eps:
             self.eps = self._parameter((1,))
         else:
@@ -192,13 +216,13 @@ class GINConv(_Isomorphism):
     ) -> None:  # fmt: skip
         super().__init__(apply_func, init_eps, learn_eps)
         check_choice("GINConv", "aggregator_type", aggregator_type, ("sum", "mean", "max"))
-        self._aggregator_type, self.activation = aggregator_type, activation
+        self._aggregator_type, self.activation = aggregator_type, function(self, "activation", activation)
 
     def forward(self, graph: Graph, feat: Any, edge_weight: Array | None = None) -> Array:
         """`feat` (sources, ...), or a (source, destination) pair, to (destinations, ...)."""
         relation, src, dst = self._ends(graph, feat)
-        _check_same_width(self, src, dst)
-        near = _aggregate(self, relation, src, edge_weight, self._aggregator_type)
+        check_same_width(self, src, dst)
+        near = aggregate(self, relation, src, edge_weight, self._aggregator_type)
         out = self._update(destinations(relation, src, dst), near)
         return out if self.activation is None else self.activation(out)
 
@@ -214,7 +238,7 @@ class GINEConv(_Isomorphism):
     def forward(self, graph: Graph, node_feat: Any, edge_feat: Array) -> Array:
         """`node_feat` (sources, D), or a pair, and `edge_feat` (edges, D) to (destinations, ...)."""
         relation, src, dst = self._ends(graph, node_feat)
-        _check_same_width(self, src, dst)
+        check_same_width(self, src, dst)
         joined = send(
             "GINEConv", relation, "add", src, edge_feat, "ue", None, names=("node_feat", "edge_feat")
         )

@@ -52,11 +52,6 @@ class EdgeConv(NeedsInEdges):
         if batch_norm:
             self.bn = self._kit.BatchNorm1d(out_feat)
 
-    def reset_parameters(self) -> None:
-        """Reset each sub-layer."""
-        for layer in self.children():
-            layer.reset_parameters()
-
     def _normalised(self, relation: Relation, mine: Array, theirs: Array) -> tuple[Array, Array]:
         """Rows whose differences are the batch-normalised messages."""
         bn, xp, count = self.bn, self._xp, relation.num_edges

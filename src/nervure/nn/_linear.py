@@ -75,13 +75,13 @@ class Linear(Module):
         )
 
 
+def is_plain(layer: Any) -> bool:
+    """Whether `layer` is a `Linear` whose weights may be used without calling it."""
+    return isinstance(layer, Linear) and type(layer).forward is Linear.forward and not layer._hooked()
+
+
 def linear_plus(layer: Any, x: Array, addend: Array) -> Array:
     """`layer(x) + addend`, in one pass unless a user has replaced, subclassed or hooked the layer."""
-    if (
-        isinstance(layer, Linear)
-        and type(layer).forward is Linear.forward
-        and not layer._hooked()
-        and tuple(addend.shape) == (*x.shape[:-1], layer.out_features)
-    ):
+    if is_plain(layer) and tuple(addend.shape) == (*x.shape[:-1], layer.out_features):
         return layer._affine(layer._array(x), layer._array(addend))
     return layer(x) + addend

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.nn import ModuleDict, ModuleList, Parameter, Sequential, init, utils  # noqa: F401
+from torch.nn import ModuleDict, ModuleList, Parameter, ParameterList, Sequential, init, utils  # noqa: F401
 from torch.nn.modules import module as _hooks
 
 from nervure import nn as _builtin
 from nervure._op import Array
-from nervure.nn import _linear
+from nervure.nn import _activations, _linear
 from nervure.torch._twins import Module, twins
 
 
@@ -34,6 +34,13 @@ class Linear(_linear.Linear, Module, torch.nn.Linear):  # type: ignore[misc]
             or _hooks._global_forward_hooks
             or _hooks._global_forward_pre_hooks
         )
+
+
+class Softplus(_activations.Softplus, Module, torch.nn.Softplus):  # type: ignore[misc]
+    __doc__ = _activations.Softplus.__doc__
+
+    def forward(self, input: Array) -> Array:
+        return torch.nn.functional.softplus(self._array(input), self.beta, self.threshold)
 
 
 globals().update(twins(_builtin, __name__))
