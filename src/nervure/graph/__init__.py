@@ -1,11 +1,35 @@
 """Graphs, their kernels and message passing, with DGL's names."""
 
 from nervure.graph import function, geometry, ops
-from nervure.graph._convert import from_networkx, from_scipy, rand_graph, to_networkx
-from nervure.graph._editing import EID, NID
-from nervure.graph._graph import Graph, create_block, graph
+from nervure.graph._batch import batch, merge, slice_batch, unbatch
+from nervure.graph._convert import (
+    bipartite_from_scipy,
+    from_networkx,
+    from_scipy,
+    metagraph,
+    rand_bipartite,
+    rand_graph,
+    to_networkx,
+)
+from nervure.graph._functions import EdgeBatch, NodeBatch
+from nervure.graph._graph import Graph, create_block, graph, heterograph
 from nervure.graph._ids import ALL
-from nervure.graph._passing import EdgeBatch, NodeBatch
+from nervure.graph._readout import (
+    broadcast_edges,
+    broadcast_nodes,
+    max_edges,
+    max_nodes,
+    mean_edges,
+    mean_nodes,
+    readout_edges,
+    readout_nodes,
+    softmax_edges,
+    softmax_nodes,
+    sum_edges,
+    sum_nodes,
+    topk_edges,
+    topk_nodes,
+)
 from nervure.graph._transforms import (
     add_edges,
     add_nodes,
@@ -15,32 +39,57 @@ from nervure.graph._transforms import (
     remove_self_loop,
     reverse,
 )
+from nervure.graph._types import EID, ETYPE, NID, NTYPE
 from nervure.graph.geometry import knn_graph, radius_graph, segmented_knn_graph
 
 __all__ = [
     "ALL",
     "EID",
+    "ETYPE",
     "NID",
+    "NTYPE",
     "EdgeBatch",
     "Graph",
     "NodeBatch",
     "add_edges",
     "add_nodes",
     "add_self_loop",
+    "batch",
+    "bipartite_from_scipy",
+    "broadcast_edges",
+    "broadcast_nodes",
     "create_block",
     "from_networkx",
     "from_scipy",
     "function",
     "geometry",
     "graph",
+    "heterograph",
     "knn_graph",
+    "max_edges",
+    "max_nodes",
+    "mean_edges",
+    "mean_nodes",
+    "merge",
+    "metagraph",
     "ops",
     "radius_graph",
+    "rand_bipartite",
     "rand_graph",
+    "readout_edges",
+    "readout_nodes",
     "remove_edges",
     "remove_nodes",
     "remove_self_loop",
     "reverse",
     "segmented_knn_graph",
+    "slice_batch",
+    "softmax_edges",
+    "softmax_nodes",
+    "sum_edges",
+    "sum_nodes",
     "to_networkx",
+    "topk_edges",
+    "topk_nodes",
+    "unbatch",
 ]

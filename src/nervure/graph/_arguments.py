@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from nervure._frameworks import Bridge, tracing
 from nervure._op import Array, Spec, float_dtype
@@ -11,16 +11,26 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
 
+_Graph = TypeVar("_Graph")
 _ROWS = {"u": "source nodes", "v": "destination nodes", "e": "edges"}
 
 
-def relation_of(caller: str, graph: object) -> Relation:
+def check_graph(caller: str, graph: _Graph) -> _Graph:
     if not isinstance(graph, GraphBase):
         raise DTypeError(
             f"{caller}: the first argument must be a Graph, got {type(graph).__name__}. "
             "Build one with graph((src, dst))."
         )
-    return graph._relation
+    return graph
+
+
+def relation_of(caller: str, graph: Any) -> Relation:
+    relations = check_graph(caller, graph)._relations
+    if len(relations) > 1:
+        raise ArgumentError(
+            f"{caller} works on one edge type, but the graph has {graph.etypes}. Pass g[etype]."
+        )
+    return relations[0]
 
 
 def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:

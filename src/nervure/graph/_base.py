@@ -1,11 +1,12 @@
-"""What a graph holds: its types, its relation and its features. The other parts of `Graph` build on this.
+"""What a graph holds: its types, its relations and their features. The other parts of `Graph` build on this.
 
-Everything that depends on a type goes through `_frame` and `_relation_of`, which today know one of each.
+Most methods work on one relation, and get it with `_one`, a view that shares the graph's frames. So an edit
+of the structure must put new frames in place, never resize the old ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -17,11 +18,14 @@ from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._frame import Frame
 from nervure.graph._relation import Relation, is_wide
+from nervure.graph._types import EdgeType, Triple, Types
+from nervure.graph._views import ByType
 
-EdgeType = str | tuple[str, str, str] | None
+Counts = tuple[np.ndarray, ...]
 
-DEFAULT_TYPE = ("_N", "_E", "_N")
-_OWN_ATTRIBUTES = ("_relation", "_framework", "_int64", "_etype", "_src", "_dst", "_edge", "metadata")
+_OWN_ATTRIBUTES = frozenset(
+    ("_types", "_relations", "_node_frames", "_edge_frames", "_batch", "_framework", "_int64", "metadata")
+)
 
 
 def check_device(device: Any) -> None:
@@ -37,47 +41,90 @@ def check_idtype(relation: Relation, int64: bool) -> None:
         )
 
 
+def _node_label(types: Types, i: int) -> str:
+    side = ("source " if i in types.src_sets else "destination ") if types.block else ""
+    return f"{side}nodes" if len(types.ntypes) == 1 + types.block else f"{types.ntypes[i]!r} {side}nodes"
+
+
 class GraphBase:
     metadata: dict[str, Any]
     """Facts about the whole graph, such as the `class_names` that `read_graph` found."""
 
+    _batch: tuple[Counts, Counts] | None  # each member's rows, for every set of nodes and every relation
+
     def _set_up(
-        self,
-        relation: Relation,
-        framework: str,
-        *,
-        int64: bool,
-        block: bool,
-        etype: tuple[str, str, str] = DEFAULT_TYPE,
+        self, types: Types, relations: Sequence[Relation], counts: Sequence[int], framework: str, int64: bool
     ) -> Self:
         named(framework)
-        check_idtype(relation, int64)
-        self._relation, self._framework, self._int64, self._etype = relation, framework, int64, etype
-        self._src = Frame(relation.num_src, "source nodes" if block else "nodes")
-        self._dst = Frame(relation.num_dst, "destination nodes") if block else self._src
-        self._edge = Frame(relation.num_edges, "edges")
-        self.metadata = {}
+        for relation in relations:
+            check_idtype(relation, int64)
+        self._types, self._relations, self._framework, self._int64 = types, list(relations), framework, int64
+        self._node_frames = [Frame(int(count), _node_label(types, i)) for i, count in enumerate(counts)]
+        self._edge_frames = [
+            Frame(relation.num_edges, "edges" if len(relations) == 1 else f"{etype[1]!r} edges")
+            for relation, etype in zip(relations, types.etypes, strict=True)
+        ]
+        self._batch, self.metadata = None, {}
         return self
 
     def _users_attributes(self) -> dict[str, Any]:
         """What a user or a subclass has stored on the graph, which clones and pickles keep."""
         return {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
 
-    def _with(self, relation: Relation) -> Self:
-        """A graph of the same kind on another relation, without features."""
-        new = object.__new__(type(self))
-        new._set_up(relation, self._framework, int64=self._int64, block=self.is_block, etype=self._etype)
+    def _like(
+        self, relations: Sequence[Relation], counts: Sequence[int] | None = None, types: Types | None = None
+    ) -> Self:
+        """A graph of the same kind on other relations, which must fit `counts`. It has no features."""
+        new = object.__new__(type(self))._set_up(
+            self._types if types is None else types,
+            relations,
+            self._counts if counts is None else counts,
+            self._framework,
+            self._int64,
+        )
         new.metadata = dict(self.metadata)
         return new
 
-    @property
-    def _frames(self) -> tuple[Frame, Frame, Frame]:
-        return self._src, self._dst, self._edge
+    def _on(
+        self, types: Types, relations: list[Relation], nodes: list[Frame], edges: list[Frame], batch: Any
+    ) -> Self:
+        """A graph of the same kind that holds these very frames."""
+        new = object.__new__(type(self))
+        new._types, new._relations, new._node_frames, new._edge_frames = types, relations, nodes, edges
+        new._framework, new._int64, new._batch = self._framework, self._int64, batch
+        new.metadata = dict(self.metadata)
+        return new
 
-    def _take_frames(self, src: Frame, dst: Frame, edge: Frame) -> Self:
-        for mine, theirs in zip(self._frames, (src, dst, edge), strict=True):
-            mine._become(theirs._copy())
-        return self
+    def _one(self, etype: EdgeType) -> Self:
+        """The graph of one relation, which shares its features with this one."""
+        i = self._types.relation(etype)
+        u, v = self._types.ends[i]
+        sets = [u] if u == v else [u, v]
+        if len(self._relations) == 1 and len(sets) == len(self._node_frames):
+            return self
+        batch = self._batch and (tuple(self._batch[0][j] for j in sets), (self._batch[1][i],))
+        nodes = [self._node_frames[j] for j in sets]
+        return self._on(self._types.only(i), [self._relations[i]], nodes, [self._edge_frames[i]], batch)
+
+    @property
+    def _counts(self) -> list[int]:
+        return [frame._rows for frame in self._node_frames]
+
+    @property
+    def _relation(self) -> Relation:
+        return self._relations[self._types.relation(None)]
+
+    @property
+    def _src(self) -> Frame:
+        return self._node_frames[self._types.ends[self._types.relation(None)][0]]
+
+    @property
+    def _dst(self) -> Frame:
+        return self._node_frames[self._types.ends[self._types.relation(None)][1]]
+
+    @property
+    def _edge(self) -> Frame:
+        return self._edge_frames[self._types.relation(None)]
 
     @property
     def _bridge(self) -> Bridge:
@@ -91,63 +138,86 @@ class GraphBase:
         return self._bridge.run(_ids.export_ids, (ids,), {"wide": self._int64})
 
     def _relation_of(self, etype: EdgeType) -> Relation:
-        self.to_canonical_etype(etype)
-        return self._relation
+        return self._relations[self._types.relation(etype)]
 
     def _frame(self, ntype: str | None, side: str = "") -> Frame:
-        """The nodes of a type, on the side "src" or "dst" if it matters. A name on both means sources."""
-        sides = [side] if side else ["src", "dst"]
-        names = {"src": self._etype[0], "dst": self._etype[2]}
-        sides = [each for each in sides if ntype is None or ntype == names[each]]
-        if not sides:
-            raise ArgumentError(f"there is no node type {ntype!r}. The graph has: {', '.join(self.ntypes)}.")
-        if self.is_block and ntype is None and not side:
-            raise ArgumentError(
-                "a block has two sets of nodes. Use srcdata or dstdata, srcnodes or dstnodes."
-            )
-        return self._src if sides[0] == "src" else self._dst
+        return self._node_frames[self._types.node_set(ntype, side)]
 
     def _node_ids(self, ids: Any, name: str, side: str = "", ntype: str | None = None) -> np.ndarray:
         frame = self._frame(ntype, side)
         return _ids.checked(ids, frame._rows, name, frame._what)
 
     def _edge_ids(self, ids: Any, name: str) -> np.ndarray:
-        return _ids.checked(ids, self._relation.num_edges, name, "edges")
+        return _ids.checked(ids, self._relation.num_edges, name, self._edge._what)
 
-    def to_canonical_etype(self, etype: EdgeType) -> tuple[str, str, str]:
+    def _by_ntype(self, value: Any, name: str, side: str = "") -> dict[int, Any]:
+        """Values by the number of their set of nodes, from a dict by type or, with one type, a bare value."""
+        if isinstance(value, Mapping):
+            return {self._types.node_set(ntype, side): item for ntype, item in value.items()}
+        if len(sets := self._types.sets(side)) > 1:
+            known = [self._types.ntypes[i] for i in sets]
+            raise ArgumentError(f"{name} must be a dict by node type, since the graph has {known}.")
+        return {sets[0]: value}
+
+    def _by_etype(self, value: Any, name: str) -> dict[int, Any]:
+        """As `_by_ntype`, for relations."""
+        if isinstance(value, Mapping):
+            return {self._types.relation(etype): item for etype, item in value.items()}
+        if len(self._relations) > 1:
+            raise ArgumentError(f"{name} must be a dict by edge type, since the graph has {self.etypes}.")
+        return {0: value}
+
+    def to_canonical_etype(self, etype: EdgeType) -> Triple:
         """The (source type, edge type, destination type) that a name, a triple or None stands for."""
-        if etype is not None and etype != self._etype and etype != self._etype[1]:
-            raise ArgumentError(f"there is no edge type {etype!r}. The graph has: {self._etype}.")
-        return self._etype
+        return self._types.etypes[self._types.relation(etype)]
+
+    def get_ntype_id(self, ntype: str | None) -> int:
+        """A node type's position in `ntypes`."""
+        return self._types.node_set(ntype)
+
+    def get_ntype_id_from_src(self, ntype: str | None) -> int:
+        return self._types.node_set(ntype, "src")
+
+    def get_ntype_id_from_dst(self, ntype: str | None) -> int:
+        return self._types.node_set(ntype, "dst")
+
+    def get_etype_id(self, etype: EdgeType) -> int:
+        """An edge type's position in `canonical_etypes`."""
+        return self._types.relation(etype)
 
     @property
     def is_block(self) -> bool:
-        """Whether sources and destinations are separate sets of nodes."""
-        return self._src is not self._dst
+        """Whether sources and destinations are separate sets of nodes, even under one name."""
+        return self._types.block
+
+    @property
+    def is_unibipartite(self) -> bool:
+        """Whether no set of nodes both sends and receives."""
+        return self._types.src_sets != self._types.dst_sets
 
     @property
     def is_homogeneous(self) -> bool:
-        return not self.is_block
+        return len(self._node_frames) == len(self._relations) == 1
 
     @property
     def ntypes(self) -> list[str]:
-        return self.srctypes + self.dsttypes if self.is_block else self.srctypes
+        return list(self._types.ntypes)
 
     @property
     def srctypes(self) -> list[str]:
-        return [self._etype[0]]
+        return [self._types.ntypes[i] for i in self._types.src_sets]
 
     @property
     def dsttypes(self) -> list[str]:
-        return [self._etype[2]]
+        return [self._types.ntypes[i] for i in self._types.dst_sets]
 
     @property
     def etypes(self) -> list[str]:
-        return [self._etype[1]]
+        return self._types.names
 
     @property
-    def canonical_etypes(self) -> list[tuple[str, str, str]]:
-        return [self._etype]
+    def canonical_etypes(self) -> list[Triple]:
+        return list(self._types.etypes)
 
     @property
     def idtype(self) -> Any:
@@ -157,59 +227,77 @@ class GraphBase:
 
     @property
     def device(self) -> Any:
-        return self._bridge.from_numpy(self._relation.src[:0]).device
+        return self._bridge.from_numpy(self._relations[0].src[:0]).device
+
+    def _num_nodes(self, ntype: str | None, side: str) -> int:
+        if ntype is None:
+            return sum([self._node_frames[i]._rows for i in self._types.sets(side)])
+        return self._frame(ntype, side)._rows
 
     def num_nodes(self, ntype: str | None = None) -> int:
-        """The number of nodes: for a block, of both sides."""
-        if self.is_block and ntype is None:
-            return self._src._rows + self._dst._rows
-        return self._frame(ntype)._rows
+        """The number of nodes of a type, or of all: for a block, on both sides."""
+        return self._num_nodes(ntype, "")
 
     def num_src_nodes(self, ntype: str | None = None) -> int:
-        return self._frame(ntype, "src")._rows
+        return self._num_nodes(ntype, "src")
 
     def num_dst_nodes(self, ntype: str | None = None) -> int:
-        return self._frame(ntype, "dst")._rows
+        return self._num_nodes(ntype, "dst")
 
     def num_edges(self, etype: EdgeType = None) -> int:
+        """The number of edges of a type, or of all."""
+        if etype is None:
+            return sum([relation.num_edges for relation in self._relations])
         return self._relation_of(etype).num_edges
 
     number_of_nodes, number_of_edges = num_nodes, num_edges
     number_of_src_nodes, number_of_dst_nodes = num_src_nodes, num_dst_nodes
 
-    @property
-    def ndata(self) -> MutableMapping[str, Array]:
-        """Node features by name, each (nodes, ...). Arrays of any framework are held by reference."""
-        return self._frame(None)
+    def _node_data(self, side: str) -> MutableMapping[str, Any]:
+        if len(sets := self._types.sets(side)) == 1:
+            return self._node_frames[sets[0]]
+        names = dict.fromkeys(self._types.ntypes[i] for i in sets)
+        return ByType({name: self._frame(name, side) for name in names}, lambda name: self._frame(name, side))
 
     @property
-    def srcdata(self) -> MutableMapping[str, Array]:
-        """The features of a block's sources; otherwise `ndata`."""
-        return self._src
+    def ndata(self) -> MutableMapping[str, Any]:
+        """Node features by name, each (nodes, ...), held by reference; with several types, by type."""
+        return self._node_data("")
 
     @property
-    def dstdata(self) -> MutableMapping[str, Array]:
-        """The features of a block's destinations; otherwise `ndata`."""
-        return self._dst
+    def srcdata(self) -> MutableMapping[str, Any]:
+        """The features of the sources, where they are apart from the destinations; otherwise `ndata`."""
+        return self._node_data("src")
 
     @property
-    def edata(self) -> MutableMapping[str, Array]:
-        """Edge features by name, each (edges, ...), in edge-id order."""
-        return self._edge
+    def dstdata(self) -> MutableMapping[str, Any]:
+        """As `srcdata`, for destinations."""
+        return self._node_data("dst")
+
+    @property
+    def edata(self) -> MutableMapping[str, Any]:
+        """Edge features by name, each (edges, ...) in edge-id order; with several types, a dict by triple."""
+        if len(self._edge_frames) == 1:
+            return self._edge_frames[0]
+        frames = dict(zip(self._types.etypes, self._edge_frames, strict=True))
+        return ByType(frames, lambda etype: frames[self.to_canonical_etype(etype)])
 
     @contextmanager
     def local_scope(self) -> Iterator[None]:
         """Undo assignments and deletions when the `with` block ends. Writes into arrays stay."""
-        relation, frames = self._relation, [frame._copy() for frame in self._frames]
+        parts = self._relations, self._node_frames, self._edge_frames, self._batch
+        copies = [(frame, frame._copy()) for frame in self._node_frames + self._edge_frames]
         try:
             yield
         finally:
-            self._relation = relation
-            self._take_frames(*frames)
+            self._relations, self._node_frames, self._edge_frames, self._batch = parts
+            for frame, copy in copies:
+                frame._become(copy)
 
     def clone(self) -> Self:
         """A graph that shares this one's structure and arrays, but not its feature mappings."""
-        new = self._with(self._relation)._take_frames(*self._frames)
+        nodes, edges = [f._copy() for f in self._node_frames], [f._copy() for f in self._edge_frames]
+        new = self._on(self._types, list(self._relations), nodes, edges, self._batch)
         for name, value in self._users_attributes().items():
             setattr(new, name, value)
         return new

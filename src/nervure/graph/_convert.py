@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,42 +11,86 @@ from nervure._frameworks import owner
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError, MissingExtraError
 from nervure.graph import _ids
-from nervure.graph._arguments import relation_of
+from nervure.graph._arguments import check_graph, relation_of
 from nervure.graph._graph import Graph
+from nervure.graph._types import Triple
+
+
+def _from_matrix(caller: str, sp_mat: Any, eweight_name: str | None, build: Callable[[Any], Graph]) -> Graph:
+    if not hasattr(sp_mat, "tocoo") or sp_mat.ndim != 2:
+        raise DTypeError(f"{caller}: sp_mat must be a SciPy sparse matrix, got {type(sp_mat).__name__}.")
+    coo = sp_mat.tocoo()
+    g = build(coo)
+    if eweight_name is not None:
+        g.edata[eweight_name] = g._asarray(coo.data.copy())
+    return g
 
 
 def from_scipy(
-    sp_mat: Any,
-    eweight_name: str | None = None,
-    idtype: Any = None,
-    device: Any = None,
-    *,
+    sp_mat: Any, eweight_name: str | None = None, idtype: Any = None, device: Any = None, *,
     framework: str | None = None,
-) -> Graph:
+) -> Graph:  # fmt: skip
     """An edge for each stored entry of a square sparse matrix, from its row to its column.
 
     With `eweight_name`, the entries become that edge feature.
     """
-    if not hasattr(sp_mat, "tocoo"):
-        raise DTypeError(f"from_scipy: sp_mat must be a SciPy sparse matrix, got {type(sp_mat).__name__}.")
-    if sp_mat.ndim != 2 or sp_mat.shape[0] != sp_mat.shape[1]:
-        raise ArgumentError(f"from_scipy: sp_mat must be square, got shape {sp_mat.shape}. Use create_block.")
-    coo = sp_mat.tocoo()
-    g = Graph((coo.row, coo.col), num_nodes=coo.shape[0], idtype=idtype, device=device, framework=framework)
-    if eweight_name is not None:
-        g.edata[eweight_name] = g._asarray(coo.data.copy())
-    return g
+
+    def build(coo: Any) -> Graph:
+        if coo.shape[0] != coo.shape[1]:
+            raise ArgumentError(
+                f"from_scipy: sp_mat must be square, got shape {coo.shape}. Use bipartite_from_scipy."
+            )
+        return Graph(
+            (coo.row, coo.col), num_nodes=coo.shape[0], idtype=idtype, device=device, framework=framework
+        )
+
+    return _from_matrix("from_scipy", sp_mat, eweight_name, build)
+
+
+def _bipartite(etype: Triple, edges: Any, shape: tuple[int, int], *options: Any) -> Graph:
+    if etype[0] == etype[2] and shape[0] != shape[1]:
+        raise ArgumentError(
+            f"utype and vtype are both {etype[0]!r}, but have {shape[0]} and {shape[1]} nodes. Rename one."
+        )
+    return Graph._typed({etype: edges}, {etype[0]: shape[0], etype[2]: shape[1]}, *options)
+
+
+def bipartite_from_scipy(
+    sp_mat: Any, utype: str, etype: str, vtype: str, eweight_name: str | None = None, idtype: Any = None,
+    device: Any = None, *, framework: str | None = None,
+) -> Graph:  # fmt: skip
+    """As `from_scipy`, for a matrix of any shape: rows are nodes of `utype`, and columns of `vtype`."""
+
+    def build(coo: Any) -> Graph:
+        return _bipartite((utype, etype, vtype), (coo.row, coo.col), coo.shape, idtype, device, framework)
+
+    return _from_matrix("bipartite_from_scipy", sp_mat, eweight_name, build)
+
+
+def _distinct_pairs(caller: str, rows: int, columns: int, num_edges: int) -> tuple[np.ndarray, np.ndarray]:
+    edges = _ids.node_count(num_edges, "num_edges")
+    if edges > rows * columns or rows * columns >= 2**63:
+        raise ArgumentError(f"{caller}: cannot draw {edges} distinct edges from {rows} nodes to {columns}.")
+    return np.divmod(generator().choice(rows * columns, edges, replace=False), max(columns, 1))
 
 
 def rand_graph(
     num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None, *, framework: str | None = None
 ) -> Graph:
     """A graph whose edges are distinct pairs, loops among them, drawn uniformly. `manual_seed` seeds it."""
-    nodes, edges = _ids.node_count(num_nodes, "num_nodes"), _ids.node_count(num_edges, "num_edges")
-    if edges > nodes**2 or nodes**2 >= 2**63:
-        raise ArgumentError(f"rand_graph: cannot draw {edges} distinct edges among {nodes} nodes.")
-    pairs = np.divmod(generator().choice(nodes**2, edges, replace=False), max(nodes, 1))
+    nodes = _ids.node_count(num_nodes, "num_nodes")
+    pairs = _distinct_pairs("rand_graph", nodes, nodes, num_edges)
     return Graph(pairs, num_nodes=nodes, idtype=idtype, device=device, framework=framework)
+
+
+def rand_bipartite(
+    utype: str, etype: str, vtype: str, num_src_nodes: int, num_dst_nodes: int, num_edges: int,
+    idtype: Any = None, device: Any = None, *, framework: str | None = None,
+) -> Graph:  # fmt: skip
+    """As `rand_graph`, from nodes of `utype` to nodes of `vtype`."""
+    shape = _ids.node_count(num_src_nodes, "num_src_nodes"), _ids.node_count(num_dst_nodes, "num_dst_nodes")
+    pairs = _distinct_pairs("rand_bipartite", *shape, num_edges)
+    return _bipartite((utype, etype, vtype), pairs, shape, idtype, device, framework)
 
 
 def _column(records: Sequence[dict[str, Any]], name: str, what: str) -> np.ndarray:
@@ -92,15 +136,30 @@ def from_networkx(
     return g
 
 
+def _multigraph(caller: str) -> Any:
+    try:
+        import networkx
+    except ImportError:
+        raise MissingExtraError(f"{caller} needs NetworkX. Install it with: pip install networkx") from None
+    return networkx.MultiDiGraph()
+
+
+def metagraph(g: Graph) -> Any:
+    """A `networkx.MultiDiGraph` with a node for each node type, and an edge keyed by each edge type."""
+    result = _multigraph("metagraph")
+    result.add_nodes_from(check_graph("metagraph", g).ntypes)
+    for src, name, dst in g.canonical_etypes:
+        result.add_edge(src, dst, name)
+    return result
+
+
 def to_networkx(
     g: Graph, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None
 ) -> Any:
     """A `networkx.MultiDiGraph` with the listed features as attributes, and each edge's id as `id`."""
-    try:
-        import networkx
-    except ImportError:
-        raise MissingExtraError("to_networkx needs NetworkX. Install it with: pip install networkx") from None
-    relation, result = relation_of("to_networkx", g), networkx.MultiDiGraph()
+    relation, result = relation_of("to_networkx", g), _multigraph("to_networkx")
+    if not g.is_homogeneous:
+        raise ArgumentError(f"to_networkx needs one node type, got {g.ntypes}. Call to_homogeneous first.")
     nodes, edges = (
         {name: g.ndata[name] for name in node_attrs or ()},
         {name: g.edata[name] for name in edge_attrs or ()},

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 
 Features = Mapping[str, Array]
+Initializer = Callable[[tuple[int, ...], Any, Any, slice], Array]
+
+
+class Scheme(NamedTuple):
+    """The shape of one row of a feature, and its dtype."""
+
+    shape: tuple[int, ...]
+    dtype: Any
 
 
 def take(x: Array, ids: np.ndarray) -> Array:
@@ -24,11 +33,18 @@ def filled(like: Array, rows: int, value: float = 0) -> Array:
     return xp.full(shape, value, dtype=like.dtype) if value else xp.zeros(shape, dtype=like.dtype)
 
 
+def _is_text(x: Array) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind == "U"
+
+
 def join(name: str, *parts: Array) -> Array:
-    bridge = bridge_of(f"feature {name!r}", **{f"part {i}": part for i, part in enumerate(parts)})
-    parts = tuple(bridge.from_numpy(part) for part in parts)
+    kinds = {type(part): part for part in parts}
+    bridge = bridge_of(f"feature {name!r}", **{f"one {kind.__name__}": part for kind, part in kinds.items()})
+    if len(kinds) > 1:
+        parts = tuple(bridge.from_numpy(part) for part in parts)
+    dtype, shape = parts[0].dtype, parts[0].shape[1:]
     for part in parts:
-        if part.shape[1:] != parts[0].shape[1:] or part.dtype != parts[0].dtype:
+        if part.shape[1:] != shape or (part.dtype != dtype and not (_is_text(part) and _is_text(parts[0]))):
             first, other = (f"{x.dtype} with shape {tuple(x.shape)}" for x in (parts[0], part))
             raise ArgumentError(f"feature {name!r} is {first}, so it cannot take rows of {other}.")
     return bridge.namespace.concat(parts)
@@ -62,9 +78,27 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
             )
 
 
-def _missing(name: str, what: str, known: Iterable[str]) -> MissingFieldError:
+def missing(name: str, what: str, known: Iterable[str]) -> MissingFieldError:
     listed = ", ".join(map(repr, known)) or "none"
     return MissingFieldError(f"the {what} have no feature {name!r}. They have: {listed}.")
+
+
+class _Later:
+    """Rows of an array, gathered when they are first read. Copies of a frame share the result."""
+
+    def __init__(self, array: Array, ids: np.ndarray | None) -> None:
+        self.state = array, ids  # replaced whole, since a loader's thread may read it
+
+    @eager
+    def get(self) -> Array:
+        array, ids = self.state
+        if ids is not None:
+            # The first read may fall under `no_grad`, and a later one not.
+            recorded = getattr(array, "requires_grad", False)
+            with bridge_of("features", feature=array).enable_grad() if recorded else nullcontext():
+                array = take(array, ids)
+            self.state = array, None
+        return array
 
 
 class Frame(MutableMapping[str, Array]):
@@ -72,11 +106,13 @@ class Frame(MutableMapping[str, Array]):
 
     def __init__(self, rows: int, what: str, columns: Mapping[str, Array] | None = None) -> None:
         self._rows, self._what, self._columns = rows, what, {} if columns is None else dict(columns)
+        self._initializers: Mapping[str | None, Initializer] = {}
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._columns:
-            raise _missing(name, self._what, self._columns)
-        return self._columns[name]
+            raise missing(name, self._what, self._columns)
+        column = self._columns[name]
+        return column.get() if type(column) is _Later else column
 
     def __setitem__(self, name: str, value: Array) -> None:
         self.update({name: value})
@@ -87,7 +123,8 @@ class Frame(MutableMapping[str, Array]):
         self._columns.update(columns)
 
     def __delitem__(self, name: str) -> None:
-        self[name]
+        if name not in self._columns:
+            raise missing(name, self._what, self._columns)
         del self._columns[name]
 
     def __contains__(self, name: object) -> bool:
@@ -100,91 +137,58 @@ class Frame(MutableMapping[str, Array]):
         return len(self._columns)
 
     def __repr__(self) -> str:
-        return repr(self._columns)
+        return repr(dict(self))
+
+    def _schemes(self) -> dict[str, Scheme]:
+        arrays = {name: x.state[0] if type(x) is _Later else x for name, x in self._columns.items()}
+        return {name: Scheme(tuple(x.shape[1:]), x.dtype) for name, x in arrays.items()}
+
+    def _holding(self, rows: int, columns: Mapping[str, Array]) -> Frame:
+        new = Frame(rows, self._what, columns)
+        new._initializers = self._initializers
+        return new
 
     def _copy(self) -> Frame:
-        return Frame(self._rows, self._what, self._columns)
+        return self._holding(self._rows, self._columns)
 
     def _become(self, other: Frame) -> None:
-        self._rows, self._columns = other._rows, other._columns
+        self._rows, self._columns, self._initializers = other._rows, other._columns, other._initializers
 
     def _selected(self, ids: np.ndarray) -> Frame:
-        return Frame(len(ids), self._what, {name: take(x, ids) for name, x in self.items()})
+        return self._holding(len(ids), dict(self._lazy(ids)))
+
+    def _lazy(self, ids: np.ndarray) -> Frame:
+        """The rows `ids`, which must be checked and nobody's to write. Each feature is gathered when read."""
+        columns, composed = {}, {id(None): ids}
+        states = {name: x.state if type(x) is _Later else (x, None) for name, x in self._columns.items()}
+        for name, (array, earlier) in states.items():
+            if id(earlier) not in composed:
+                composed[id(earlier)] = earlier[ids]  # type: ignore[index]
+            columns[name] = _Later(array, composed[id(earlier)])
+        return self._holding(len(ids), columns)
+
+    def _blank(self, name: str, like: Array, start: int, stop: int) -> Array:
+        """What rows of a feature hold until they are set: zeros, unless there is an initializer."""
+        initializer = self._initializers.get(name, self._initializers.get(None))
+        if initializer is None:
+            return filled(like, stop - start)
+        rows = initializer((stop - start, *like.shape[1:]), like.dtype, like.device, slice(start, stop))
+        check_columns({name: rows}, stop - start, f"{self._what} given to the initializer")
+        return rows
+
+    def _start(self, name: str, like: Array) -> Array | None:
+        """A feature before some rows of it are set. None stands for zeros."""
+        if name in self:
+            return self[name]
+        return self._blank(name, like, 0, self._rows) if self._initializers else None
 
     def _extended(self, rows: int, columns: Mapping[str, Array] | None) -> Frame:
-        """With `rows` more rows. A feature that either part lacks is zero there."""
-        columns = {} if columns is None else columns
+        """With `rows` more rows. A feature that either part lacks is blank there."""
+        columns, total = {} if columns is None else columns, self._rows + rows
         check_columns(columns, rows, f"new {self._what}")
         joined = {}
         for name in {**self._columns, **columns}:
-            old = self[name] if name in self else filled(columns[name], self._rows)
-            joined[name] = join(name, old, columns[name] if name in columns else filled(old, rows))
-        return Frame(self._rows + rows, self._what, joined)
-
-
-class Rows(MutableMapping[str, Array]):
-    """Some rows of a frame, each feature gathered when it is read. A write replaces the frame's array."""
-
-    def __init__(self, frame: Frame, ids: np.ndarray) -> None:
-        self._frame, self._ids = frame, ids
-
-    def __getitem__(self, name: str) -> Array:
-        return take(self._frame[name], self._ids)
-
-    def __setitem__(self, name: str, value: Array) -> None:
-        self.update({name: value})
-
-    def update(self, columns: Any = (), /, **more: Array) -> None:
-        frame, columns = self._frame, dict(columns, **more)
-        check_columns(columns, len(self._ids), f"chosen {frame._what}")
-        frame.update(
-            {name: put(name, frame.get(name), frame._rows, self._ids, x) for name, x in columns.items()}
-        )
-
-    def __delitem__(self, name: str) -> None:
-        raise ArgumentError(
-            f"feature {name!r} cannot be deleted from some rows only. Delete it from the graph."
-        )
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._frame
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._frame)
-
-    def __len__(self) -> int:
-        return len(self._frame)
-
-
-class Gathered(MutableMapping[str, Array]):
-    """Features as a user's function sees them: each passes through `gather` once, when it is first read.
-
-    The function may store and delete entries, which changes this mapping alone.
-    """
-
-    def __init__(self, columns: Features, what: str, gather: Callable[[Array], Array] | None = None) -> None:
-        self._columns, self._what, self._gather = columns, what, gather
-        self._read: dict[str, Array | None] = dict.fromkeys(columns)
-
-    def __getitem__(self, name: str) -> Array:
-        if name not in self._read:
-            raise _missing(name, self._what, self._read)
-        if self._read[name] is None:
-            whole = self._columns[name]
-            self._read[name] = whole if self._gather is None else self._gather(whole)
-        return self._read[name]
-
-    def __setitem__(self, name: str, value: Array) -> None:
-        self._read[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        del self._read[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._read
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._read)
-
-    def __len__(self) -> int:
-        return len(self._read)
+            old = self[name] if name in self else self._blank(name, columns[name], 0, self._rows)
+            new = columns[name] if name in columns else self._blank(name, old, self._rows, total)
+            joined[name] = join(name, old, new)
+        return self._holding(total, joined)

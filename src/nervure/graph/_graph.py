@@ -1,70 +1,42 @@
-"""The `Graph` class, and the two ways to build one from edges."""
+"""The `Graph` class, and the ways to build one from edges."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from nervure._frameworks import NUMPY, Bridge, bridge_of, owner
+from nervure._frameworks import NUMPY, Bridge, owner
 from nervure._frameworks.eager import eager
-from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, FileError, MissingExtraError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import DEFAULT_TYPE, EdgeType, check_device, check_idtype
+from nervure.graph._base import check_device, check_idtype
 from nervure.graph._editing import Editing
+from nervure.graph._forms import relations_from
+from nervure.graph._frame import Frame, Initializer, Scheme
+from nervure.graph._members import Members
 from nervure.graph._passing import Passing
 from nervure.graph._relation import Relation
+from nervure.graph._slices import merged_slice
+from nervure.graph._types import DEFAULT_TYPE, PLAIN, EdgeType, Triple, Types
 
 _PICKLE_VERSION = 1
-_FORMS = "(src, dst), a list of pairs, ('coo', (src, dst)) or ('csr' or 'csc', (indptr, indices, eids))"
 
 
-@eager
-def _decompress(form: str, indptr: Any, indices: Any, eids: Any) -> tuple[np.ndarray, np.ndarray, int]:
-    """The rows and columns of a compressed matrix in edge-id order, and its number of rows."""
-    ptr, columns, order = (
-        _ids.as_numpy(*pair) for pair in ((indptr, "indptr"), (indices, "indices"), (eids, "eids"))
-    )
-    if not len(ptr) or ptr[0] != 0 or ptr[-1] != len(columns) or (ptr[1:] < ptr[:-1]).any():
-        raise ArgumentError(f"{form}: indptr must rise from 0 to the {len(columns)} indices, got {ptr}.")
-    rows = np.repeat(np.arange(len(ptr) - 1), (ptr[1:] - ptr[:-1]).astype(np.int64))
-    if not len(order):
-        return rows, columns, len(ptr) - 1
-    slots = np.argsort(order)
-    if not np.array_equal(order[slots], np.arange(len(columns))):
-        raise ArgumentError(
-            f"{form}: eids must be empty or hold each id from 0 to {len(columns) - 1} once, got {order}."
-        )
-    return rows[slots], columns[slots], len(ptr) - 1
+def _method(name: str, home: str = "nervure.graph") -> Callable[..., Any]:
+    """A function as a method. It is found at each call, because its module needs `Graph` to load."""
+
+    def method(self: Graph, *arguments: Any, **options: Any) -> Any:
+        return getattr(import_module(home), name)(self, *arguments, **options)
+
+    method.__name__, method.__doc__ = name, f"`{home}.{name}` of this graph."
+    return method
 
 
-def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
-    """Sources, destinations, the fewest nodes that the form implies on each side, and an array as given."""
-    if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str):
-        form, parts = data
-        parts = parts if isinstance(parts, tuple | list) else ()
-        if form in ("csr", "csc") and len(parts) == 3:
-            rows, columns, count = _decompress(form, *parts)
-            return (
-                (rows, columns, (count, 0), parts[0])
-                if form == "csr"
-                else (columns, rows, (0, count), parts[0])
-            )
-        data = tuple(parts) if form == "coo" else None
-    elif isinstance(data, list):
-        pairs = _ids.as_array(data, "the list of edges")
-        data = tuple(pairs.reshape(-1, 2).T) if not data or pairs.shape[1:] == (2,) else None
-    if not (isinstance(data, tuple) and len(data) == 2):
-        raise DTypeError(f"the edges must be {_FORMS}. For a (2, E) array, pass tuple(array).")
-    src, dst = _ids.as_array(data[0], "src"), _ids.as_array(data[1], "dst")
-    src, dst = (x if x.ndim else x.reshape(1) for x in (src, dst))
-    return src, dst, (0, 0), dst if isinstance(src, np.ndarray) else src
-
-
-class Graph(Passing, Editing):
+class Graph(Passing, Editing, Members):
     """A directed multigraph with features on its nodes and edges. Edge `i` is always the `i`-th pair given.
 
     `data` is `(src, dst)` as arrays or lists, a list of pairs, `("coo", (src, dst))`, or `("csr" or "csc",
@@ -84,57 +56,101 @@ class Graph(Passing, Editing):
         device: Any = None,
         framework: str | None = None,
     ) -> None:
-        self._build([] if data is None else data, (num_nodes, num_nodes), idtype, device, framework, None)
+        self._build(
+            PLAIN, [[] if data is None else data], [num_nodes], ["num_nodes"], idtype, device, framework
+        )
 
     def _build(
-        self,
-        data: Any,
-        counts: tuple[Any, Any],
-        idtype: Any,
-        device: Any,
-        framework: str | None,
-        block: tuple[str, str, str] | None,
-    ) -> Self:
+        self, types: Types, data: Sequence[Any], counts: Sequence[Any], names: Sequence[str], idtype: Any,
+        device: Any, framework: str | None,
+    ) -> Self:  # fmt: skip
         check_device(device)
-        src, dst, fewest, given = _parse(data)
+        relations, sizes, given = relations_from(types, data, counts, names)
         home: Bridge = owner(given) or NUMPY
-        names = ("num_src_nodes", "num_dst_nodes") if block else ("num_nodes", "num_nodes")
-        sizes = [
-            max(least, _ids.count_for(ids, end)) if count is None else _ids.node_count(count, name)
-            for count, least, ids, end, name in zip(
-                counts, fewest, (src, dst), ("src", "dst"), names, strict=True
-            )
-        ]
-        sizes = sizes if block else [max(sizes)] * 2
-        for size, least, name in zip(sizes, fewest, names, strict=True):
-            if size < least:
-                raise ArgumentError(f"{name} is {size}, but indptr describes {least} nodes.")
-        relation = Relation.checked(bridge_of("graph", src=src, dst=dst), src, dst, *sizes)
         int64 = (home is NUMPY or given.dtype.itemsize != 4) if idtype is None else _ids.is_int64(idtype)
-        framework = framework or self._default_framework or home.NAME
-        return self._set_up(
-            relation, framework, int64=int64, block=block is not None, etype=block or DEFAULT_TYPE
-        )
+        return self._set_up(types, relations, sizes, framework or self._default_framework or home.NAME, int64)
+
+    @classmethod
+    def _typed(cls, data: Any, counts: Any, idtype: Any, device: Any, framework: str | None) -> Self:
+        counts = {} if counts is None else counts
+        for name, value in (("data_dict", data), ("num_nodes_dict", counts)):
+            if not isinstance(value, Mapping):
+                raise DTypeError(f"heterograph: {name} must be a dict by type, got {type(value).__name__}.")
+        types = Types.of(data, counts)
+        names = [f"num_nodes_dict[{ntype!r}]" for ntype in types.ntypes]
+        edges, sizes = [data[etype] for etype in types.etypes], [counts.get(ntype) for ntype in types.ntypes]
+        return object.__new__(cls)._build(types, edges, sizes, names, idtype, device, framework)
 
     @classmethod
     def _block(
         cls, data: Any, counts: tuple[Any, Any], idtype: Any, device: Any, framework: str | None
     ) -> Self:
-        etype = DEFAULT_TYPE
-        if isinstance(data, Mapping):
-            if len(data) != 1 or not isinstance(etype := next(iter(data)), tuple) or len(etype) != 3:
-                raise ArgumentError(
-                    f"create_block takes one (source, edge, destination) type, got {list(data)}."
-                )
-            data = data[etype]
-        named = zip(counts, etype[::2], strict=True)
-        src, dst = (count.get(ntype) if isinstance(count, Mapping) else count for count, ntype in named)
-        return object.__new__(cls)._build(data, (src, dst), idtype, device, framework, etype)
+        data = data if isinstance(data, Mapping) else {DEFAULT_TYPE: data}
+        src, dst = (list(count) if isinstance(count, Mapping) else [] for count in counts)
+        types, sizes, names = Types.of(data, src, True, dst), [], []
+        for count, side in zip(counts, ("src", "dst"), strict=True):
+            ntypes, name = [types.ntypes[i] for i in types.sets(side)], f"num_{side}_nodes"
+            if count is not None and not isinstance(count, Mapping) and len(ntypes) > 1:
+                raise ArgumentError(f"create_block: {name} must be a dict by type, since there are {ntypes}.")
+            sizes += [count.get(ntype) if isinstance(count, Mapping) else count for ntype in ntypes]
+            names += [name] * len(ntypes)
+        edges = [data[etype] for etype in types.etypes]
+        return object.__new__(cls)._build(types, edges, sizes, names, idtype, device, framework)
 
-    def __getitem__(self, etype: EdgeType) -> Self:
-        """The graph of one edge type, which shares its features with this one."""
-        self.to_canonical_etype(etype)
-        return self
+    def __getitem__(self, etype: Any) -> Self:
+        """The graph of one edge type, which shares its features with this one.
+
+        `:` in a triple matches any name. Several matches are merged into a new graph, with the features that
+        they share, and each node's and edge's type and old id as `NTYPE` and `NID`, `ETYPE` and `EID`.
+        """
+        if isinstance(etype, tuple) and len(etype) == 3 and any(isinstance(part, slice) for part in etype):
+            return merged_slice(self, etype)
+        return self._one(etype)
+
+    def __iter__(self) -> NoReturn:  # or Python would iterate by indexing
+        raise DTypeError("a Graph cannot be iterated over. Use unbatch(g), g.nodes() or g.edges().")
+
+    subgraph = _method("node_subgraph")
+    edge_subgraph = _method("edge_subgraph")
+    in_subgraph = _method("in_subgraph")
+    out_subgraph = _method("out_subgraph")
+    khop_in_subgraph = _method("khop_in_subgraph")
+    khop_out_subgraph = _method("khop_out_subgraph")
+    node_type_subgraph = _method("node_type_subgraph")
+    edge_type_subgraph = _method("edge_type_subgraph")
+    line_graph = _method("line_graph")
+    to_simple = _method("to_simple")
+    reorder_graph = _method("reorder_graph")
+    adj = _method("adj")
+    adjacency_matrix = _method("adjacency_matrix")
+    inc = incidence_matrix = _method("inc")
+    prop_nodes = _method("prop_nodes")
+    prop_edges = _method("prop_edges")
+    to_networkx = _method("to_networkx")
+    metagraph = _method("metagraph")
+    sample_neighbors = _method("sample_neighbors", "nervure.graph.sampling")
+
+    def node_attr_schemes(self, ntype: str | None = None) -> dict[str, Scheme]:
+        """The `shape` of a row and the `dtype` of each node feature."""
+        return self._frame(ntype)._schemes()
+
+    def edge_attr_schemes(self, etype: EdgeType = None) -> dict[str, Scheme]:
+        """As `node_attr_schemes`, for edges."""
+        return self._one(etype)._edge._schemes()
+
+    def set_n_initializer(
+        self, initializer: Initializer, field: str | None = None, ntype: str | None = None
+    ) -> None:
+        """Fill unset rows of `field`, or of any, with `initializer(shape, dtype, device, rows)`."""
+        frame = self._frame(ntype)
+        frame._initializers = {**frame._initializers, field: initializer}
+
+    def set_e_initializer(
+        self, initializer: Initializer, field: str | None = None, etype: EdgeType = None
+    ) -> None:
+        """As `set_n_initializer`, for edges."""
+        frame = self._one(etype)._edge
+        frame._initializers = {**frame._initializers, field: initializer}
 
     def to(self, device: Any, **options: Any) -> Self:
         """This graph on `device`, which must be the CPU. `options` are those of a PyTorch transfer."""
@@ -148,7 +164,8 @@ class Graph(Passing, Editing):
         """A clone that returns ids as `idtype`, int32 or int64."""
         new = self.clone()
         new._int64 = _ids.is_int64(idtype)
-        check_idtype(new._relation, new._int64)
+        for relation in new._relations:
+            check_idtype(relation, new._int64)
         return new
 
     def adj_external(
@@ -182,17 +199,17 @@ class Graph(Passing, Editing):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        relation = self._relation
+        types, frames = self._types, self._node_frames + self._edge_frames
         return {
             "version": _PICKLE_VERSION,
-            "edges": (relation.src, relation.dst, relation.num_src, relation.num_dst),
-            "kind": {
-                "framework": self._framework,
-                "int64": self._int64,
-                "block": self.is_block,
-                "etype": self._etype,
-            },
-            "features": [dict(frame) for frame in self._frames],
+            "types": (types.ntypes, types.names, types.ends, len(types.src_sets) if types.block else None),
+            "counts": self._counts,
+            "edges": [(relation.src, relation.dst) for relation in self._relations],
+            "framework": self._framework,
+            "int64": self._int64,
+            "features": [dict(frame) for frame in frames],
+            "initializers": [frame._initializers for frame in frames],
+            "batch": self._batch,
             "metadata": self.metadata,
             "attributes": self._users_attributes(),
         }
@@ -203,27 +220,40 @@ class Graph(Passing, Editing):
             raise FileError(
                 f"this graph was pickled in format {state.get('version')}. Upgrade nervure to open it."
             )
-        self._set_up(Relation.checked(NUMPY, *state["edges"]), **state["kind"])
-        for frame, columns in zip(self._frames, state["features"], strict=True):
+        types, counts = Types.numbered(*state["types"]), state["counts"]
+        relations = [
+            Relation.checked(NUMPY, src, dst, counts[u], counts[v])
+            for (src, dst), (u, v) in zip(state["edges"], types.ends, strict=True)
+        ]
+        self._set_up(types, relations, counts, state["framework"], state["int64"])
+        frames = self._node_frames + self._edge_frames
+        for frame, columns, initializers in zip(
+            frames, state["features"], state["initializers"], strict=True
+        ):
             frame.update(columns)
-        self.metadata = state["metadata"]
+            frame._initializers = initializers
+        self._batch, self.metadata = state["batch"], state["metadata"]
         vars(self).update(state["attributes"])
 
     def __repr__(self) -> str:
-        def features(columns: Mapping[str, Array]) -> str:
-            return (
-                "{"
-                + ", ".join(f"{name!r}: {x.dtype}{list(x.shape[1:])}" for name, x in columns.items())
-                + "}"
-            )
+        def features(frame: Frame) -> str:
+            listed = (f"{name!r}: {dtype}{list(shape)}" for name, (shape, dtype) in frame._schemes().items())
+            return "{" + ", ".join(listed) + "}"
 
-        src, dst, edge = self._frames
-        if self.is_block:
-            nodes = f"Block(num_src_nodes={src._rows}, num_dst_nodes={dst._rows}"
-            data = f"srcdata={features(src)}, dstdata={features(dst)}"
-        else:
-            nodes, data = f"Graph(num_nodes={src._rows}", f"ndata={features(src)}"
-        return f"{nodes}, num_edges={edge._rows}, {data}, edata={features(edge)})"
+        def each(show: Callable[[Frame], object], side: str) -> str:
+            if side == "edge":
+                parts: Any = list(zip(self._types.etypes, self._edge_frames, strict=True))
+            else:
+                parts = [(self._types.ntypes[i], self._node_frames[i]) for i in self._types.sets(side)]
+            if len(self._relations) == len(parts) == 1:
+                return str(show(parts[0][1]))
+            return "{" + ", ".join(f"{kind!r}: {show(frame)}" for kind, frame in parts) + "}"
+
+        sides = [("src", "src_nodes"), ("dst", "dst_nodes")] if self.is_block else [("", "nodes")]
+        sides.append(("edge", "edges"))
+        counts = [f"num_{name}={each(lambda frame: frame._rows, side)}" for side, name in sides]
+        data = [f"{side if '_' in name else name[0]}data={each(features, side)}" for side, name in sides]
+        return f"{'Block' if self.is_block else 'Graph'}({', '.join(counts + data)})"
 
     # Last, since they hide the built-in `int` from the annotations of whatever follows them.
     def long(self) -> Self:
@@ -254,13 +284,28 @@ def graph(
     return Graph(data, num_nodes=num_nodes, idtype=idtype, device=device, framework=framework)
 
 
+def heterograph(
+    data_dict: Mapping[Triple, Any], num_nodes_dict: Mapping[str, int] | None = None, idtype: Any = None,
+    device: Any = None, *, framework: str | None = None,
+) -> Graph:  # fmt: skip
+    """A graph with several types: `data_dict` maps (source, edge, destination) types to their edges.
+
+    Ids count from 0 within each type, and the types are numbered in sorted order.
+
+    >>> g = heterograph({("user", "rates", "item"): ([0, 1], [2, 2]), ("user", "knows", "user"): ([0], [1])})
+    >>> g.ntypes, g.etypes, g.num_nodes("item")
+    (['item', 'user'], ['knows', 'rates'], 3)
+    """
+    return Graph._typed(data_dict, num_nodes_dict, idtype, device, framework)
+
+
 def create_block(
     data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None,
     device: Any = None, *, framework: str | None = None,
 ) -> Graph:  # fmt: skip
     """A graph whose sources and destinations are separate sets, each with its own ids and features.
 
-    `data_dict` is the edges in a form that `graph` takes, or a dict from one (source, edge, destination)
-    type to them.
+    `data_dict` is the edges in a form that `graph` takes, or a dict from (source, edge, destination)
+    types to them; the counts may then be dicts by type.
     """
     return Graph._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, framework)

@@ -1,184 +1,42 @@
-"""Message passing: built-in functions run as one kernel, and users' functions see batches of rows."""
+"""Message passing: the methods that run functions over some or all of a graph's edges and nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableMapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import NUMPY, bridge_of
+from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._op import Array
-from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._base import EdgeType
-from nervure.graph._frame import Features, Frame, Gathered, Rows, check_columns, join, put, take
-from nervure.graph._generalised import send
+from nervure.errors import ArgumentError
+from nervure.graph._across import check_cross_reducer, combine
+from nervure.graph._frame import Features, Frame, check_columns
+from nervure.graph._functions import EdgeBatch, NodeBatch, Part, Reducer, call, reduce, rows_of
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
-
-_View = MutableMapping[str, Array]
-
-
-@dataclass(frozen=True)
-class Message:
-    operator: str
-    targets: str
-    fields: tuple[str, ...]
-    out: str
-
-
-@dataclass(frozen=True)
-class Reducer:
-    name: str
-    msg: str
-    out: str
-
-
-class _Part:
-    """The edges and destinations that take part in a pass, renumbered from 0. None means all of them."""
-
-    def __init__(
-        self, graph: Queries, eids: np.ndarray | None = None, nodes: np.ndarray | None = None
-    ) -> None:
-        self.graph, self.eids, self.nodes = graph, eids, nodes
-        relation = graph._relation if eids is None else graph._relation.subset(eids)
-        if nodes is not None:
-            dst = np.searchsorted(nodes, relation.dst)
-            relation = Relation.checked(NUMPY, relation.src, dst, relation.num_src, len(nodes))
-        self.relation = relation
-        self.data = {"u": graph._src, "v": _rows(graph._dst, nodes), "e": _rows(graph._edge, eids)}
-
-    def send(self, message: Message, reducer: str | None) -> Array:
-        operands, names = [None, None], ["", ""]
-        for place, (target, field) in enumerate(zip(message.targets, message.fields, strict=True)):
-            operands[place], names[place] = self.data[target][field], f"feature {field!r} of {target}"
-        lhs, rhs = operands
-        if rhs is None and reducer is None:
-            return self.on_edges(lhs, message.targets)
-        return send(
-            f"{message.operator} message", self.relation, message.operator, lhs, rhs, message.targets,
-            reducer, names=(names[0], names[1]),
-        )  # fmt: skip
-
-    def on_edges(self, x: Array, target: str) -> Array:
-        if target == "e":
-            return x
-        if str(x.dtype).endswith(("float32", "float64")):  # the kernel's gradient needs no scatter
-            return send("copy message", self.relation, "copy", x, None, target, None)
-        return take(x, self.relation.src if target == "u" else self.relation.dst)
-
-    def messages(self, function: Any) -> Features:
-        if isinstance(function, Message):
-            return {function.out: self.send(function, None)}
-        return _call(function, "message", EdgeBatch(self), self.relation.num_edges, "edges")
-
-
-def _rows(frame: Frame, ids: np.ndarray | None) -> Frame | Rows:
-    return frame if ids is None else Rows(frame, ids)
-
-
-def _call(function: Any, role: str, batch: Any, rows: int, what: str) -> Features:
-    if not callable(function):
-        raise DTypeError(
-            f"the {role} function must be callable or a built-in {role} function, got {function!r}."
-        )
-    result = function(batch)
-    check_columns(result, rows, f"{what} given to the {role} function")
-    return result
-
-
-class EdgeBatch:
-    """What a message function receives: `src`, `dst` and `data` hold arrays with a row for each edge."""
-
-    def __init__(self, part: _Part) -> None:
-        self._part = part
-        self.src: _View = Gathered(part.data["u"], "source nodes", lambda x: part.on_edges(x, "u"))
-        self.dst: _View = Gathered(part.data["v"], "destination nodes", lambda x: part.on_edges(x, "v"))
-        self.data: _View = Gathered(part.data["e"], "edges")
-        self.canonical_etype = part.graph.to_canonical_etype(None)
-
-    def edges(self) -> tuple[Array, Array, Array]:
-        """The sources, destinations and ids of these edges."""
-        return self._part.graph._in_form("all", self._part.eids)
-
-    def batch_size(self) -> int:
-        return self._part.relation.num_edges
-
-    __len__ = batch_size
-
-
-class NodeBatch:
-    """A node function receives `data` (nodes, ...). A reducer also has `mailbox` (nodes, degree, ...)."""
-
-    def __init__(self, graph: Queries, ids: np.ndarray, data: _View, mailbox: _View | None = None) -> None:
-        self._graph, self._ids, self.data, self.mailbox = graph, ids, data, mailbox
-
-    def nodes(self) -> Array:
-        """The ids of these nodes."""
-        return self._graph._export(self._ids)
-
-    def batch_size(self) -> int:
-        return len(self._ids)
-
-    __len__ = batch_size
-
-
-@eager
-def _reduce_by_degree(part: _Part, messages: Features, function: Any) -> Features:
-    """Call a user's reducer once for each degree, with each node's messages in ascending edge id."""
-    ptr, _, eids = part.relation.grouped(part.graph._bridge, "in")
-    degrees = np.diff(ptr)
-    rows = np.argsort(degrees, kind="stable")[np.count_nonzero(degrees == 0) :]
-    results: list[Features] = []
-    for bucket in np.split(rows, np.flatnonzero(np.diff(degrees[rows])) + 1) if len(rows) else []:
-        letters = eids[ptr[bucket, None] + np.arange(degrees[bucket[0]])].astype(np.int64)
-        ids = bucket if part.nodes is None else part.nodes[bucket]
-        mailbox = Gathered(messages, "messages", partial(take, ids=letters))
-        batch = NodeBatch(part.graph, ids, Gathered(Rows(part.graph._dst, ids), "nodes"), mailbox)
-        results.append(_call(function, "reduce", batch, len(bucket), "nodes"))
-        if results[-1].keys() != results[0].keys():
-            raise ArgumentError(
-                f"the reduce function returned {list(results[0])}, and then {list(results[-1])}."
-            )
-    names = results[0] if results else ()
-    return {
-        name: put(name, None, len(degrees), rows, join(name, *(r[name] for r in results))) for name in names
-    }
-
-
-def _reduce(part: _Part, message: Any, reducer: Any) -> Features:
-    if not isinstance(reducer, Reducer):
-        return _reduce_by_degree(part, part.messages(message), reducer) if part.relation.num_edges else {}
-    messages = {message.out: None} if isinstance(message, Message) else part.messages(message)
-    if reducer.msg not in messages:
-        raise ArgumentError(
-            f"the reducer reads the message {reducer.msg!r}, but the messages are {list(messages)}."
-        )
-    if isinstance(message, Message):
-        return {reducer.out: part.send(message, reducer.name)}
-    return {
-        reducer.out: send(reducer.name, part.relation, "copy", messages[reducer.msg], None, "e", reducer.name)
-    }
+from nervure.graph._types import EdgeType
+from nervure.graph._views import Gathered
 
 
 class Passing(Queries):
     def _node_batch(self, frame: Frame, ids: np.ndarray | None, newer: Features | None = None) -> NodeBatch:
-        data = Gathered(_rows(frame, ids), frame._what)
+        data = Gathered(rows_of(frame, ids), frame._what)
         data.update(newer or {})
         return NodeBatch(self, np.arange(frame._rows) if ids is None else ids, data)
 
-    def _pass(
-        self, part: _Part, message: Any, reducer: Any, node_function: Callable[..., Any] | None
-    ) -> None:
-        results = _reduce(part, message, reducer)
-        if node_function is not None:
-            batch = self._node_batch(self._dst, part.nodes, results)
-            results = {**results, **_call(node_function, "node", batch, part.relation.num_dst, "nodes")}
-        part.data["v"].update(results)
+    def _then(self, function: Any, frame: Frame, ids: np.ndarray | None, results: Features) -> Features:
+        """`results` for the nodes `ids`, with what a node function makes of them."""
+        if function is None:
+            return results
+        batch = self._node_batch(frame, ids, results)
+        return {**results, **call(function, "node", batch, len(batch), "nodes")}
+
+    def _pass(self, part: Part, message: Any, reducer: Any, node_function: Any) -> None:
+        results = reduce(part, message, reducer)
+        part.data["v"].update(self._then(node_function, part.graph._dst, part.nodes, results))
 
     def update_all(
         self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
@@ -187,17 +45,68 @@ class Passing(Queries):
 
         The first two are built-ins from `nervure.graph.function`, or functions from an `EdgeBatch` and a
         `NodeBatch` to a dict of arrays. `apply_node_func` then maps a `NodeBatch` to more features.
+        With several relations and no `etype`, a built-in reducer takes the messages of them all.
         """
-        self.to_canonical_etype(etype)
-        self._pass(_Part(self), message_func, reduce_func, apply_node_func)
+        if etype is not None or len(self._relations) == 1:
+            self._pass(Part(self._one(etype)), message_func, reduce_func, apply_node_func)
+            return
+        if not isinstance(reduce_func, Reducer):
+            raise ArgumentError(
+                "update_all over several edge types needs a built-in reducer. Pass etype=, or use "
+                "multi_update_all."
+            )
+        cross = "weighted" if reduce_func.name == "mean" else reduce_func.name
+        self._pass_each(
+            dict.fromkeys(range(len(self._relations)), (message_func, reduce_func)), cross, apply_node_func
+        )
+
+    def multi_update_all(
+        self, etype_dict: Mapping[Any, tuple[Any, ...]], cross_reducer: Any, apply_node_func: Any = None
+    ) -> None:
+        """`update_all` for each `etype: (message, reducer[, node function])`, combined for each node type.
+
+        `cross_reducer` is "sum", "mean", "max", "min", "stack" (on axis 1), or a function of the list of
+        results, which is in the order of `canonical_etypes`. A maximum or minimum of built-in maxima or
+        minima passes over a relation that brings a node nothing.
+        """
+        check_cross_reducer(cross_reducer)
+        steps = self._by_etype(etype_dict, "multi_update_all: etype_dict")
+        for i, step in steps.items():
+            if not isinstance(step, tuple | list) or len(step) not in (2, 3):
+                raise ArgumentError(
+                    f"multi_update_all: {self.etypes[i]!r} needs (message, reducer) or "
+                    f"(message, reducer, node function), got {step!r}."
+                )
+        self._pass_each(steps, cross_reducer, apply_node_func)
+
+    def _pass_each(self, steps: Mapping[int, Any], cross: Any, node_function: Any) -> None:
+        arrivals: dict[int, dict[str, list[tuple[Array, Relation | None]]]] = {}
+        for i in sorted(steps):
+            g, (message, reducer, then) = self._one(self._types.etypes[i]), (*steps[i], None)[:3]
+            results = g._then(then, g._dst, None, reduce(Part(g), message, reducer))
+            by_degree = cross == "weighted" or (
+                isinstance(reducer, Reducer) and reducer.name in ("max", "min")
+            )
+            fields = arrivals.setdefault(self._types.ends[i][1], {})
+            for name, x in results.items():
+                fields.setdefault(name, []).append((x, g._relation if by_degree and then is None else None))
+        updates = []
+        for node_set, fields in arrivals.items():
+            frame = self._node_frames[node_set]
+            results = {name: combine(name, cross, parts) for name, parts in fields.items()}
+            check_columns(results, frame._rows, frame._what)
+            updates.append((frame, self._then(node_function, frame, None, results)))
+        for frame, results in updates:
+            frame.update(results)
 
     @eager
     def pull(
         self, v: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
     ) -> None:
         """`update_all` for the destinations `v` alone."""
-        nodes = np.unique(self._node_ids(v, "v", "dst"))
-        part = _Part(self, self._incident("in", nodes, etype).astype(np.int64), nodes)
+        g = self._one(etype)
+        nodes = np.unique(g._end_ids("in", v))
+        part = Part(g, g._incident("in", nodes).astype(np.int64), nodes)
         if len(nodes):
             self._pass(part, message_func, reduce_func, apply_node_func)
 
@@ -206,7 +115,8 @@ class Passing(Queries):
         self, u: Any, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
     ) -> None:
         """`send_and_recv` along the edges out of the sources `u`."""
-        self.send_and_recv(self._incident("out", u, etype), message_func, reduce_func, apply_node_func)
+        g = self._one(etype)
+        g.send_and_recv(g._incident("out", u), message_func, reduce_func, apply_node_func)
 
     @eager
     def send_and_recv(
@@ -218,20 +128,25 @@ class Passing(Queries):
         etype: EdgeType = None,
     ) -> None:
         """`update_all` along `edges`: ids, or (sources, destinations). Only their destinations change."""
-        dst, eids = self._relation_of(etype).dst, np.sort(self._chosen_edges(edges))
+        g = self._one(etype)
+        dst, eids = g._relation.dst, np.sort(g._chosen_edges(edges))
         if len(eids):
             self._pass(
-                _Part(self, eids, np.unique(dst[eids]).astype(np.int64)),
+                Part(g, eids, np.unique(dst[eids]).astype(np.int64)),
                 message_func,
                 reduce_func,
                 apply_node_func,
             )
 
     def apply_edges(self, func: Any, edges: Any = ALL, etype: EdgeType = None) -> None:
-        """Store the messages of `edges` as features. Other edges keep theirs, or get 0 in a new one."""
-        self.to_canonical_etype(etype)
-        part = _Part(self, None if is_all(edges) else self._chosen_edges(edges))
-        part.data["e"].update(part.messages(func))
+        """Store the messages of `edges` as features. Other edges keep theirs, or get 0 in a new one.
+
+        With neither `edges` nor `etype`, it does so for every relation.
+        """
+        etypes: Any = self._types.etypes if etype is None and is_all(edges) and self.etypes[1:] else [etype]
+        parts = [Part(g, None if is_all(edges) else g._chosen_edges(edges)) for g in map(self._one, etypes)]
+        for part, messages in [(part, part.messages(func)) for part in parts]:
+            part.data["e"].update(messages)
 
     def apply_nodes(
         self, func: Callable[[NodeBatch], Features], v: Any = ALL, ntype: str | None = None
@@ -239,7 +154,7 @@ class Passing(Queries):
         """Store what `func` makes of the nodes `v`. Others keep their features, or get 0 in a new one."""
         frame, ids = self._frame(ntype), None if is_all(v) else self._node_ids(v, "v", ntype=ntype)
         batch = self._node_batch(frame, ids)
-        _rows(frame, ids).update(_call(func, "node", batch, len(batch), "nodes"))
+        rows_of(frame, ids).update(call(func, "node", batch, len(batch), "nodes"))
 
     def filter_nodes(
         self, predicate: Callable[[NodeBatch], Array], nodes: Any = ALL, ntype: str | None = None
@@ -254,9 +169,9 @@ class Passing(Queries):
         self, predicate: Callable[[EdgeBatch], Array], edges: Any = ALL, etype: EdgeType = None
     ) -> Array:
         """The ids among `edges` at which `predicate` gives a true mask, in ascending order."""
-        self.to_canonical_etype(etype)
-        eids = self._chosen_edges(edges)
-        return self._where(eids, predicate(EdgeBatch(_Part(self, None if is_all(edges) else eids))))
+        g = self._one(etype)
+        eids = g._chosen_edges(edges)
+        return self._where(eids, predicate(EdgeBatch(Part(g, None if is_all(edges) else eids))))
 
     @eager
     def _where(self, ids: np.ndarray, mask: Array) -> Array:

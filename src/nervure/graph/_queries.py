@@ -12,9 +12,10 @@ from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import EdgeType, GraphBase
-from nervure.graph._frame import Rows
-from nervure.graph._ids import ALL, is_all, pair_up, runs
+from nervure.graph._base import GraphBase
+from nervure.graph._ids import ALL, as_numpy, checked, is_all, pair_up, runs
+from nervure.graph._types import EdgeType
+from nervure.graph._views import Rows
 
 
 class _Selection(NamedTuple):
@@ -50,8 +51,7 @@ class _Edges:
     def __getitem__(self, key: Any) -> _Selection:
         graph = self._graph
         if isinstance(key, str) or (isinstance(key, tuple) and len(key) == 3) or _is_everything(key):
-            graph.to_canonical_etype(None if _is_everything(key) else key)
-            return _Selection(graph._edge)
+            return _Selection(graph._edge_frames[graph.get_etype_id(None if _is_everything(key) else key)])
         return _Selection(Rows(graph._edge, graph._chosen_edges(key)))
 
 
@@ -86,28 +86,40 @@ class Queries(GraphBase):
 
     def all_edges(self, form: str = "uv", order: str = "eid", etype: EdgeType = None) -> Any:
         """(sources, destinations), ids for the `form` "eid", or all three for "all". "srcdst" sorts them."""
-        relation = self._relation_of(etype)
+        g = self._one(etype)
         check_choice("edges", "order", order or "eid", ("eid", "srcdst"))
-        return self._in_form(form, relation.sorted_pairs(self._bridge)[1] if order == "srcdst" else None)
+        return g._in_form(form, g._relation.sorted_pairs(self._bridge)[1] if order == "srcdst" else None)
 
     def find_edges(self, eid: Any, etype: EdgeType = None) -> tuple[Array, Array]:
         """The sources and destinations of the edges `eid`."""
-        self.to_canonical_etype(etype)
-        return self._in_form("uv", self._edge_ids(eid, "eid"))
+        g = self._one(etype)
+        return g._in_form("uv", g._edge_ids(eid, "eid"))
+
+    def has_nodes(self, vid: Any, ntype: str | None = None) -> Any:
+        """Whether each id is a node's. An int gives a bool."""
+        ids = as_numpy(vid, "vid")
+        found = (ids >= 0) & (ids < self._frame(ntype)._rows)
+        return bool(found[0]) if isinstance(vid, Integral) else self._asarray(found)
+
+    def _end_ids(self, side: str, nodes: Any) -> np.ndarray:
+        frame = self._dst if side == "in" else self._src
+        return checked(nodes, frame._rows, "v" if side == "in" else "u", frame._what)
 
     @eager
-    def _incident(self, side: str, nodes: Any, etype: EdgeType) -> np.ndarray:
-        ptr, _, eids = self._relation_of(etype).grouped(self._bridge, side)
-        ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
+    def _incident(self, side: str, nodes: Any) -> np.ndarray:
+        ptr, _, eids = self._relation.grouped(self._bridge, side)
+        ids = self._end_ids(side, nodes)
         return eids[runs(ptr[ids], ptr[ids + 1] - ptr[ids])]
 
     def in_edges(self, v: Any, form: str = "uv", etype: EdgeType = None) -> Any:
         """The edges into the nodes `v`, node by node, in a `form` of `all_edges`."""
-        return self._in_form(form, self._incident("in", v, etype))
+        g = self._one(etype)
+        return g._in_form(form, g._incident("in", v))
 
     def out_edges(self, u: Any, form: str = "uv", etype: EdgeType = None) -> Any:
         """The edges out of the nodes `u`, node by node, in a `form` of `all_edges`."""
-        return self._in_form(form, self._incident("out", u, etype))
+        g = self._one(etype)
+        return g._in_form(form, g._incident("out", u))
 
     def predecessors(self, v: int, etype: EdgeType = None) -> Array:
         return self.in_edges(v, etype=etype)[0]
@@ -119,7 +131,7 @@ class Queries(GraphBase):
         ptr = self._relation_of(etype).grouped(self._bridge, side)[0]
         if is_all(nodes):
             return self._export(ptr[1:] - ptr[:-1])
-        ids = self._node_ids(nodes, *(("v", "dst") if side == "in" else ("u", "src")))
+        ids = self._one(etype)._end_ids(side, nodes)
         degrees = ptr[ids + 1] - ptr[ids]
         return int(degrees[0]) if isinstance(nodes, Integral) else self._export(degrees)
 
@@ -136,8 +148,8 @@ class Queries(GraphBase):
         self, u: Any, v: Any, etype: EdgeType, *, strict: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The edge ids in (source, destination) order, and the start and length of each pair's run."""
-        relation = self._relation_of(etype)
-        u, v = pair_up(self._node_ids(u, "u", "src"), self._node_ids(v, "v", "dst"))
+        g = self._one(etype)
+        relation, (u, v) = g._relation, pair_up(g._end_ids("out", u), g._end_ids("in", v))
         keys, eids = relation.sorted_pairs(self._bridge)
         low, high = (np.searchsorted(keys, u * relation.num_dst + v, side) for side in ("left", "right"))
         if strict and (low == high).any():
@@ -156,7 +168,7 @@ class Queries(GraphBase):
         """The lowest id of an edge for each pair, which must have one; with `return_uv`, every (u, v, id)."""
         eids, low, counts = self._find_pairs(u, v, etype, strict=not return_uv)
         if return_uv:
-            return self._in_form("all", eids[runs(low, counts)])
+            return self._one(etype)._in_form("all", eids[runs(low, counts)])
         return (
             int(eids[low[0]])
             if isinstance(u, Integral) and isinstance(v, Integral)
@@ -173,14 +185,9 @@ class Queries(GraphBase):
 
     @property
     def is_multigraph(self) -> bool:
-        """Whether some pair of nodes has more than one edge."""
-        keys = self._relation.sorted_pairs(self._bridge)[0]
-        return bool((keys[1:] == keys[:-1]).any())
-
-    @property
-    def batch_size(self) -> int:
-        """The number of graphs in this one: a plain graph is a batch of 1."""
-        return 1
+        """Whether some pair of nodes has more than one edge of one type."""
+        pairs = (relation.sorted_pairs(self._bridge)[0] for relation in self._relations)
+        return any((keys[1:] == keys[:-1]).any() for keys in pairs)
 
     def formats(self, formats: str | list[str] | None = None) -> Any:
         """Which sparse formats are cached. With an argument, a clone: formats never limit a graph."""
@@ -188,7 +195,8 @@ class Queries(GraphBase):
             for name in [formats] if isinstance(formats, str) else formats:
                 check_choice("formats", "formats", name, ("coo", "csr", "csc"))
             return self.clone()
-        cached = {"coo": True, "csr": "out" in self._relation.derived, "csc": "in" in self._relation.derived}
+        csr, csc = (all(side in relation.derived for relation in self._relations) for side in ("out", "in"))
+        cached = {"coo": True, "csr": csr, "csc": csc}
         return {
             "created": [name for name in cached if cached[name]],
             "not created": [name for name in cached if not cached[name]],
@@ -196,15 +204,16 @@ class Queries(GraphBase):
 
     def create_formats_(self) -> None:
         """Build CSC and CSR now, say before forking workers, instead of when they are first needed."""
-        for side in ("in", "out"):
-            self._relation.grouped(self._bridge, side)
+        for relation in self._relations:
+            for side in ("in", "out"):
+                relation.grouped(self._bridge, side)
 
     def adj_tensors(self, fmt: str, etype: EdgeType = None) -> tuple[Array, ...]:
         """(sources, destinations) for "coo"; (offsets, other ends, edge ids) for "csr" and "csc"."""
         relation = self._relation_of(etype)
         check_choice("adj_tensors", "fmt", fmt, ("coo", "csr", "csc"))
         if fmt == "coo":
-            return self._in_form("uv", None)
+            return self._one(etype)._in_form("uv", None)
         return tuple(
             self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out")
         )

@@ -48,15 +48,19 @@ def _integers(caller: str, name: str, values: Array) -> Array:
     return as_array(values, f"{caller}: {name}") if isinstance(values, list | tuple | range) else values
 
 
+def segments(bridge: Bridge, lengths: Array, rows: int, name: str) -> Relation:
+    ptr, segment, order = build(bridge, segment_rows, lengths, rows=rows, name=name)
+    relation = Relation(order, segment, rows, lengths.shape[0])
+    relation.derived["in"] = ptr, order, order
+    return relation
+
+
 def _segments(caller: str, name: str, lengths: Array, value: Array) -> Relation:
     lengths = _integers(caller, name, lengths)
     bridge = bridge_of(caller, **{name: lengths, "value": value})
     if lengths is None or value is None or not value.ndim:
         raise ArgumentError(f"{caller}: needs {name} and an array with at least one axis.")
-    ptr, segment, order = build(bridge, segment_rows, lengths, rows=value.shape[0], name=f"{caller}: {name}")
-    relation = Relation(order, segment, value.shape[0], lengths.shape[0])
-    relation.derived["in"] = ptr, order, order
-    return relation
+    return segments(bridge, lengths, value.shape[0], f"{caller}: {name}")
 
 
 def segment_reduce(seglen: Array, value: Array, reducer: str = "sum") -> Array:

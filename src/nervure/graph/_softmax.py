@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from nervure._frameworks import bridge_of
+import numpy as np
+
+from nervure._frameworks import NUMPY, bridge_of
 from nervure._op import Array, Spec, float_dtype, op
-from nervure.graph._arguments import check_choice, check_rows, relation_of
+from nervure.errors import ArgumentError
+from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
+from nervure.graph._frame import join
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
 from nervure.graph._relation import Edges, Relation
@@ -39,14 +44,42 @@ def normalise(caller: str, relation: Relation, logits: Array, side: str = "in") 
     return bridge.run(softmax_edges, (logits, edges if side == "in" else edges.reversed()), {})
 
 
-def edge_softmax(graph: Graph, logits: Array, eids: Any = ALL, norm_by: str = "dst") -> Array:
+def _across(graph: Graph, logits: Mapping[Any, Array], side: str) -> dict[Any, Array]:
+    """One softmax for each set of nodes, over the edges of all the relations that end there."""
+    given, end = graph._by_etype(logits, "edge_softmax: logits"), int(side == "in")
+    groups: dict[int, list[int]] = {}
+    for i in sorted(given):
+        bridge_of("edge_softmax", logits=given[i])
+        check_rows("edge_softmax", f"logits[{graph.etypes[i]!r}]", given[i], graph._relations[i], "e")
+        groups.setdefault(graph._types.ends[i][end], []).append(i)
+    results = {}
+    for node_set, members in groups.items():
+        relations, count = [graph._relations[i] for i in members], graph._counts[node_set]
+        nodes = np.concatenate([relation.dst if end else relation.src for relation in relations])
+        joined = join("logits", *(given[i] for i in members))
+        weights, start = (
+            normalise("edge_softmax", Relation.checked(NUMPY, nodes, nodes, count, count), joined),
+            0,
+        )
+        for i, relation in zip(members, relations, strict=True):
+            results[i], start = weights[start : start + relation.num_edges], start + relation.num_edges
+    return {graph._types.etypes[i]: results[i] for i in sorted(results)}
+
+
+def edge_softmax(graph: Graph, logits: Any, eids: Any = ALL, norm_by: str = "dst") -> Any:
     """Softmax of `logits` (edges, ...) over each node's in-edges, or its out-edges if `norm_by` is "src".
 
     Each trailing position is normalised on its own. With `eids`, `logits` has a row for each listed edge,
-    and only those compete. A logit of -inf gets 0, and a node that has only those gives NaN.
+    and only those compete. A logit of -inf gets 0, and a node that has only those gives NaN. A dict by edge
+    type gives a dict by triple, normalised across the types.
     """
-    relation = relation_of("edge_softmax", graph)
     check_choice("edge_softmax", "norm_by", norm_by, ("dst", "src"))
+    side = "in" if norm_by == "dst" else "out"
+    if isinstance(logits, Mapping):
+        if not is_all(eids):
+            raise ArgumentError("edge_softmax: eids cannot go with a dict of logits. Pass g[etype] instead.")
+        return _across(check_graph("edge_softmax", graph), logits, side)
+    relation = relation_of("edge_softmax", graph)
     if not is_all(eids):
         relation = relation.subset(graph._edge_ids(eids, "eids"))
-    return normalise("edge_softmax", relation, logits, "in" if norm_by == "dst" else "out")
+    return normalise("edge_softmax", relation, logits, side)

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from nervure._op import Array
-from nervure.graph._arguments import relation_of
-from nervure.graph._base import EdgeType
+from nervure.graph._arguments import check_graph
 from nervure.graph._graph import Graph
+from nervure.graph._types import EdgeType
 
 
 def _clone(caller: str, g: Graph) -> Graph:
-    relation_of(caller, g)
-    return g.clone()
+    return check_graph(caller, g).clone()
 
 
 def add_self_loop(

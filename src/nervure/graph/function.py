@@ -9,10 +9,10 @@ from itertools import permutations as _permutations
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+from nervure.graph._functions import Message as _Message
+from nervure.graph._functions import Reducer as _Reducer
 from nervure.graph._generalised import BINARY as _BINARY
 from nervure.graph._generalised import REDUCERS as _REDUCERS
-from nervure.graph._passing import Message as _Message
-from nervure.graph._passing import Reducer as _Reducer
 
 __all__ = ["copy_e", "copy_u"]
 

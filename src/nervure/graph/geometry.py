@@ -62,7 +62,10 @@ def _knn_graph(
     sources[crowded_out, -1:], is_self[crowded_out, -1:] = own[crowded_out, None], True
     sources = sources[~is_self] if exclude_self else sources.ravel()
     destinations = np.repeat(own, max(k - bool(exclude_self), 0))
-    return Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
+    g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
+    sizes = sizes.astype(np.int64)
+    g._batch = (sizes,), (sizes * max(k - bool(exclude_self), 0),)
+    return g
 
 
 def knn_graph(
@@ -70,7 +73,7 @@ def knn_graph(
 ) -> Graph:
     """An edge into each point of `x` [N, D] from each of its `k` nearest, itself included unless excluded.
 
-    `x` [B, N, D] gives the B graphs side by side, in one. `k` is at most the size of a set. `dist` may be
+    `x` [B, N, D] gives a batch of B graphs. `k` is at most the size of a set. `dist` may be
     "cosine". Each of DGL's names for `algorithm` gives the same exact search.
     """
     bridge_of("knn_graph", x=x)

@@ -1,48 +1,30 @@
 """DGL's names on nervure's graphs, bound to PyTorch. It holds adapters and no algorithms."""
 
-from nervure._runtime.random import manual_seed as seed
-from nervure.compat.dgl import base, function, nn, ops, utils
-from nervure.compat.dgl._graph import DGLGraph, create_block, from_networkx, from_scipy, graph, rand_graph
-from nervure.compat.dgl.base import ALL, EID, ETYPE, NID, NTYPE, DGLError
-from nervure.graph import (
-    add_edges,
-    add_nodes,
-    add_self_loop,
-    remove_edges,
-    remove_nodes,
-    remove_self_loop,
-    reverse,
-    to_networkx,
-)
+from pkgutil import iter_modules as _iter_modules
 
-DGLHeteroGraph = DGLGraph
+from nervure import _lazy
+from nervure import graph as _native
+from nervure.compat import _absent
+from nervure.compat.dgl._graph import DGLGraph
 
-__all__ = [
-    "ALL",
-    "EID",
-    "ETYPE",
-    "NID",
-    "NTYPE",
-    "DGLError",
-    "DGLGraph",
-    "DGLHeteroGraph",
-    "add_edges",
-    "add_nodes",
-    "add_self_loop",
-    "base",
-    "create_block",
-    "from_networkx",
-    "from_scipy",
-    "function",
-    "graph",
-    "nn",
-    "ops",
-    "rand_graph",
-    "remove_edges",
-    "remove_nodes",
-    "remove_self_loop",
-    "reverse",
-    "seed",
-    "to_networkx",
-    "utils",
-]
+__version__ = "2.3.0"  # the release whose behaviour this follows; programs compare it
+
+_BOUND = (
+    "bipartite_from_scipy", "create_block", "from_networkx", "from_scipy", "graph", "heterograph",
+    "knn_graph", "radius_graph", "rand_bipartite", "rand_graph", "segmented_knn_graph",
+)  # fmt: skip
+_HOMES = {
+    **{name: f"nervure.graph:{name}" for name in _native.__all__ if name not in ("Graph", "metagraph")},
+    **{name: f"._graph:{name}" for name in _BOUND},
+    **{module.name: f".{module.name}" for module in _iter_modules(__path__) if module.name[0] != "_"},
+    "DGLError": ".base:DGLError",
+    "DGLHeteroGraph": "._graph:DGLGraph",
+    "load_graphs": ".data.utils:load_graphs",
+    "save_graphs": ".data.utils:save_graphs",
+    "seed": "nervure._runtime.random:manual_seed",
+}
+
+__all__ = ["DGLGraph"]
+__all__ += sorted(_HOMES)
+__getattr__, __dir__ = _lazy.exports(__name__, _HOMES)
+_absent.watch(__name__)

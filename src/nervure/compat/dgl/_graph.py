@@ -1,27 +1,56 @@
 """DGL's constructors. Their graphs are `DGLGraph`s, which return PyTorch tensors whatever built them."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
 
 from nervure import graph as native
 
 
 class DGLGraph(native.Graph):
-    """A `nervure.graph.Graph` that is bound to PyTorch."""
+    """A `nervure.graph.Graph` bound to PyTorch. `data` may also be a SciPy matrix or a NetworkX graph."""
 
     __module__ = "nervure.compat.dgl"  # pickles name the public home
     _default_framework = "torch"
 
-    def to_networkx(
-        self, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None
-    ) -> Any:
-        """See `nervure.graph.to_networkx`."""
-        return native.to_networkx(self, node_attrs, edge_attrs)
+    def __init__(self, data: Any = None, **options: Any) -> None:
+        if hasattr(data, "tocoo") or hasattr(data, "to_directed"):
+            g = (native.from_scipy if hasattr(data, "tocoo") else native.from_networkx)(data)
+            data, options = g.edges(), {"num_nodes": g.num_nodes(), **options}
+        super().__init__(data, **options)
+
+    def add_edge(self, u: Any, v: Any, data: Any = None, etype: Any = None) -> None:
+        """An old name of `add_edges`."""
+        self.add_edges(u, v, data, etype)
+
+    def pin_memory_(self) -> Self:
+        """This graph as it is: memory is pinned for a GPU, and graphs stay on the CPU."""
+        return self
+
+    unpin_memory_ = pin_memory_
+
+    def is_pinned(self) -> bool:
+        return False
 
 
-def _bound(g: native.Graph) -> DGLGraph:
-    g.__class__ = DGLGraph
+def bound(g: native.Graph) -> DGLGraph:
+    """A graph that nobody else holds, made a `DGLGraph` with tensors for its numeric features."""
+    g.__class__, g._framework = DGLGraph, "torch"
+    for frame in g._node_frames + g._edge_frames:
+        frame.update({name: g._asarray(x) for name, x in frame.items() if isinstance(x, np.ndarray)})
     return g  # type: ignore[return-value]
+
+
+def _binding(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        result = function(*arguments, **options)
+        return (bound(result[0]), *result[1:]) if isinstance(result, tuple) else bound(result)
+
+    call.__module__ = "nervure.compat.dgl"
+    return call
 
 
 def graph(
@@ -33,35 +62,19 @@ def graph(
 
 
 def create_block(
-    data_dict: Any,
-    num_src_nodes: Any = None,
-    num_dst_nodes: Any = None,
-    idtype: Any = None,
-    device: Any = None,
-) -> DGLGraph:
-    """See `nervure.graph.create_block`."""
+    data_dict: Any, num_src_nodes: Any = None, num_dst_nodes: Any = None, idtype: Any = None,
+    device: Any = None, node_count_check: bool = True,
+) -> DGLGraph:  # fmt: skip
+    """See `nervure.graph.create_block`. Ids are checked whatever `node_count_check` says."""
     return DGLGraph._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, None)
 
 
-def from_scipy(
-    sp_mat: Any, eweight_name: str | None = None, idtype: Any = None, device: Any = None
-) -> DGLGraph:
-    """See `nervure.graph.from_scipy`."""
-    return _bound(native.from_scipy(sp_mat, eweight_name, idtype, device, framework="torch"))
-
-
-def rand_graph(num_nodes: int, num_edges: int, idtype: Any = None, device: Any = None) -> DGLGraph:
-    """See `nervure.graph.rand_graph`."""
-    return _bound(native.rand_graph(num_nodes, num_edges, idtype, device, framework="torch"))
-
-
-def from_networkx(
-    nx_graph: Any, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None,
-    edge_id_attr_name: str | None = None, idtype: Any = None, device: Any = None,
-) -> DGLGraph:  # fmt: skip
-    """See `nervure.graph.from_networkx`."""
-    return _bound(
-        native.from_networkx(
-            nx_graph, node_attrs, edge_attrs, edge_id_attr_name, idtype, device, framework="torch"
-        )
-    )
+heterograph = _binding(native.heterograph)
+from_scipy = _binding(native.from_scipy)
+from_networkx = _binding(native.from_networkx)
+bipartite_from_scipy = _binding(native.bipartite_from_scipy)
+rand_graph = _binding(native.rand_graph)
+rand_bipartite = _binding(native.rand_bipartite)
+knn_graph = _binding(native.knn_graph)
+segmented_knn_graph = _binding(native.segmented_knn_graph)
+radius_graph = _binding(native.radius_graph)

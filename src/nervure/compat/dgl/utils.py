@@ -1,12 +1,27 @@
 """`dgl.utils`."""
 
+from collections.abc import Mapping
 from typing import Any
 
-__all__ = ["expand_as_pair"]
+from nervure._runtime.threads import get_num_threads, set_num_threads
+from nervure.errors import ArgumentError
+
+__all__ = ["check_eq_shape", "expand_as_pair", "get_num_threads", "set_num_threads"]
 
 
 def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
     """A (source, destination) pair. On a block `g`, the destinations are the first rows of the sources."""
     if isinstance(input_, tuple):
         return input_
-    return input_, input_[: g.num_dst_nodes()] if g is not None and g.is_block else input_
+    if g is None or not g.is_block:
+        return input_, input_
+    if isinstance(input_, Mapping):
+        return input_, {ntype: x[: g.num_dst_nodes(ntype)] for ntype, x in input_.items()}
+    return input_, input_[: g.num_dst_nodes()]
+
+
+def check_eq_shape(input_: Any) -> None:
+    """Raise unless the two of a (source, destination) pair differ in their rows alone."""
+    src, dst = (tuple(x.shape) for x in expand_as_pair(input_))
+    if src[1:] != dst[1:]:
+        raise ArgumentError(f"the sources' features have shape {src}, but the destinations' have {dst}.")
