@@ -3,7 +3,7 @@
 import os
 import sys
 
-from nervure.compat._startup.sitecustomize import HOME, OPEN3D_OPS, add_finder, python_path, within
+from nervure.compat._startup.sitecustomize import add_finder, is_ours, python_path, replace_loaded
 from nervure.errors import NervureError
 
 
@@ -12,21 +12,11 @@ def install() -> None:
 
     Call it before anything imports DGL. It puts one folder on `PYTHONPATH`, and writes no file.
     """
-    theirs = {
-        name: module
-        for name, module in sys.modules.copy().items()
-        if within(name, "dgl", *OPEN3D_OPS) and not getattr(module, "__name__", "").startswith(HOME)
-    }
-    if theirs.get("dgl") is not None:
+    if sys.modules.get("dgl") is not None and not is_ours("dgl"):
         raise NervureError(
             "compat.install: DGL itself is already imported, and its graphs do not mix with nervure's. "
             "Restart Python, and call install() before the first import of dgl."
         )
-    # A failed import of DGL leaves submodules behind, and `import open3d` loads some of its ops.
-    for name in theirs:
-        del sys.modules[name]
-        parent, _, child = name.rpartition(".")
-        if parent == "open3d.ml" and parent in sys.modules:
-            vars(sys.modules[parent]).pop(child, None)
     add_finder()
+    replace_loaded()  # a failed import of DGL leaves submodules behind
     os.environ["PYTHONPATH"] = python_path()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -31,9 +31,11 @@ class Aliases:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not within(name, "dgl", "open3d") or (nervure := find_spec("nervure")) is None:
             return None
-        if name == "open3d" and self._finds_open3d():
-            return None
-        if name.startswith("open3d.") and not within(name, *OPEN3D_OPS) and not _is_ours("open3d"):
+        if name == "open3d" and (theirs := self._installed_open3d()) is not None:
+            if isinstance(theirs.loader, SourceFileLoader):
+                theirs.loader = _Open3DLoader(name, theirs.loader.path)
+            return theirs
+        if name.startswith("open3d.") and not within(name, *OPEN3D_OPS) and not is_ours("open3d"):
             return None
         if "." in name:
             ours = find_spec(HOME + name)
@@ -46,10 +48,10 @@ class Aliases:
         spec.submodule_search_locations = ours.submodule_search_locations
         return spec
 
-    def _finds_open3d(self) -> bool:
+    def _installed_open3d(self) -> ModuleSpec | None:
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        # A spec without an origin is a mere folder of that name.
-        return any(getattr(finder.find_spec("open3d", None), "origin", None) for finder in others)
+        specs = (finder.find_spec("open3d", None) for finder in others)
+        return next((spec for spec in specs if spec and spec.origin), None)  # a mere folder has no origin
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -63,13 +65,29 @@ class Aliases:
                 sys.modules[real[len(HOME) :]] = module
 
 
-def _is_ours(name: str) -> bool:
+class _Open3DLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        replace_loaded()  # Open3D enters its compiled modules in `sys.modules`, past every finder
+
+
+def replace_loaded() -> None:
+    """Forget the modules that are not ours under the names that are."""
+    theirs = [name for name in list(sys.modules) if within(name, "dgl", *OPEN3D_OPS) and not is_ours(name)]
+    for name in theirs:
+        del sys.modules[name]
+    for name in OPEN3D_OPS:
+        if name in theirs:
+            import_module(name)  # which also rebinds it in `open3d.ml`
+
+
+def is_ours(name: str) -> bool:
     return getattr(sys.modules.get(name), "__name__", "").startswith(HOME)
 
 
 def _open3d_rest(name: str) -> ModuleSpec | None:
     """An installed Open3D's models, pipelines and data sets, which lie beside the ops in `ml.torch`."""
-    if name.rpartition(".")[0] != "open3d.ml.torch" or _is_ours("open3d"):
+    if name.rpartition(".")[0] != "open3d.ml.torch" or is_ours("open3d"):
         return None
     folders = sys.modules["open3d.ml"].__path__
     return PathFinder.find_spec(name, [os.path.join(folder, "torch") for folder in folders])

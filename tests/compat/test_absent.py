@@ -1,0 +1,33 @@
+"""What a program is told when it asks for a DGL name that nervure lacks."""
+
+import importlib
+import importlib.util
+import pkgutil
+
+import pytest
+
+pytest.importorskip("torch")
+
+import nervure.compat.dgl as dgl
+
+HOME = dgl.__name__
+MODULES = [HOME, *(module.name for module in pkgutil.walk_packages(dgl.__path__, f"{HOME}."))]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_every_module_says_that_nervure_lacks_the_name(name):
+    module = importlib.import_module(name)
+    message = rf"nervure lacks {name.removeprefix('nervure.compat.')}\.Unheard\. .*docs/dgl\.md"
+
+    with pytest.raises(AttributeError, match=message):
+        _ = module.Unheard
+    for statement in (f"from {name} import Unheard", f"import {name}.Unheard", f"import {name}.Unheard.of"):
+        with pytest.raises(ModuleNotFoundError, match=message):
+            exec(statement)
+    assert importlib.util.find_spec(f"{name}.Unheard") is None
+    exec(f"from {name} import *", {})
+
+
+def test_other_packages_keep_pythons_errors():
+    with pytest.raises(ModuleNotFoundError, match="No module named"):
+        importlib.import_module("nervure.graph.unheard")
