@@ -1,0 +1,160 @@
+"""Loaders: one for samples of a large graph, and one for batches of small graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from nervure._frameworks import NUMPY, Bridge, owner
+from nervure._runtime.random import generator
+from nervure.errors import ArgumentError, DTypeError, MissingExtraError
+from nervure.graph import _ids
+from nervure.graph._arguments import check_graph
+from nervure.graph._base import check_device
+from nervure.graph._batch import batch
+from nervure.graph._graph import Graph
+from nervure.graph.sampling._arguments import whole
+
+
+def place_in_group() -> tuple[int, int]:
+    try:
+        from torch import distributed
+    except ImportError:
+        raise MissingExtraError(
+            "use_ddp needs PyTorch. Install it with: pip install 'nervure[distributed]'"
+        ) from None
+    if not distributed.is_initialized():
+        raise ArgumentError("use_ddp needs a process group. Call torch.distributed.init_process_group first.")
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+class _Epochs:
+    """Cuts the places `0:count` into batches."""
+
+    def __init__(
+        self, count: int, batch_size: int, shuffle: bool, drop_last: bool, use_ddp: bool, ddp_seed: int
+    ) -> None:
+        self.batch_size, self.shuffle, self.drop_last = whole("batch_size", batch_size, 1), shuffle, drop_last
+        self.use_ddp, self.ddp_seed = use_ddp, whole("ddp_seed", ddp_seed)
+        self._rank, self._ranks = place_in_group() if use_ddp else (0, 1)
+        self._count, self._epoch = count, 0
+
+    def _parts(self, count: int, size: int) -> int:
+        return (count + (0 if self.drop_last else size - 1)) // size
+
+    def __len__(self) -> int:
+        return self._parts(self._parts(self._count, self._ranks), self.batch_size)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Under `use_ddp`, number the next epoch, which decides its order. By default they count up."""
+        self._epoch = whole("epoch", epoch)
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        random = np.random.default_rng([self.ddp_seed, self._epoch]) if self.use_ddp else generator()
+        order = random.permutation(self._count) if self.shuffle else np.arange(self._count)
+        self._epoch += 1
+        if self._ranks > 1:  # equal shares, or a process would wait for ever for another's gradients
+            order = np.resize(order, (self._ranks, self._parts(self._count, self._ranks)))[self._rank]
+        return (
+            order[number * self.batch_size : (number + 1) * self.batch_size] for number in range(len(self))
+        )
+
+
+class DataLoader(_Epochs):
+    """Yields `graph_sampler.sample(graph, ids)` for each batch of `indices`: ids, or a dict of them by type.
+
+    Each iteration is one epoch. Its order, if `shuffle` is set, and its samples follow `nervure.manual_seed`.
+    With `use_ddp`, each process of `torch.distributed` gets an equal share, in an order that follows
+    `ddp_seed`. The last share is filled up with repeats, unless `drop_last` is set.
+    """
+
+    def __init__(
+        self, graph: Graph, indices: Any, graph_sampler: Any, device: Any = None, use_ddp: bool = False,
+        ddp_seed: int = 0, batch_size: int = 1, drop_last: bool = False, shuffle: bool = False,
+    ) -> None:  # fmt: skip
+        check_graph("DataLoader", graph)
+        check_device(device)
+        if not callable(getattr(graph_sampler, "sample", None)):
+            raise DTypeError(
+                "DataLoader: graph_sampler must have a method sample(g, indices), as NeighborSampler "
+                f"does, got a {type(graph_sampler).__name__}."
+            )
+        self.graph, self.indices, self.graph_sampler, self.device = (
+            graph,
+            indices,
+            graph_sampler,
+            graph.device,
+        )
+        given = indices.values() if isinstance(indices, Mapping) else [indices]
+        parts = [_ids.as_numpy(ids, "indices").astype(np.int64) for ids in given]
+        self._ids = np.concatenate([np.zeros(0, np.int64), *parts])
+        self._ends = np.cumsum([len(part) for part in parts])
+        if not graph._int64 and (self._ids != self._ids.astype(np.int32)).any():
+            raise ArgumentError(
+                f"DataLoader: indices reach {abs(self._ids).max()}, beyond the graph's int32 ids."
+            )
+        super().__init__(len(self._ids), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
+
+    def _sample(self, places: np.ndarray) -> Any:
+        g, ids = self.graph, self._ids[places]
+        if not isinstance(self.indices, Mapping):
+            return self.graph_sampler.sample(g, g._export(ids))
+        keys, kinds = list(self.indices), np.searchsorted(self._ends, places, "right")
+        return self.graph_sampler.sample(g, {keys[k]: g._export(ids[kinds == k]) for k in np.unique(kinds)})
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._sample, self._batches())
+
+
+def _bridge_in(item: Any) -> Bridge:
+    """That of the first graph in `item`, whose labels it should share."""
+    if isinstance(item, Graph):
+        return item._bridge
+    inner = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else ()
+    return next((bridge for bridge in map(_bridge_in, inner) if bridge is not NUMPY), NUMPY)
+
+
+def _collate(items: list[Any], bridge: Bridge | None = None) -> Any:
+    first, bridge = items[0], bridge or _bridge_in(items[0])
+    if isinstance(first, Graph):
+        return batch(items)
+    if isinstance(first, int | float | np.number | np.bool_):
+        return bridge.from_numpy(np.array(items))
+    if (home := owner(first)) is None and not isinstance(first, Mapping | tuple | list):
+        return items
+    sizes = {tuple(item.shape) if home else len(item) for item in items}
+    if len(sizes) > 1:
+        raise ArgumentError(
+            f"GraphDataLoader: cannot join items of sizes {sorted(sizes)[:3]}. Pass a collate_fn."
+        )
+    if home:
+        return bridge.from_numpy(home.namespace.stack(items))
+    if isinstance(first, Mapping):
+        return {key: _collate([item[key] for item in items], bridge) for key in first}
+    return tuple(_collate(list(column), bridge) for column in zip(*items, strict=True))
+
+
+class GraphDataLoader(_Epochs):
+    """Yields batches of `dataset`, anything with `len` and `[i]`. The options are those of `DataLoader`.
+
+    `collate_fn` joins a list of items. By default graphs are batched, and arrays and numbers stacked, inside
+    tuples and dicts too.
+    """
+
+    def __init__(
+        self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None, use_ddp: bool = False,
+        ddp_seed: int = 0, *, batch_size: int = 1, shuffle: bool = False, drop_last: bool = False,
+    ) -> None:  # fmt: skip
+        if isinstance(dataset, str | Mapping) or not (
+            isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
+        ):
+            raise DTypeError(
+                f"GraphDataLoader: dataset must have len() and [i], got {type(dataset).__name__}."
+            )
+        self.dataset, self.collate_fn = dataset, collate_fn or _collate
+        super().__init__(len(dataset), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.collate_fn([self.dataset[i] for i in places.tolist()]) for places in self._batches())

@@ -1,0 +1,1 @@
+"""The samplers' CPU kernels."""
