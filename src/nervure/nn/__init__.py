@@ -21,9 +21,15 @@ from nervure.nn._continuous import ContinuousConv
 from nervure.nn._conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from nervure.nn._ctc import CTCLoss
 from nervure.nn._embedding import Embedding
-from nervure.nn._graph_attention import DotGatConv, GATConv, GATv2Conv
+from nervure.nn._graph_attention import AGNNConv, DotGatConv, GATConv, GATv2Conv
 from nervure.nn._graph_conv import GINConv, GINEConv, GraphConv, SAGEConv
+from nervure.nn._graph_dense import DenseChebConv, DenseGraphConv, DenseSAGEConv
 from nervure.nn._graph_edge_conv import EdgeConv
+from nervure.nn._graph_edge_features import EGATConv, EGNNConv, GatedGCNConv
+from nervure.nn._graph_factory import KNNGraph, RadiusGraph, SegmentedKNNGraph
+from nervure.nn._graph_filters import AtomicConv, CFConv, GMMConv, NNConv, RadialPooling, ShiftedSoftplus
+from nervure.nn._graph_hetero import HeteroEmbedding, HeteroGraphConv, HeteroLinear
+from nervure.nn._graph_pna import PNAConv, PNAConvTower
 from nervure.nn._graph_pooling import (
     AvgPooling,
     GlobalAttentionPooling,
@@ -33,7 +39,9 @@ from nervure.nn._graph_pooling import (
     SumPooling,
     WeightAndSum,
 )
+from nervure.nn._graph_propagation import APPNPConv, ChebConv, EdgeWeightNorm, GCN2Conv, SGConv, TAGConv
 from nervure.nn._graph_typed import GatedGraphConv, HGTConv, RelGraphConv, TypedLinear
+from nervure.nn._graph_utils import GraphSequential, JumpingKnowledge, LabelPropagation, WeightBasis
 from nervure.nn._linear import Flatten, Identity, Linear
 from nervure.nn._losses import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from nervure.nn._module import Module
@@ -87,12 +95,15 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "AGNNConv",
+    "APPNPConv",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AdaptiveMaxPool3d",
+    "AtomicConv",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -102,7 +113,9 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "CFConv",
     "CTCLoss",
+    "ChebConv",
     "ContinuousConv",
     "Conv1d",
     "Conv2d",
@@ -111,30 +124,46 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "CrossEntropyLoss",
+    "DenseChebConv",
+    "DenseGraphConv",
+    "DenseSAGEConv",
     "DotGatConv",
     "Dropout",
+    "EGATConv",
+    "EGNNConv",
     "EdgeConv",
+    "EdgeWeightNorm",
     "Embedding",
     "FixedRadiusSearch",
     "Flatten",
     "GATConv",
     "GATv2Conv",
+    "GCN2Conv",
     "GINConv",
     "GINEConv",
+    "GMMConv",
     "GRUCell",
+    "GatedGCNConv",
     "GatedGraphConv",
     "GlobalAttentionPooling",
     "GraphConv",
+    "GraphSequential",
     "GroupNorm",
     "HGTConv",
     "Hardsigmoid",
+    "HeteroEmbedding",
+    "HeteroGraphConv",
+    "HeteroLinear",
     "Identity",
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "JumpingKnowledge",
+    "KNNGraph",
     "KNNSearch",
     "L1Loss",
     "LSTMCell",
+    "LabelPropagation",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -148,17 +177,25 @@ __all__ = [
     "ModuleDict",
     "ModuleList",
     "NLLLoss",
+    "NNConv",
+    "PNAConv",
+    "PNAConvTower",
     "Parameter",
     "ParameterList",
     "RMSNorm",
     "RNNCell",
+    "RadialPooling",
+    "RadiusGraph",
     "RadiusSearch",
     "ReLU",
     "RelGraphConv",
     "RoIAlign",
     "SAGEConv",
+    "SGConv",
+    "SegmentedKNNGraph",
     "Sequential",
     "Set2Set",
+    "ShiftedSoftplus",
     "SiLU",
     "Sigmoid",
     "Softmax",
@@ -179,10 +216,12 @@ __all__ = [
     "SpatialSoftmax",
     "SubMConv3d",
     "SumPooling",
+    "TAGConv",
     "Tanh",
     "TypedLinear",
     "VoxelPooling",
     "WeightAndSum",
+    "WeightBasis",
     "init",
     "utils",
 ]

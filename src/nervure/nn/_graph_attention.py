@@ -9,10 +9,18 @@ from typing import Any
 from nervure._op import Array
 from nervure.graph._attention import dot_attention, gat_attention, gatv2_attention
 from nervure.graph._graph import Graph
-from nervure.nn._graph_layer import NeedsInEdges, Widths, both, destinations, dropout_layer
+from nervure.nn._graph_layer import (
+    NeedsInEdges,
+    Widths,
+    add_scalar,
+    both,
+    check_same_width,
+    destinations,
+    dropout_layer,
+)
 from nervure.nn._settings import function, number, size
 
-__all__ = ["DotGatConv", "GATConv", "GATv2Conv"]
+__all__ = ["AGNNConv", "DotGatConv", "GATConv", "GATv2Conv"]
 
 
 class _MultiHead(NeedsInEdges):
@@ -192,3 +200,32 @@ class DotGatConv(_MultiHead):
         return self._finish(
             dot_attention(graph, query, key, key, get_attention=get_attention), src, None, None
         )
+
+
+class AGNNConv(NeedsInEdges):
+    """Thekumparampil et al.'s attention, whose score is `beta` times the cosine between the two ends."""
+
+    def __init__(
+        self, init_beta: float = 1.0, learn_beta: bool = True, allow_zero_in_degree: bool = False
+    ) -> None:
+        super().__init__(allow_zero_in_degree)
+        self._init_beta = number(self, "init_beta", init_beta)
+        add_scalar(self, "beta", learn_beta)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Set `beta` back to `init_beta`."""
+        self._init.constant_(self.beta, self._init_beta)
+
+    def forward(self, graph: Graph, feat: Any) -> Array:
+        """`feat` (sources, ..., D), or a pair, to (destinations, ..., D)."""
+        relation, src, dst = self._ends(graph, feat)
+        check_same_width(self, src, dst)
+        heads = math.prod(src.shape[1:-1]), src.shape[-1]
+
+        def unit(x: Array) -> Array:
+            return (x / x.norm(2, -1, True).clamp(1e-12)).reshape(x.shape[0], *heads)
+
+        key, value = unit(src), src.reshape(src.shape[0], *heads)
+        query = self.beta * destinations(relation, key, None if dst is None else unit(dst))
+        return dot_attention(graph, query, key, value, scale=1).reshape(relation.num_dst, *src.shape[1:])

@@ -23,6 +23,7 @@ from nervure.nn._graph_layer import (
     GraphLayer,
     NeedsInEdges,
     Widths,
+    add_scalar,
     aggregate,
     both,
     check_same_width,
@@ -192,10 +193,7 @@ class _Isomorphism(GraphLayer):
         super().__init__()
         self.apply_func = function(self, "apply_func", apply_func)
         self._init_eps = number(self, "init_eps", init_eps)
-        if learn_eps:
-            self.eps = self._parameter((1,))
-        else:
-            self.register_buffer("eps", np.empty(1, np.float32))
+        add_scalar(self, "eps", learn_eps)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -32,6 +32,15 @@ def dropout_layer(layer: Any, name: str, p: float) -> Any:
     return layer._kit.Dropout(probability(layer, name, p))
 
 
+def add_scalar(layer: Any, name: str, learnt: bool) -> None:
+    """A parameter or a buffer of shape (1,), which the caller must fill."""
+    value = layer._parameter((1,))
+    if learnt:
+        layer.register_parameter(name, value)
+    else:
+        layer.register_buffer(name, value.detach())
+
+
 def reset_children(layer: Any) -> None:
     for child in layer.children():
         if hasattr(child, "reset_parameters"):
@@ -89,6 +98,10 @@ def rows_of(layer: Any, name: str, x: Array, relation: Relation, target: str) ->
     return x
 
 
+def edge_matrix(layer: Any, name: str, x: Array, relation: Relation, width: int | None = None) -> Array:
+    return matrix(layer, name, rows_of(layer, name, x, relation, "e"), width)
+
+
 def one_set(layer: Any, relation: Relation, dst: Array | None) -> None:
     """For layers that take several steps along the edges."""
     if dst is not None or relation.num_src != relation.num_dst:
@@ -100,10 +113,10 @@ def one_set(layer: Any, relation: Relation, dst: Array | None) -> None:
 
 
 def check_same_width(layer: Any, src: Array, dst: Array | None) -> None:
-    """For layers that add the two ends, where a width of 1 would broadcast."""
+    """For layers that add or multiply the two ends, where a width of 1 would broadcast."""
     if dst is not None and dst.shape[-1] != src.shape[-1]:
         raise ArgumentError(
-            f"{type(layer).__name__}: the source and destination features are added, so they need one width, "
+            f"{type(layer).__name__}: the source and destination features need one width, "
             f"got shapes {tuple(src.shape)} and {tuple(dst.shape)}."
         )
 
@@ -139,16 +152,11 @@ def aggregate_products(layer: Any, relation: Relation, x: Array, weights: Array,
     return contract("mul", x, weights, edges, "ue", "v", (1, width)).reshape(relation.num_dst, width)
 
 
-def linear_parts(
-    linear: Any, src: Array, dst: Array, edge: Array | None
-) -> tuple[Array, Array, Array | None]:
-    """What each of `src[u]`, `dst[v]` and `edge[e]` adds to a plain `linear` of the three side by side."""
+def linear_parts(linear: Any, src: Array, dst: Array) -> tuple[Array, Array, Array]:
+    """A plain `linear` of `side_by_side` rows: the sources' terms, the destinations', the edges' weight."""
     weight, first, second = linear.weight, src.shape[1], src.shape[1] + dst.shape[1]
-    return (
-        matmul(src, weight[:, :first], flip_b=True),
-        matmul(dst, weight[:, first:second], linear.bias, flip_b=True),
-        None if edge is None else matmul(edge, weight[:, second:], flip_b=True),
-    )
+    theirs = matmul(src, weight[:, :first], flip_b=True)
+    return theirs, matmul(dst, weight[:, first:second], linear.bias, flip_b=True), weight[:, second:]
 
 
 def side_by_side(layer: Any, relation: Relation, src: Array, dst: Array, edge: Array | None) -> Array:

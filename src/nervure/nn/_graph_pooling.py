@@ -11,12 +11,11 @@ from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import relation_of
 from nervure.graph._attention import _attention
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._readout import members
 from nervure.graph._relation import Relation
-from nervure.graph._segments import _segments
 from nervure.graph._softmax import normalise
 from nervure.nn._graph_layer import Function, GraphLayer, matrix, rows_of
 from nervure.nn._settings import function, size
@@ -32,13 +31,10 @@ __all__ = [
 ]
 
 
-def members(layer: Any, graph: Graph, feat: Array) -> tuple[Relation, Array]:
+def _members(layer: Any, graph: Graph, feat: Array) -> tuple[Relation, Array]:
     """An edge from each node to its member of the batch, and `feat` in the layer's engine."""
-    caller = type(layer).__name__
-    feat = rows_of(layer, "feat", feat, relation_of(caller, graph), "u")
-    batch = getattr(graph, "_batch", None)
-    counts = np.array([feat.shape[0]]) if batch is None else batch[0][0]
-    return _segments(caller, "batch_num_nodes", counts, feat), feat
+    relation = members(type(layer).__name__, graph)[1]
+    return relation, rows_of(layer, "feat", feat, relation, "u")
 
 
 def _weighted_sum(layer: Any, relation: Relation, feat: Array, weights: Array) -> Array:
@@ -53,7 +49,7 @@ class _Pooling(GraphLayer):
 
     def forward(self, graph: Graph, feat: Array) -> Array:
         """`feat` (nodes, ...) to (members, ...). A member without nodes gives 0."""
-        relation, feat = members(self, graph, feat)
+        relation, feat = _members(self, graph, feat)
         return send(type(self).__name__, relation, "copy", feat, None, "e", self._reducer, names=("feat", ""))
 
 
@@ -92,7 +88,7 @@ class SortPooling(GraphLayer):
 
     def forward(self, graph: Graph, feat: Array) -> Array:
         """`feat` (nodes, D) to (members, k · D)."""
-        (relation, feat), xp = members(self, graph, matrix(self, "feat", feat)), self._xp
+        (relation, feat), xp = _members(self, graph, matrix(self, "feat", feat)), self._xp
         scores = bridge_of("SortPooling", feat=feat).to_numpy(feat).max(1, initial=-np.inf)
         padded = xp.concat([feat, xp.zeros((1, feat.shape[1]), dtype=feat.dtype)])
         return xp.sort(embedding(_top_rows(relation, scores, self.k), padded), axis=-1).flatten(1)
@@ -108,7 +104,7 @@ class GlobalAttentionPooling(GraphLayer):
 
     def forward(self, graph: Graph, feat: Array, get_attention: bool = False) -> Any:
         """`feat` (nodes, ..., D) to (members, ..., out); if asked, the weights (nodes, ..., 1)."""
-        relation, feat = members(self, graph, feat)
+        relation, feat = _members(self, graph, feat)
         gate = self.gate_nn(feat)
         if gate.ndim < 2 or gate.shape[-1] != 1:
             raise ArgumentError(
@@ -131,7 +127,7 @@ class Set2Set(GraphLayer):
 
     def forward(self, graph: Graph, feat: Array) -> Array:
         """`feat` (nodes, D) to (members, 2 · D): the last query, and what it read."""
-        relation, feat = members(self, graph, matrix(self, "feat", feat, self.input_dim))
+        relation, feat = _members(self, graph, matrix(self, "feat", feat, self.input_dim))
         out, state = self._xp.zeros((relation.num_dst, self.output_dim), dtype=feat.dtype), None
         for _ in range(self.n_iters):
             query, state = self.lstm(out[None], state)
@@ -154,5 +150,5 @@ class WeightAndSum(GraphLayer):
 
     def forward(self, g: Graph, feats: Array) -> Array:
         """`feats` (nodes, in) to (members, in)."""
-        relation, feats = members(self, g, feats)
+        relation, feats = _members(self, g, feats)
         return _weighted_sum(self, relation, feats, self.atom_weighting(feats))

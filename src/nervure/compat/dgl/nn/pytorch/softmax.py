@@ -1,5 +1,0 @@
-"""`dgl.nn.pytorch.softmax`."""
-
-from nervure.graph.ops import edge_softmax
-
-__all__ = ["edge_softmax"]
