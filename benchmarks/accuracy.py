@@ -1,4 +1,4 @@
-"""Train through the `nervure train` command with its default flags, and report the mean test accuracy."""
+"""Train through the `nervure train` command with its default settings, and report the mean test figure."""
 
 import json
 import statistics
@@ -16,7 +16,7 @@ from benchmarks.workload import MissingDataError, Source
 
 @dataclass(frozen=True)
 class Task:
-    """A model on a data set, with the least mean accuracy and the most seconds that a run may take."""
+    """A model on a data set, with the least mean accuracy or AUC and the most seconds that a run may take."""
 
     model: str
     data: str
@@ -25,10 +25,14 @@ class Task:
     seconds: float | None = None
     test: str | None = None  # point clouds have their test data apart, and a least mean IoU
     miou: float | None = None
+    mode: str = ""  # a key of MODES
 
     @property
     def name(self) -> str:
-        return f"{self.model}_{Path(self.data).stem}"
+        return "_".join(filter(None, (self.model, Path(self.data).stem, self.mode)))
+
+
+MODES = {"": "", "sampled": "--fanouts 10,10", "ten_folds": "--folds 10", "link_auc": "--task link"}
 
 
 TASKS = [
@@ -36,6 +40,9 @@ TASKS = [
     Task("gcn", "graphs/citeseer.npz", 0.695),
     Task("gcn", "graphs/pubmed.npz", 0.78),
     Task("gat", "graphs/cora.npz", 0.815),
+    Task("sage", "graphs/pubmed.npz", 0.76, mode="sampled"),
+    Task("gin", "graphs/MUTAG", 0.80, mode="ten_folds"),
+    Task("gcn", "graphs/cora.npz", 0.88, mode="link_auc"),
     Task("lenet", "images/mnist", 0.99, seeds=1, seconds=120),
     Task(
         "unet",
@@ -53,6 +60,7 @@ def _train(task: Task, source: Source, seed: int, threads: int) -> dict[str, Any
     print(f"{task.name}, seed {seed}", file=sys.stderr, flush=True)
     with tempfile.TemporaryDirectory() as out:
         flags = ["--model", task.model, "--out", f"{out}/run", "--seed", str(seed), "--json"]
+        flags += MODES[task.mode].split()
         flags += ["--test", str(source.path(task.test))] if task.test else []
         command = [sys.executable, "-m", "nervure", "train", str(source.path(task.data)), *flags]
         process = subprocess.run(command, env=environment(threads), capture_output=True, text=True)
@@ -70,7 +78,7 @@ def _row(task: Task, source: Source, threads: int) -> list[str]:
         return [task.name, "", "", "", target, f"skipped: {error}"]
     except ChildProcessError as error:
         return [task.name, "", "", "", target, f"FAILED: {error}"]
-    accuracies = [run["test_accuracy"] for run in runs]
+    accuracies = [run["test_auc" if task.mode == "link_auc" else "test_accuracy"] for run in runs]
     mean, seconds = statistics.mean(accuracies), statistics.median(run["seconds"] for run in runs)
     met = round(mean, 6) >= task.accuracy and (task.seconds is None or seconds <= task.seconds)
     each = " ".join(f"{accuracy:.3f}" for accuracy in accuracies)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import nervure
 from nervure._cli._output import flag, result
-from nervure._cli._settings import MODELS, choose
+from nervure._cli._settings import MODELS, choose, fanouts_in
 from nervure.errors import ArgumentError
 
 app = typer.Typer(
@@ -32,6 +32,14 @@ Label = Annotated[
 ]
 Features = Annotated[str | None, Option(metavar="A,B,...", help="Feature columns, or attributes of points.")]
 Unlabelled = Annotated[str | None, Option(metavar="TEXT", help="A label that means none.")]
+Triples = Annotated[bool | None, Option(help="Whether a table's rows are head, relation and tail.")]
+Mmap = Annotated[bool, Option("--mmap", help="Graphs: leave the features on disk, and read rows as needed.")]
+TaskName = Annotated[
+    str | None, Option(metavar="node|graph|link", help="Graphs: what to predict. By default, by the data.")
+]
+Fanouts = Annotated[
+    str | None, Option(metavar="N,N,...", help="Graphs: train on so many sampled neighbours in each layer.")
+]
 
 
 def _reading(
@@ -83,8 +91,17 @@ def _root(
 @app.command()
 def train(
     data: Data,
-    model: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")],
-    out: Annotated[str, Option(metavar="DIR", help="The folder for the model, its metrics and its plot.")],
+    model: Annotated[
+        str | None, Option(metavar="NAME", help=f"One of {', '.join(MODELS)}. Graphs have a default.")
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="For the model, metrics and plot; by default, under runs/.")
+    ] = None,
+    task: TaskName = None,
+    fanouts: Fanouts = None,
+    folds: Annotated[
+        int | None, Option(min=3, max=1000, metavar="K", help="Sets of graphs: cross-validate over K folds.")
+    ] = None,
     epochs: Epochs = None,
     test: Annotated[str | None, Option(metavar="DATA", help="Points: the clouds to test on.")] = None,
     seed: Seed = 0,
@@ -98,7 +115,9 @@ def train(
     layers: Annotated[int | None, Option(min=1, max=256, help="Layers, or for points levels.")] = None,
     patience: Annotated[int | None, Option(min=1, help="Graphs: epochs to wait for a better one.")] = None,
     directed: Annotated[bool, Option("--directed", help="Graphs: add no reverse edges.")] = False,
-    batch_size: Annotated[int | None, Option(min=2, help="Images, or blocks of points, in a step.")] = None,
+    batch_size: Annotated[
+        int | None, Option(min=2, help="Nodes, edges, graphs, images or blocks of points in a step.")
+    ] = None,
     augment: Annotated[bool | None, Option(help="Shift images, or turn points, at random.")] = None,
     weights: Annotated[str | None, Option(metavar="DIR", help="ResNet: weights to start from.")] = None,
     voxel_size: Annotated[float | None, Option(min=0, help="Points: by default, from their spacing.")] = None,
@@ -112,9 +131,11 @@ def train(
     label: Label = None,
     features: Features = None,
     unlabelled: Unlabelled = None,
+    triples: Triples = None,
+    mmap: Mmap = False,
     num_classes: Annotated[int | None, Option(min=2, metavar="N", help="The classes in IDX labels.")] = None,
 ) -> None:
-    """Train a model to classify the nodes of a graph, images, or the points of clouds.
+    """Train a model to classify nodes, graphs, images or the points of clouds, or to predict edges.
 
     If a run is stopped, the same command goes on from its checkpoint.
     """
@@ -122,39 +143,48 @@ def train(
     _check_finite(
         lr=lr, weight_decay=weight_decay, dropout=dropout, max_seconds=max_seconds, voxel_size=voxel_size
     )
-    settings = choose(
-        model,
-        epochs=epochs,
-        seed=seed,
-        lr=lr,
-        weight_decay=weight_decay,
-        dropout=dropout,
-        hidden=hidden,
-        layers=layers,
-        patience=patience,
-        directed=directed or None,
-        batch_size=batch_size,
-        augment=augment,
-        weights=weights,
-        voxel_size=voxel_size,
-    )
+    flags = {
+        "epochs": epochs,
+        "seed": seed,
+        "lr": lr,
+        "weight_decay": weight_decay,
+        "dropout": dropout,
+        "hidden": hidden,
+        "layers": layers,
+        "patience": patience,
+        "directed": directed or None,
+        "batch_size": batch_size,
+        "augment": augment,
+        "weights": weights,
+        "voxel_size": voxel_size,
+        "task": task,
+        "fanouts": None if fanouts is None else fanouts_in(fanouts),
+        "folds": folds,
+    }
+    for name in ("augment", "weights", "voxel_size"):
+        if model is None and flags[name] is not None:
+            raise ArgumentError(f"{flag(name)} does not apply to graphs; for other data, give --model")
+    if choose(model or "gcn", **flags).kind == "graphs" and mmap and fanouts is None:
+        raise ArgumentError("--mmap needs --fanouts, such as 10,10; without it a step reads every feature")
     _use_threads(threads)
     from nervure._cli import _train
 
-    reading = _reading(
-        header, weight, string_ids, label, features, unlabelled, num_classes=num_classes, test=test
-    )
-    _train.train_file(data, reading, settings, out, max_seconds=max_seconds, as_json=json, began=began)
+    others = {"num_classes": num_classes, "test": test, "triples": triples, "mmap": mmap or None}
+    reading = _reading(header, weight, string_ids, label, features, unlabelled, **others)
+    _train.train_file(data, reading, model, flags, out, max_seconds=max_seconds, as_json=json, began=began)
 
 
 @app.command()
 def predict(
     run: Annotated[str, Argument(metavar="DIR", help="A folder that train wrote.")],
     data: Data,
-    out: Annotated[
-        str, Option(metavar="FILE", help="A CSV of id, prediction and confidence, or a point cloud.")
-    ],
+    out: Annotated[str, Option(metavar="FILE", help="A CSV of the predictions, or a point cloud.")],
     split: Annotated[str | None, Option(metavar="train|test", help="Images: by default, test.")] = None,
+    pairs: Annotated[str | None, Option(metavar="FILE", help="Links: the edges or triples to score.")] = None,
+    top: Annotated[
+        int | None, Option(min=1, metavar="K", help="Links: the best new edges of each node. By default, 10.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="Nodes, graphs or images at a time.")] = None,
     threads: Threads = None,
     header: Header = None,
     weight: Weight = None,
@@ -162,19 +192,24 @@ def predict(
     label: Label = None,
     features: Features = None,
     unlabelled: Unlabelled = None,
+    triples: Triples = None,
+    mmap: Mmap = False,
 ) -> None:
-    """Write a trained model's class for every node, image or point."""
+    """Write a trained model's class for every node, graph, image or point, or its scores for edges."""
+    if pairs is not None and top is not None:
+        raise ArgumentError("--pairs scores given edges and --top looks for new ones; choose one")
     _use_threads(threads)
     from nervure._cli import _predict
 
-    reading = _reading(header, weight, string_ids, label, features, unlabelled, split=split)
-    _predict.predict_file(run, data, reading, out)
+    others = {"split": split, "triples": triples, "mmap": mmap or None}
+    reading = _reading(header, weight, string_ids, label, features, unlabelled, **others)
+    _predict.predict_file(run, data, reading, out, batch_size, pairs=pairs, top=top)
 
 
 @app.command(options_metavar="[-m]")
 def run(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or after -m a module.")],
-    arguments: Annotated[list[str] | None, Argument(metavar="[ARGS]...", help="Passed on untouched.")] = None,
+    arguments: Annotated[list[str] | None, Argument(metavar="ARGS", help="Passed on untouched.")] = None,
     module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
 ) -> None:
     """Run a program written for DGL or Open3D's ML ops, unchanged, on nervure."""
@@ -185,7 +220,7 @@ def run(
 
 @app.command()
 def demo(
-    model: Annotated[str, Option(metavar="NAME", help="gcn, sage, gat or gatv2.")] = "sage",
+    model: Annotated[str, Option(metavar="NAME", help="gcn, sage, gat, gatv2 or gin.")] = "sage",
     out: Annotated[str | None, Option(metavar="DIR", help="Keep the model, metrics and plot here.")] = None,
     epochs: Epochs = None,
     seed: Seed = 0,
@@ -215,10 +250,21 @@ def warmup(
     model: Annotated[
         list[str] | None, Option(metavar="NAME", help="May be repeated. By default the graph models.")
     ] = None,
+    task: Annotated[str | None, Option(metavar="node|graph|link", help="Graphs: by default, node.")] = None,
+    fanouts: Fanouts = None,
 ) -> None:
     """Compile kernels now, so that training starts at once."""
     names = model or [name for name, settings in MODELS.items() if settings.kind == "graphs"]
-    chosen = [choose(name, epochs=1) for name in names]
+    flags = {"epochs": 1, "task": task, "fanouts": None if fanouts is None else fanouts_in(fanouts)}
+    chosen = [choose(name, **flags) for name in names]
+    if not (model or task or fanouts):  # and what train picks for sets, for links and with sampling
+        usual = [
+            ("gin", "graph", None),
+            ("gcn", "link", None),
+            ("rgcn", "link", None),
+            ("sage", "node", (10, 10)),
+        ]
+        chosen += [choose(name, epochs=1, task=job, fanouts=drawn) for name, job, drawn in usual]
     from nervure._cli import _warmup
 
     _warmup.warmup(chosen)

@@ -1,6 +1,7 @@
 """Node features as a model takes them: the same columns, on the same scale, in training and after it."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,31 +13,59 @@ from nervure.io._ids import positions
 from nervure.io._table import STRING, key
 
 _FEWEST_WORDS, _DENSEST_WORDS = 100, 0.25
+_CHUNK = 1 << 20  # numbers; the features may be a memory map that is larger than memory
 
 
-def describe(data: GraphData) -> dict[str, Any]:
+def runs(rows: int, width: int) -> Iterator[slice]:
+    """Slices that cover `rows` rows of `width` numbers, a few megabytes at a time."""
+    step = max(1, _CHUNK // max(width, 1))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def describe(source: str, data: GraphData) -> dict[str, Any]:
     """How to prepare features like these: by "rows", by "columns", or, if there are none, from "ids"."""
     x = data.ndata.get("feat")
     if x is None or not x.size:
         ids = np.frombuffer(json.dumps(data.ndata["id"].tolist()).encode(), np.uint8)
         return {"scaling": "ids", "ids": ids, "nodes": len(data.ndata["id"])}
     shape = {"width": x.shape[1], "names": data.metadata.get("feature_names")}
+    total, filled, lowest = np.zeros(x.shape[1]), 0, np.inf
+    for rows in runs(*x.shape):
+        part = x[rows]
+        if (bad := ~np.isfinite(part)).any():  # the reader does not look into a memory map
+            node = data.ndata["id"][rows][bad.any(axis=1).argmax()]
+            raise FileError(f"{source}: node {node} has the feature {part[bad][0]}, not a finite number")
+        total += part.sum(axis=0, dtype=np.float64)
+        filled, lowest = filled + np.count_nonzero(part), min(lowest, float(part.min()))
     # Many columns that are mostly 0 are counts of words, in which only the proportions matter.
-    if x.shape[1] >= _FEWEST_WORDS and x.min() >= 0 and np.count_nonzero(x) < _DENSEST_WORDS * x.size:
+    if x.shape[1] >= _FEWEST_WORDS and lowest >= 0 and filled < _DENSEST_WORDS * x.size:
         return {"scaling": "rows", **shape}
-    mean, spread = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
+    mean = total / len(x)
+    spread = np.sqrt(sum(np.square(x[rows] - mean).sum(axis=0) for rows in runs(*x.shape)) / len(x))
     return {"scaling": "columns", **shape, "mean": mean, "spread": np.where(spread > 0, spread, 1)}
 
 
-def prepared(source: str, data: GraphData, plan: dict[str, Any], notes: list[str]) -> np.ndarray:
-    """Float32 features (N, F), or each node's place (N,) among the known ids, counted from 1."""
+class _Scaled:
+    """Features that are picked and scaled as their rows are read."""
+
+    def __init__(self, x: np.ndarray, columns: list[int] | None, plan: dict[str, Any]) -> None:
+        self._x, self._columns, self._plan = np.asarray(x), columns, plan
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        x = self._x[rows] if self._columns is None else self._x[rows].take(self._columns, axis=1)
+        out = np.empty(x.shape, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):  # the loss or the scores will tell
+            if self._plan["scaling"] == "rows":
+                totals = np.abs(x, out=out, dtype=np.float32).sum(axis=1, keepdims=True, dtype=np.float64)
+                return np.divide(x, np.where(totals > 0, totals, 1), out=out)
+            return np.divide(np.subtract(x, self._plan["mean"], out=out), self._plan["spread"], out=out)
+
+
+def prepared(source: str, data: GraphData, plan: dict[str, Any], notes: list[str]) -> Any:
+    """Indexed by nodes, it gives their float32 features, or their places among the known ids, from 1."""
     if plan["scaling"] == "ids":
         return _places(source, data.ndata["id"], json.loads(plan["ids"].tobytes()), notes)
-    x = _columns(source, data, plan)
-    if plan["scaling"] == "rows":
-        totals = np.abs(x).sum(axis=1, keepdims=True, dtype=np.float64)
-        return np.divide(x, np.where(totals > 0, totals, 1), out=np.empty_like(x))
-    return ((x - plan["mean"]) / plan["spread"]).astype(np.float32)
+    return _Scaled(*_columns(source, data, plan), plan)
 
 
 def _places(source: str, ids: np.ndarray, known: list[Any], notes: list[str]) -> np.ndarray:
@@ -44,13 +73,12 @@ def _places(source: str, ids: np.ndarray, known: list[Any], notes: list[str]) ->
     if not places.any():
         raise FileError(f"{source}: has none of the node ids that the model learnt a vector for")
     if new := np.count_nonzero(places == 0):
-        notes.append(
-            f"{new:,} nodes were not in the training graph, so only their neighbours tell their class."
-        )
+        notes.append(f"{new:,} nodes were not in the training graph, so only their neighbours tell of them.")
     return places
 
 
-def _columns(source: str, data: GraphData, plan: dict[str, Any]) -> np.ndarray:
+def _columns(source: str, data: GraphData, plan: dict[str, Any]) -> tuple[np.ndarray, list[int] | None]:
+    """The features, and which of their columns the model takes, if not all in order."""
     x, names = data.ndata.get("feat"), data.metadata.get("feature_names")
     if x is not None and names and plan["names"] and names != plan["names"]:
         places = {key(name): place for place, name in enumerate(names)}
@@ -58,8 +86,8 @@ def _columns(source: str, data: GraphData, plan: dict[str, Any]) -> np.ndarray:
         for name in plan["names"]:
             if name not in places and key(name) not in places:
                 raise FileError(f"{source}: lacks the feature {quoted(name)}, which the model was trained on")
-        x = np.take(x, [places[name if name in places else key(name)] for name in plan["names"]], axis=1)
+        return x, [places[name if name in places else key(name)] for name in plan["names"]]
     if x is None or x.shape[1] != plan["width"]:
         found = "no" if x is None else f"{x.shape[1]:,}"
         raise FileError(f"{source}: has {found} features, but the model was trained on {plan['width']:,}")
-    return x
+    return x, None

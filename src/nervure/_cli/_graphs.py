@@ -1,73 +1,23 @@
-"""Classifying the nodes of one graph, all at once."""
+"""Classifying the nodes of one graph, all at once or in sampled batches."""
 
-from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nervure import dense, models, nn, optim
-from nervure._cli import _features, _splits
-from nervure._cli._output import flag
+from nervure import dense, nn, tensor
+from nervure._cli import _features, _networks, _splits
+from nervure._cli._blocks import Neighbourhoods
+from nervure._cli._networks import read, sample
 from nervure._cli._settings import Settings
-from nervure._cli._task import Task, check_fits
-from nervure.errors import ArgumentError, FileError
-from nervure.graph import Graph, graph
+from nervure._cli._task import Task
+from nervure._training._batches import Means, measure
+from nervure.data import DataLoader
+from nervure.errors import FileError
 from nervure.io._checkpoint import to_host
-from nervure.io._graph_data import GraphData, Options
-from nervure.io._read_graph import read_graph_data
+from nervure.io._graph_data import GraphData
 
-_MODELS = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gatv2": models.GATv2}
-_EMBEDDING, _WIDEST = 64, 256
-_HEADS = 8  # as the attention models have by default
-
-
-class _Embedded(nn.Module):
-    """A model for nodes without features, which learns a vector for each. Row 0 is for unknown nodes."""
-
-    def __init__(self, nodes: int, model: nn.Module) -> None:
-        super().__init__()
-        self.embedding, self.model = nn.Embedding(nodes + 1, _EMBEDDING, padding_idx=0), model
-        self.embedding.weight.detach().numpy()[:] /= _EMBEDDING
-
-    def groups(self) -> list[dict[str, Any]]:
-        """One node's gradient is so small that weight decay would keep its vector at 0."""
-        return [
-            {"params": self.model.parameters()},
-            {"params": self.embedding.parameters(), "weight_decay": 0},
-        ]
-
-    def forward(self, g: Graph, places: Any) -> Any:
-        return self.model(g, self.embedding(places))
-
-
-def read(path: str, options: dict[str, Any]) -> GraphData:
-    for name in sorted(options.keys() - vars(Options()).keys()):
-        raise ArgumentError(f"{flag(name)} does not apply to graphs")
-    return read_graph_data(path, Options(**options))
-
-
-def sample(settings: Settings, classes: int) -> GraphData:
-    """Random data with a hub and many edges, which needs the kernels that real data does."""
-    rng, nodes = np.random.default_rng(0), 6000
-    src, dst = rng.integers(nodes, size=(2, 4 * nodes))
-    src[:nodes], dst[:nodes] = np.arange(nodes), 0
-    data = GraphData(src, dst, {"id": np.arange(nodes), "feat": (rng.random((nodes, 128)) < 0.1).astype("f")})
-    data.set_labels(np.arange(nodes) % classes, list(map(str, range(classes))))
-    return data
-
-
-def _structure(data: GraphData, settings: dict[str, Any], notes: list[str]) -> Graph:
-    src, dst, nodes = data.src, data.dst, len(data.ndata["id"])
-    if not settings["directed"]:
-        lacking = ~np.isin(dst * nodes + src, src * nodes + dst)
-        if lacking.any():
-            notes.append(f"Added the reverse of {lacking.sum():,} one-way edges (--directed does not).")
-            src, dst = np.concatenate([src, dst[lacking]]), np.concatenate([dst, src[lacking]])
-    if "weight" in data.edata:
-        notes.append("The edges have weights, which this model does not use.")
-    g = graph((np.ascontiguousarray(src), np.ascontiguousarray(dst)), num_nodes=nodes)
-    # GraphSAGE has weights of its own for the node itself; the others see it only through a loop.
-    return g if settings["model"] == "sage" else g.remove_self_loop().add_self_loop()
+__all__ = ["build", "prepare", "read", "sample", "scored"]
 
 
 def _summed_over_labels(output: Any, target: Any) -> Any:
@@ -103,69 +53,94 @@ def _check_classes(source: str, data: GraphData) -> None:
         )
 
 
-def _width(classes: int, heads: int) -> int:
-    """The papers' width, or more where it would be too narrow to tell the classes apart."""
-    return max(16 if heads == 1 else 8, min(1 << (classes - 1).bit_length(), _WIDEST) // heads)
-
-
 def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     if "label" not in data.ndata:
         raise FileError(
             f"{source}: has no labels to train on; give a node table with a label column, "
-            "or put NAME_labels.txt beside NAME.txt"
+            "put NAME_labels.txt beside NAME.txt, or predict edges with --task link"
         )
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
     _check_classes(source, data)
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
-    plan = _features.describe(data)
-    heads = _HEADS if "gat" in settings.model else 1
-    settings = replace(settings, hidden=settings.hidden or _width(len(names), heads))
-    check_fits(settings, len(label), plan.get("width", _EMBEDDING), len(names), heads)
-    notes = [
-        f"{source}: {len(label):,} nodes, {len(data.src):,} edges, {plan.get('width', 0):,} features, "
-        f"{len(names):,} classes."
-    ]
-    if plan["scaling"] == "ids":
-        notes.append("The nodes have no features, so the model learns a vector for each.")
+    plan = _features.describe(source, data)
+    rows = min(len(label), settings.batch_size or len(label))
+    recipe = _networks.recipe_of(source, data, settings, plan, len(names), rows)
+    recipe |= {"class_names": names, "several": several}
+    notes = _networks.described(source, data, plan, last=f"{len(names):,} classes")
     if several:
         notes.append("Nodes have several labels: accuracy counts those whose likeliest label is right.")
     parts, made = _splits.split_nodes(source, classes, data.ndata, settings.seed, notes)
     sizes = {part: len(rows) for part, rows in parts.items()}
     notes.append(_splits.described(sizes, made, settings.seed, "nodes"))
 
-    recipe = {"settings": asdict(settings), "class_names": names, "several": several, "features": plan}
-    _, [(arguments,)] = inputs(source, data, recipe, notes)
-    target = label.astype(np.float32) if several else label
-    train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
-    model = build(recipe)
-    groups = model.groups() if isinstance(model, _Embedded) else model.parameters()
-    optimizer = optim.Adam(groups, settings.lr, weight_decay=settings.weight_decay)
+    around, model = _neighbourhoods(source, data, recipe, notes), build(recipe)
+    loss = _summed_over_labels if several else dense.cross_entropy
+    metrics: Any = (
+        {"accuracy": _top_is_a_label, "micro_f1": _micro_f1} if several else {"accuracy": dense.accuracy}
+    )
+    if settings.fanouts:
+        loader = partial(_loader, around, label, settings)
+        train, validation = loader(parts["train"], shuffle=True), loader(parts["val"], shuffle=False)
+        test: Any = partial(_tested, model, around, label, parts["test"], {"loss": loss, **metrics})
+    else:
+        arguments, target = (around.g, around.x[:]), _target(label)
+        train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
     return Task(
         recipe,
         model,
         train,
         validation,
         test,
-        fitting={"optimizer": optimizer, "patience": settings.patience},
-        loss=_summed_over_labels if several else dense.cross_entropy,
-        metrics={"accuracy": _top_is_a_label, "micro_f1": _micro_f1}
-        if several
-        else {"accuracy": dense.accuracy},
+        fitting={"optimizer": _networks.adam(model, settings), "patience": settings.patience},
+        loss=loss,
+        metrics=metrics,
         split={**sizes, "made": made},
-        arrays=[data.src, data.dst, data.ndata.get("feat", label), label, *parts.values()],
+        arrays=[*_networks.content(data), label, *parts.values()],
         notes=notes,
     )
 
 
+def _target(label: np.ndarray) -> np.ndarray:
+    return label.astype(np.float32) if label.ndim == 2 else label
+
+
+def _loader(
+    around: Neighbourhoods, label: np.ndarray, settings: Any, nodes: np.ndarray, *, shuffle: bool
+) -> DataLoader:
+    return _splits.loader(
+        nodes,
+        settings.batch_size,
+        lambda seeds: (around.around(seeds, settings.fanouts), _target(label[seeds])),
+        shuffle=shuffle,
+    )
+
+
+def _tested(
+    model: Any, around: Neighbourhoods, label: np.ndarray, nodes: np.ndarray, figures: dict[str, Any]
+) -> dict[str, float]:
+    """The figures of what `predict` would write: no neighbour is left out."""
+    scores, means = around.outputs(model), Means()
+    for run in _features.runs(len(nodes), scores.shape[1]):
+        rows = nodes[run]
+        means.add(measure(figures, tensor(np.asarray(scores[rows])), tensor(_target(label[rows]))), len(rows))
+    return means.result()
+
+
 def build(recipe: dict[str, Any]) -> nn.Module:
-    settings, plan = recipe["settings"], recipe["features"]
-    sizes = plan.get("width", _EMBEDDING), settings["hidden"], len(recipe["class_names"])
-    model = _MODELS[settings["model"]](*sizes, settings["layers"], settings["dropout"])
-    return _Embedded(plan["nodes"], model) if plan["scaling"] == "ids" else model
+    return _networks.network(recipe, len(recipe["class_names"]))
 
 
-def inputs(source: str, data: GraphData, recipe: dict[str, Any], notes: list[str]) -> tuple[np.ndarray, Any]:
-    """The id of each node, and the batches for `predict`."""
-    x = _features.prepared(source, data, recipe["features"], notes)
-    return data.ndata["id"], [((_structure(data, recipe["settings"], notes), x),)]
+def _neighbourhoods(source: str, data: GraphData, recipe: dict[str, Any], notes: list[str]) -> Neighbourhoods:
+    x, edges = (
+        _features.prepared(source, data, recipe["features"], notes),
+        _networks.edges_of(source, data, recipe, notes),
+    )
+    return Neighbourhoods(_networks.structure(edges, len(data.ndata["id"]), recipe, notes), x, recipe)
+
+
+def scored(
+    model: Any, source: str, data: GraphData, recipe: dict[str, Any], notes: list[str], batch_size: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The id (N,) and the scores (N, C) of each node."""
+    return data.ndata["id"], _neighbourhoods(source, data, recipe, notes).outputs(model, batch_size)

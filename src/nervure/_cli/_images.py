@@ -13,6 +13,7 @@ from nervure._cli._output import flag
 from nervure._cli._settings import Settings
 from nervure._cli._task import Task, check_fits
 from nervure._runtime.random import generator
+from nervure._training import predict
 from nervure.data import DataLoader
 from nervure.errors import ArgumentError, FileError
 from nervure.io import Images, read_images
@@ -185,14 +186,21 @@ def build(recipe: dict[str, Any]) -> nn.Module:
     return models.ResNet(int(name.removeprefix(family)), classes, **stem)
 
 
-def inputs(
-    source: str, data: ImageSplits, recipe: dict[str, Any], notes: list[str]
-) -> tuple[np.ndarray, Any]:
-    """The place of each image in its file, from 0, and the batches for `predict`."""
+def scored(
+    model: Any,
+    source: str,
+    data: ImageSplits,
+    recipe: dict[str, Any],
+    notes: list[str],
+    batch_size: int | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The place (N,) of each image in its file, from 0, and its scores (N, C)."""
     if len(data) > 1:
         notes.append("These are the folder's test images; --split train takes the others.")
     images = data["test" if "test" in data else "train"].images
     if images.shape[1:] != recipe["shape"]:
         found, trained = _shown(images.shape[1:]), _shown(recipe["shape"])
         raise FileError(f"{source}: has images of {found}, but the model was trained on {trained}")
-    return np.arange(len(images)), _loader(recipe, (images,))
+    if batch_size:
+        recipe = {**recipe, "settings": {**recipe["settings"], "batch_size": batch_size}}
+    return np.arange(len(images)), predict(model, _loader(recipe, (images,)))

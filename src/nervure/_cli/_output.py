@@ -11,6 +11,8 @@ _FLAGS = {
     r"\bheader=False\b": "--no-header",
     r"\bweight=False\b": "--weight none",
     r"\bstring_ids=True\b": "--string-ids",
+    r"\b(mmap|triples)=(True\b|(?= ))": r"--\1",
+    r"\btriples=False\b": "--no-triples",
     r"(?<= )(header|split|weight|label|features|unlabelled)=(?=[ ,.;]|$)": r"--\1",
     r"(?<= )(weight|label|features|unlabelled)=(?=['\[\d])": r"--\1=",
     r"(?<= )string_ids=": "--string-ids",

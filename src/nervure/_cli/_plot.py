@@ -7,8 +7,8 @@ from nervure._cli._output import say
 from nervure._training import History
 
 
-def learning_curve(history: History, title: str) -> bytes | None:
-    """A PNG of loss and accuracy by epoch, or None without matplotlib."""
+def learning_curve(history: History, title: str, metric: str) -> bytes | None:
+    """A PNG of the loss and of `metric` by epoch, or None without matplotlib."""
     if find_spec("matplotlib") is None:
         say("Skipped the learning-curve plot, which needs matplotlib: pip install 'nervure[demo]'")
         return None
@@ -19,7 +19,7 @@ def learning_curve(history: History, title: str) -> bytes | None:
     figure.subplots_adjust(left=0.08, right=0.98, bottom=0.14, top=0.84, wspace=0.22)
     figure.suptitle(title)
     epochs, marker = range(1, history.epochs + 1), "." if history.epochs <= 30 else ""
-    for axes, name in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+    for axes, name in zip(figure.subplots(1, 2), ("loss", metric), strict=True):
         axes.plot(epochs, history[name], marker=marker, label="training")
         axes.plot(epochs, history[f"val_{name}"], marker=marker, label="validation")
         if history.best_epoch is not None:

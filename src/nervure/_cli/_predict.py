@@ -3,56 +3,87 @@
 import csv
 import io
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from nervure._cli._features import runs
 from nervure._cli._folder import Folder
-from nervure._cli._output import result, say
+from nervure._cli._output import flag, result, say
 from nervure._cli._settings import MODELS
-from nervure._cli._task import kind_of
-from nervure._training import predict
-from nervure.errors import ArgumentError, FileError, NervureError
+from nervure._cli._task import check_finite, kind_of
+from nervure.errors import ArgumentError, NervureError
 from nervure.io._checkpoint import write_together
 from nervure.io._files import File
 from nervure.io._table import inert
 
-_HEADER = "id,prediction,confidence"
+_CLASSES = ("id", "prediction", "confidence")
+_LINKS, _TRIPLES = ("source", "target", "link_score"), ("source", "relation", "target", "link_score")
+
+Table = tuple[Sequence[Sequence[Any]], np.ndarray]  # columns of names, and a last one of probabilities
 
 
-def predict_file(run: str, path: str, reading: dict[str, Any], out: str) -> None:
+def predict_file(
+    run: str, path: str, reading: dict[str, Any], out: str, batch_size: int | None, **links: Any
+) -> None:
+    """`links` holds `pairs` and `top`, which say what a link predictor scores."""
     folder = Folder(run)
     recipe, weights = folder.read()
-    name = MODELS[recipe["settings"]["model"]].kind
-    kind = kind_of(name)
+    name, task = recipe["settings"]["model"], recipe["settings"].get("task")
+    for option, value in links.items():
+        if value is not None and task != "link":
+            raise ArgumentError(f"{flag(option)} needs a model of --task link, but {run} holds a classifier")
     with folder.place.reading("holds a damaged model"):
+        kind = kind_of(name, task)
         model = kind.build(recipe)
         model.load_state_dict(weights)
-    if name == "points":
+    if MODELS[name].kind == "points":
         from nervure._cli._points_predict import label_file
 
+        if batch_size is not None:
+            raise ArgumentError("--batch-size does not apply to predictions for point clouds")
         return label_file(model, recipe, path, reading, out)
-    file = _destination(out, folder.place, File.at(path))
+    file = _destination(out, folder.place, *map(File.at, filter(None, (path, links["pairs"]))))
     notes: list[str] = []
-    ids, batches = kind.inputs(path, _read(kind, path, reading, recipe["reading"]), recipe, notes)
-    scores = predict(model, batches)
-    if not np.isfinite(scores).all():
-        raise FileError(
-            f"{path}: the model's scores overflow; are the values in the units it was trained on?"
-        )
-    classes, confidence = _decided(scores.astype(np.float64), recipe)
-    cells = [*map(str, ids.tolist()), *classes]
-    safe = list(map(inert, cells))
-    if safe != cells:
-        notes.append("Put ' before the ids and classes that a spreadsheet would run as formulas.")
-    text = io.StringIO()
-    rows = zip(safe[: len(ids)], safe[len(ids) :], (f"{share:.6f}" for share in confidence), strict=True)
-    csv.writer(text).writerows([_HEADER.split(","), *rows])
-    write_together({file: text.getvalue().encode()})
+    arguments = model, path, _read(kind, path, reading, recipe["reading"]), recipe, notes, batch_size
+    if task == "link":
+        from nervure._cli._links_predict import scored
+
+        header, tables = _TRIPLES if recipe["relations"] else _LINKS, scored(*arguments, **links)
+        count = _write(file, header, tables, notes)
+    else:
+        ids, scores = kind.scored(*arguments)
+        check_finite(path, scores)
+        parts = (_decided(ids[rows], scores[rows], recipe) for rows in runs(len(ids), 16 + scores.shape[1]))
+        count = _write(file, _CLASSES, parts, notes)
     for note in notes:
         say(note)
-    result(f"Wrote {len(ids):,} predictions to {out}.")
+    result(f"Wrote {count:,} predictions to {out}.")
+
+
+def _write(file: File, header: Sequence[str], tables: Iterable[Table], notes: list[str]) -> int:
+    """Write the tables as one, without holding them all, and return the number of rows."""
+    count, quoted = 0, False
+
+    def lines(rows: Iterable[Sequence[str]]) -> bytes:
+        csv.writer(text := io.StringIO()).writerows(rows)
+        return text.getvalue().encode()
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal count, quoted
+        yield lines([header])
+        for names, shares in tables:
+            cells = [list(map(str, column)) for column in names]
+            safe = [list(map(inert, column)) for column in cells]
+            count, quoted = count + len(shares), quoted or safe != cells
+            yield lines(zip(*safe, (f"{share:.6f}" for share in shares.tolist()), strict=True))
+
+    write_together({file: pieces()})
+    if quoted:
+        notes.append("Put ' before the ids and classes that a spreadsheet would run as formulas.")
+    return count
 
 
 def _destination(out: str, *sources: File) -> File:
@@ -66,7 +97,8 @@ def _destination(out: str, *sources: File) -> File:
         beside = any(home in (place, os.path.dirname(place)) for place in places) and file.fs.isfile(
             file.path
         )
-        if beside and file.fs.cat_file(file.path, 0, len(_HEADER)) not in (_HEADER.encode(), b""):
+        ours = tuple(",".join(header).encode() for header in (_CLASSES, _LINKS, _TRIPLES))
+        if beside and (start := file.fs.cat_file(file.path, 0, 64)) and not start.startswith(ours):
             raise file.error("lies with the inputs and holds no predictions; choose another --out")
     return file
 
@@ -85,10 +117,14 @@ def _read(kind: Any, path: str, given: dict[str, Any], trained: dict[str, Any]) 
         raise error
 
 
-def _decided(scores: np.ndarray, recipe: dict[str, Any]) -> tuple[list[str], np.ndarray]:
-    """Each row's class, and the probability of it. Several labels are joined by semicolons."""
+def _decided(ids: np.ndarray, scores: np.ndarray, recipe: dict[str, Any]) -> Table:
+    """Each row's id, its class and the probability of that. Several labels are joined by semicolons."""
+    scores = np.asarray(scores, np.float64)
     names, top = recipe["class_names"], scores.max(axis=1, keepdims=True)
     if recipe.get("several"):
-        rows = kind_of("graphs").chosen_labels(scores)
-        return [";".join(compress(names, row)) for row in rows], np.exp(-np.logaddexp(0, -top[:, 0]))
-    return [names[place] for place in scores.argmax(axis=1)], 1 / np.exp(scores - top).sum(axis=1)
+        from nervure._cli._graphs import chosen_labels
+
+        classes = [";".join(compress(names, row)) for row in chosen_labels(scores)]
+        return (ids.tolist(), classes), np.exp(-np.logaddexp(0, -top[:, 0]))
+    classes = [names[place] for place in scores.argmax(axis=1)]
+    return (ids.tolist(), classes), 1 / np.exp(scores - top).sum(axis=1)

@@ -1,5 +1,6 @@
 """The models that the command trains, with their default settings."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,11 +26,15 @@ class Settings:
     augment: bool | None = None
     weights: str | None = None
     voxel_size: float | None = None  # 0: from the spacing of the points
+    task: str | None = None  # "" leaves it to the data
+    fanouts: tuple[int, ...] | None = None  # (): the whole graph in every step
+    folds: int | None = None  # 0: one split
     seed: int = 0
 
 
 def _graph(model: str, epochs: int, lr: float, dropout: float, patience: int) -> Settings:
-    return Settings(model, "graphs", epochs, lr, 5e-4, dropout, 0, 2, patience, directed=False)
+    whole: dict[str, Any] = {"directed": False, "batch_size": 0, "task": "", "fanouts": (), "folds": 0}
+    return Settings(model, "graphs", epochs, lr, 5e-4, dropout, 0, 2, patience, **whole)
 
 
 def _image(model: str, lr: float, **others: Any) -> Settings:
@@ -48,6 +53,8 @@ MODELS = {
         _graph("sage", 100, 0.03, 0.5, 50),
         _graph("gat", 150, 0.02, 0.6, 50),
         _graph("gatv2", 150, 0.02, 0.6, 50),
+        _graph("gin", 100, 0.01, 0.5, 50),
+        _graph("rgcn", 100, 0.01, 0.5, 50),
         _image("mlp", 3e-3, dropout=0.1, hidden=256, layers=3),
         _image("lenet", 5e-3),
         _image("alexnet", 1e-3, dropout=0.5),
@@ -57,6 +64,14 @@ MODELS = {
         _points("pointnet2", 40, 32, 4),
     )
 }
+
+
+TASKS = {"node": "graphs", "graph": "graph_sets", "link": "links"}  # with the module of each
+_BY_TASK: dict[str, dict[str, Any]] = {
+    "graph": {"epochs": 100, "lr": 0.003, "weight_decay": 0.0, "dropout": 0.5, "layers": 3, "batch_size": 32},
+    "link": {"epochs": 200, "lr": 0.01, "weight_decay": 0.0, "dropout": 0.2},
+}
+_SAMPLED = {"epochs": 100, "lr": 0.01, "patience": 20, "batch_size": 1024}
 
 
 def choose(model: str, **flags: Any) -> Settings:
@@ -69,4 +84,34 @@ def choose(model: str, **flags: Any) -> Settings:
     for key in given:
         if getattr(MODELS[name], key) is None:
             raise ArgumentError(f"{flag(key)} does not apply to --model {name}")
-    return replace(MODELS[name], **given)
+    return replace(MODELS[name], **(_for_graphs(given) if MODELS[name].kind == "graphs" else given))
+
+
+def _for_graphs(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags over the defaults of their task. What depends on an unknown task is left for a later call."""
+    task, fanouts = given.get("task", "graph" if "folds" in given else ""), given.get("fanouts")
+    if task and task not in TASKS:
+        raise ArgumentError(f"unknown task {task!r}; --task is one of {', '.join(TASKS)}")
+    if "folds" in given and task != "graph":
+        raise ArgumentError(f"--folds divides a set of graphs, so it does not apply to --task {task}")
+    if fanouts and task == "graph":
+        raise ArgumentError("--fanouts samples one large graph; a set of graphs is batched by --batch-size")
+    if "batch_size" in given and not fanouts and task in ("node", "link"):
+        raise ArgumentError(
+            "--batch-size needs --fanouts, such as 10,10; without it a step is the whole graph"
+        )
+    if fanouts and given.get("layers", len(fanouts)) != len(fanouts):
+        raise ArgumentError(
+            f"--fanouts has a number for each layer, so {len(fanouts)} do not fit --layers {given['layers']}"
+        )
+    sampled = {**_SAMPLED, "layers": len(fanouts)} if fanouts else {}
+    return {**_BY_TASK.get(task, {}), **sampled, **given, "task": task}
+
+
+def fanouts_in(text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    if len(parts) > 256 or not all(re.fullmatch("-1|[1-9][0-9]{0,8}", part) for part in parts):
+        raise ArgumentError(
+            f"--fanouts takes the neighbours to draw for each layer, such as 10,10 (-1 is all); got {text!r}"
+        )
+    return tuple(map(int, parts))

@@ -1,10 +1,12 @@
 """Dividing labelled samples into training, validation and test parts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
+from nervure.data import DataLoader
 from nervure.errors import FileError
 
 PARTS = ("train", "val", "test")
@@ -25,7 +27,12 @@ def hold_out(
 
 
 def split_nodes(
-    source: str, classes: np.ndarray, masks: Mapping[str, np.ndarray], seed: int, notes: list[str]
+    source: str,
+    classes: np.ndarray,
+    masks: Mapping[str, np.ndarray],
+    seed: int,
+    notes: list[str],
+    unit: str = "nodes",
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The nodes of each part, and the parts that the data did not give. A class of -1 is no label."""
     labelled = classes >= 0
@@ -54,10 +61,27 @@ def split_nodes(
             parts["train"], parts[part] = hold_out(parts["train"], classes, count, rng)
     if not all(map(len, parts.values())):
         raise FileError(
-            f"{source}: {np.count_nonzero(labelled)} labelled nodes leave none to train on, "
+            f"{source}: {np.count_nonzero(labelled)} labelled {unit} leave none to train on, "
             "after one for validation and one for the test; label more"
         )
     return {part: parts[part] for part in PARTS}, made
+
+
+def folds(classes: np.ndarray, count: int, seed: int) -> list[dict[str, np.ndarray]]:
+    """`count` splits, in which each labelled row is tested once and the next fold is for validation."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(classes >= 0))
+    rows = rows[np.argsort(classes[rows], kind="stable")]  # dealt in turn, each class is spread evenly
+    places = [(np.arange(len(rows)) - fold) % count for fold in range(count)]
+    return [
+        {"train": np.sort(rows[at > 1]), "val": np.sort(rows[at == 1]), "test": np.sort(rows[at == 0])}
+        for at in places
+    ]
+
+
+def loader(rows: np.ndarray, size: int, batch: Callable[[np.ndarray], Any], *, shuffle: bool) -> DataLoader:
+    """`batch` of each `size` of the `rows`. Training drops a last one that is alone: batch norm needs two."""
+    alone = shuffle and len(rows) > size and len(rows) % size == 1
+    return DataLoader(rows, size, shuffle, drop_last=alone, transform=batch)
 
 
 def described(sizes: Mapping[str, int], made: list[str], seed: int, unit: str) -> str:

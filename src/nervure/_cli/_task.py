@@ -1,6 +1,6 @@
 """What training needs from a kind of data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nervure._cli._settings import Settings
-from nervure.errors import ArgumentError
+from nervure._cli._settings import MODELS, TASKS, Settings
+from nervure.errors import ArgumentError, FileError
 from nervure.io._files import machine_memory
 
 
@@ -31,6 +31,7 @@ class Task:
     split: dict[str, Any]
     arrays: Sequence[np.ndarray]  # whose content tells this data from any other
     notes: list[str]
+    folds: Iterable["Task"] = ()  # the others of a cross-validation
 
 
 def check_fits(settings: Settings, rows: int, inputs: int, outputs: int, heads: int = 1) -> None:
@@ -47,6 +48,13 @@ def check_fits(settings: Settings, rows: int, inputs: int, outputs: int, heads: 
         )
 
 
-def kind_of(name: str) -> Any:
-    """The module for a kind of data. Each has `read`, `sample`, `prepare` and `build`."""
-    return import_module(f"nervure._cli._{name}")
+def check_finite(source: str, outputs: np.ndarray) -> None:
+    if not np.isfinite([outputs.min(initial=0), outputs.max(initial=0)]).all():
+        raise FileError(
+            f"{source}: the model's scores overflow; are the values finite, in the units it was trained on?"
+        )
+
+
+def kind_of(model: str, task: str | None = None) -> Any:
+    """The module for a model's data and task. Each has `read`, `sample`, `prepare` and `build`."""
+    return import_module(f"nervure._cli._{TASKS[task] if task else MODELS[model].kind}")

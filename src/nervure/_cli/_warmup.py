@@ -15,8 +15,13 @@ _CLASSES = (7, 10)  # a kernel is compiled for the number of vectors in a row
 def warmup(chosen: Sequence[Settings]) -> None:
     """Train each model for an epoch on random data."""
     for settings in chosen:
-        kind, began = kind_of(settings.kind), time.monotonic()
+        kind, began = kind_of(settings.model, settings.task), time.monotonic()
         for classes in _CLASSES:
-            run(kind.prepare("random data", kind.sample(settings, classes), settings), settings, None, None)
-        result(f"{settings.model}: ready after {time.monotonic() - began:.1f} s")
+            task = kind.prepare("random data", kind.sample(settings, classes), settings)
+            run(task, settings, None, None)
+            if settings.kind == "graphs" and callable(task.test):
+                task.test()
+        how = f" --task {settings.task}" if settings.task in ("graph", "link") else ""
+        how += f" --fanouts {','.join(map(str, settings.fanouts))}" if settings.fanouts else ""
+        result(f"{settings.model}{how}: ready after {time.monotonic() - began:.1f} s")
     result(f"{cache.usage()[0]} kernels are cached in {cache.folder()}.")
