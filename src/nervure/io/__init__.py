@@ -2,6 +2,7 @@
 
 from nervure.io._array_text import read_array, write_array
 from nervure.io._checkpoint import load, save
+from nervure.io._dgl_files import load_graphs, load_labels, save_graphs
 from nervure.io._images import Images
 from nervure.io._points import PointCloud
 from nervure.io._read_graph import read_graph
@@ -12,11 +13,14 @@ __all__ = [
     "Images",
     "PointCloud",
     "load",
+    "load_graphs",
+    "load_labels",
     "read_array",
     "read_graph",
     "read_images",
     "read_points",
     "save",
+    "save_graphs",
     "write_array",
     "write_points",
 ]

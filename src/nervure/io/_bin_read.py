@@ -98,8 +98,8 @@ class BinFile(Reader):
             raise self.damaged("the node counts are wrong")
         if any(each[2:] != (counts[src], counts[dst]) for each, (src, dst) in zip(edges, ends, strict=True)):
             raise self.damaged("a relation and its node types disagree on the number of nodes")
-        if len({each.src.dtype for each in edges}) > 1:
-            raise self.damaged("the relations differ in the type of their ids")
+        if len({each.src.dtype for each in edges}) > 1 or max(counts) >> 8 * edges[0].src.itemsize - 1:
+            raise self.damaged("the type of the ids is wrong")
         ndata, edata = self._features(counts), self._features([len(each.src) for each in edges])
         ntypes, names = self._names(types), self._names(len(ends))
         etypes = [(ntypes[src], name, ntypes[dst]) for name, (src, dst) in zip(names, ends, strict=True)]

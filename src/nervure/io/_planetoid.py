@@ -24,6 +24,15 @@ _DAMAGED = "is not a whole Planetoid file"
 
 def read_planetoid(file: File, options: Options) -> GraphData:
     """Read the set to which `file` belongs. Edges go both ways, sorted, without loops or repeats."""
+    data, listed = read_as_listed(file)
+    src, dst, nodes = data.src, data.dst, len(listed)
+    pairs = np.concatenate([src * nodes + dst, dst * nodes + src])
+    data.src, data.dst = np.divmod(np.unique(pairs[np.tile(src != dst, 2)]), nodes)
+    return data
+
+
+def read_as_listed(file: File) -> tuple[GraphData, np.ndarray]:
+    """The set with the edges that its lists of neighbours give, and the nodes (N,) in the lists' order."""
     prefix = NAME.sub(r"\1", file.name)
 
     def part(name: str) -> File:
@@ -32,7 +41,8 @@ def read_planetoid(file: File, options: Options) -> GraphData:
         return found
 
     allx, tx, y, ally, ty = (_read_matrix(part(name)) for name in ("allx", "tx", "y", "ally", "ty"))
-    nodes, src, dst = _read_neighbours(part("graph"))
+    listed, src, dst = _read_neighbours(part("graph"))
+    nodes = len(listed)
     test = _read_test_nodes(part("test.index"), len(allx), nodes)
     rows_agree = len(y) <= len(ally) == len(allx) <= nodes and len(tx) == len(ty) == len(test)
     if not rows_agree or allx.shape[1] != tx.shape[1] or not 0 < ally.shape[1] == ty.shape[1] <= ally.size:
@@ -48,12 +58,9 @@ def read_planetoid(file: File, options: Options) -> GraphData:
     ids = np.arange(nodes, dtype=np.int64)
     parts = ids[: len(y)], ids[len(y) : min(len(y) + _VALIDATION_NODES, len(allx))], test
     masks = {name: np.isin(ids, members) for name, members in zip(MASKS, parts, strict=True)}
-
-    pairs = np.concatenate([src * nodes + dst, dst * nodes + src])
-    src, dst = np.divmod(np.unique(pairs[np.tile(src != dst, 2)]), nodes)
     data = GraphData(src, dst, {"id": ids, "feat": features, **masks})
     data.set_labels(label, list(map(str, range(ally.shape[1]))))
-    return data
+    return data, listed
 
 
 def _read_matrix(file: File) -> np.ndarray:
@@ -68,8 +75,8 @@ def _read_matrix(file: File) -> np.ndarray:
     return checked_floats(file, "the matrix", values)
 
 
-def _read_neighbours(file: File) -> tuple[int, np.ndarray, np.ndarray]:
-    """The node count and the edges, from a dict that lists the neighbours of every node."""
+def _read_neighbours(file: File) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nodes and the edges, from a dict that lists the neighbours of every node."""
     data = file.read_bytes()
     with file.reading(_DAMAGED):
         neighbours = read_pickle(file, data)
@@ -81,7 +88,7 @@ def _read_neighbours(file: File) -> tuple[int, np.ndarray, np.ndarray]:
         keys = as_integers(list(neighbours))
         dst = as_integers([node for row in neighbours.values() for node in row])
     src = np.repeat(checked_indices(file, "node", keys, len(keys)), degrees)
-    return len(keys), src, checked_indices(file, "neighbour", dst, len(keys))
+    return keys, src, checked_indices(file, "neighbour", dst, len(keys))
 
 
 def _read_test_nodes(file: File, start: int, stop: int) -> np.ndarray:

@@ -63,9 +63,11 @@ def rows_of(file: File, text: str, separator: str) -> Iterator[Row]:
         ) from None
 
 
-def find_layout(file: File, text: str, header: bool | None, is_header: Callable[[list[str]], bool]) -> Layout:
+def find_layout(
+    file: File, text: str, header: bool | None, is_header: Callable[[list[str]], bool], separator: str | None
+) -> Layout:
     """The layout of `text`, whose comments are blank. `is_header` knows a header by its names."""
-    separator = _separator(text)
+    separator = separator or _separator(text)
     rows = list(islice(rows_of(file, text, separator), _SAMPLE))
     if not rows:
         raise file.error("holds no data")

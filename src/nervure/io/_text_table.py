@@ -41,8 +41,15 @@ class TextTable(Table):
             return self.columns[column]
         return _loadtxt(self.source, self.layout, np.dtype(object), column)
 
+    def texts(self, columns: list[int]) -> dict[int, np.ndarray]:
+        """`text` of several columns, in one pass over the source."""
+        parsed = [column for column in columns if self.columns[column].dtype != object]
+        cells = _loadtxt(self.source, self.layout, np.dtype(object), parsed) if parsed else np.empty(0)
+        found = dict(zip(parsed, cells.reshape(len(self), len(parsed)).T, strict=True))
+        return {column: found.get(column, self.columns[column]) for column in columns}
+
     def numbers(self, column: int, advice: str, dtype: type = np.float32) -> np.ndarray:
-        if column not in self._comma_columns:
+        if column not in self.comma_columns:
             self.check_thousands(column)
             return super().numbers(column, advice, dtype)
         plain = [with_point(cell.strip()) for cell in self.text(column).tolist()]
@@ -57,7 +64,7 @@ class TextTable(Table):
 
     def check_thousands(self, column: int) -> None:
         """Refuse a column whose points may mark thousands, as in "2.000" beside "0,5"."""
-        if self._comma_columns and column not in self._comma_columns:
+        if self.comma_columns and column not in self.comma_columns:
             cells = list(map(str.strip, self.text(column).tolist()))
             dotted = [cell for cell in cells if "." in cell]
             if dotted and all(map(DOTTED_THOUSANDS.fullmatch, dotted)):
@@ -65,7 +72,7 @@ class TextTable(Table):
                 raise self.error(cells.index(dotted[0]), column, cause)
 
     @cached_property
-    def _comma_columns(self) -> set[int]:
+    def comma_columns(self) -> set[int]:
         """The columns that have decimal commas."""
         if "," not in self.source or (self.layout.separator == "," and '"' not in self.source):
             return set()
@@ -87,14 +94,16 @@ def read_text_table(
     header: bool | None,
     is_header: Callable[[list[str]], bool] = lambda cells: False,
     text: str | None = None,
+    separator: str | None = None,
 ) -> TextTable:
     """Read a table. `header=None` looks for one, and `is_header` knows one by its names.
 
-    `text` stands for the file's content, if the caller has read it already.
+    `text` stands for the file's content, if the caller has read it already. `separator` is found
+    if it is not given.
     """
     original = file.read_text() if text is None else text
     text = _without_comments(original)
-    layout = find_layout(file, text, header, is_header)
+    layout = find_layout(file, text, header, is_header, separator)
     if layout.names is None and header is None:
         layout.names = _commented_header(original, layout, is_header)
     columns = _read_regular(text, layout) or _read_irregular(file, text, layout)
@@ -136,7 +145,7 @@ def _doubtful_comment(text: str, layout: Layout) -> str | None:
     return None
 
 
-def _loadtxt(text: str, layout: Layout, dtype: np.dtype, column: int | None = None) -> np.ndarray:
+def _loadtxt(text: str, layout: Layout, dtype: np.dtype, column: int | list[int] | None = None) -> np.ndarray:
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     delimiter = None if layout.separator == SPACES else layout.separator
     with warnings.catch_warnings():

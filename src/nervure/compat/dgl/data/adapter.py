@@ -1,0 +1,5 @@
+"""`dgl.data.adapter`."""
+
+from nervure.data import AsNodePredDataset
+
+__all__ = ["AsNodePredDataset"]

@@ -1,0 +1,5 @@
+"""`dgl.data.dgl_dataset`."""
+
+from nervure.data import DGLBuiltinDataset, DGLDataset
+
+__all__ = ["DGLBuiltinDataset", "DGLDataset"]
