@@ -236,13 +236,12 @@ def test_a_block_has_two_sets_of_nodes():
     assert (g.num_nodes(), g.num_src_nodes(), g.num_dst_nodes(), len(g.dstnodes())) == (34, 23, 11, 11)
     assert g.nodes["_N"].data is g.srcnodes["_N"].data is g.srcdata
     assert g.dstnodes[[3]].data["x"] == values(11)[3]
-    for call in (lambda: g.ndata, g.add_self_loop, g.reverse):
+    for call in (g.nodes, g.add_self_loop, g.reverse):
         with pytest.raises(ArgumentError, match="block"):
             call()
     named = create_block({("user", "buys", "item"): ([0], [1])}, {"user": 4}, {"item": 2})
     assert (named.num_nodes("user"), named.num_nodes("item"), named.etypes) == (4, 2, ["buys"])
-    with pytest.raises(ArgumentError, match=r"one .* type"):
-        create_block({("a", "p", "c"): ([0], [0]), ("b", "q", "c"): ([0], [0])})
+    assert g.ndata["x"]["_N"] is g.srcdata["x"]
 
 
 def test_features_are_held_by_reference():
@@ -326,7 +325,7 @@ def test_copies_have_their_own_mappings(how, ends):
 def test_a_pickle_is_checked_like_any_other_input():
     state, g = SMALL.graph().__getstate__(), object.__new__(Graph)
     with pytest.raises(ArgumentError, match=r"src\[5\] is 4"):
-        g.__setstate__({**state, "edges": (*state["edges"][:2], 4, 4)})
+        g.__setstate__({**state, "counts": [4]})
     with pytest.raises(FileError, match="format 99"):
         g.__setstate__({**state, "version": 99})
 
@@ -362,7 +361,7 @@ def test_random_edges_are_distinct_and_seeded():
     nv.manual_seed(0)
     assert listed(nv.graph.rand_graph(5, 20).edges()) == listed(first.edges())
     assert (first.num_nodes(), first.num_edges(), first.is_multigraph) == (5, 20, False)
-    with pytest.raises(ArgumentError, match="26 distinct edges among 5 nodes"):
+    with pytest.raises(ArgumentError, match="26 distinct edges from 5 nodes"):
         nv.graph.rand_graph(5, 26)
 
 

@@ -212,7 +212,7 @@ def test_a_function_that_edits_the_graph_cannot_send_a_kernel_out_of_bounds():
         g.remove_nodes([0, 1, 2, 3, 4])
         return {"m": edges.src["x"]}
 
-    with pytest.raises(ArgumentError, match=r"\(1, 3\).* 6 source nodes"):
+    with pytest.raises(ArgumentError, match=r"during the pass"):
         g.update_all(message, total)
 
 

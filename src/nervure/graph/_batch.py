@@ -68,7 +68,7 @@ def _side_by_side(parts: Sequence[Relation], sizes: np.ndarray, src: np.ndarray,
     dtype = INT64 if is_wide(int(sizes.sum()), *counts) else INT32
     ends = [np.concatenate(ids, dtype=dtype) for ids in ([p.src for p in parts], [p.dst for p in parts])]
     for ids, nodes in zip(ends, (src, dst), strict=True):
-        ids += np.repeat((np.cumsum(nodes) - nodes).astype(dtype), sizes)
+        np.add(ids, np.repeat((np.cumsum(nodes) - nodes).astype(dtype), sizes), out=ids)
     return Relation(ends[0], ends[1], *counts)
 
 

@@ -35,8 +35,13 @@ class Passing(Queries):
         return {**results, **call(function, "node", batch, len(batch), "nodes")}
 
     def _pass(self, part: Part, message: Any, reducer: Any, node_function: Any) -> None:
-        results = reduce(part, message, reducer)
-        part.data["v"].update(self._then(node_function, part.graph._dst, part.nodes, results))
+        relations = self._relations
+        results = self._then(node_function, part.graph._dst, part.nodes, reduce(part, message, reducer))
+        if self._relations is not relations:
+            raise ArgumentError(
+                "a function added or removed nodes or edges during the pass. Do that afterwards."
+            )
+        part.data["v"].update(results)
 
     def update_all(
         self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: EdgeType = None
