@@ -1,0 +1,1 @@
+"""Kernels that cut, renumber and walk structure."""
