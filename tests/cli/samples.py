@@ -42,9 +42,13 @@ def write_images(folder, side=12):
     write_idx_set(folder, "t10k", *stripes(30, 1, side))
 
 
-def predictions(path):
+def rows_of(path):
     with open(path, newline="", encoding="utf-8") as stream:
-        return {row["id"]: row["prediction"] for row in csv.DictReader(stream)}
+        return list(csv.DictReader(stream))
+
+
+def predictions(path):
+    return {row["id"]: row["prediction"] for row in rows_of(path)}
 
 
 def contents(folder):

@@ -28,7 +28,7 @@ def earlier(nervure, towns, tmp_path):
 def test_bad_flags(refused):
     for line, cause in [
         ("trian", "No such command"),
-        ("train towns --out run", "--model"),
+        ("train towns --augment", "give --model"),
         ("train towns --model gnc --out run", "unknown model 'gnc'; --model is one of gcn, sage"),
         ("train absent --model gcn --out run", "absent: no such file"),
         ("train towns --model lenet --out run", "holds no images"),
@@ -36,7 +36,7 @@ def test_bad_flags(refused):
         (f"{TRAIN} --seed -1", "--seed"),
         (f"{TRAIN} --lr inf", "--lr must be a finite number"),
         (f"{TRAIN} --max-seconds nan", "--max-seconds"),
-        (f"{TRAIN} --batch-size 8", "--batch-size does not apply to --model gcn"),
+        (f"{TRAIN} --batch-size 8", "--batch-size needs --fanouts"),
         (f"{TRAIN} --num-classes 8", "--num-classes does not apply to graphs"),
         (f"{TRAIN} --label nope", "--label names 'nope'"),
         (f"{TRAIN} --hidden 65536 --layers 256", "parameters"),
@@ -50,6 +50,37 @@ def test_bad_flags(refused):
         ("predict run towns --out run/model.safetensors", "holds no predictions"),
     ]:
         assert cause in refused(line), line
+
+
+def test_flags_that_do_not_fit_fail_before_the_data_is_read(refused):
+    for flags, cause in [
+        ("--task edge", "--task is one of node, graph, link"),
+        ("--model lenet --task graph", "--task does not apply to --model lenet"),
+        ("--model unet --fanouts 5", "--fanouts does not apply"),
+        ("--fanouts 10,0", "got '10,0'"),
+        ("--fanouts 10;10", "such as 10,10"),
+        ("--fanouts 5,5 --layers 3", "2 do not fit --layers 3"),
+        ("--fanouts 5 --task graph", "--fanouts samples one large graph"),
+        ("--fanouts 5 --folds 10", "--fanouts samples one large graph"),
+        ("--folds 10 --task link", "does not apply to --task link"),
+        ("--folds 2", "--folds"),
+        ("--task link --batch-size 64", "--batch-size needs --fanouts"),
+        ("--mmap", "--mmap needs --fanouts"),
+    ]:
+        assert cause in refused(f"train absent {flags}"), flags
+    assert "choose one" in refused("predict absent absent --out p.csv --pairs absent --top 3")
+
+
+@pytest.mark.usefixtures("earlier")
+def test_tasks_that_do_not_fit_the_data(refused):
+    assert "is not a set of graphs" in refused("train towns --task graph --out run")
+    assert "has no edge types" in refused("train towns --model rgcn --out run")
+    assert "--mmap to map" in refused("train towns --mmap --fanouts 5 --out run")
+    assert "--top needs a model of --task link" in refused("predict run towns --out p.csv --top 3")
+    np.savez("g.npz", src=[0, 1, 2], dst=[1, 0, 2])
+    assert "too few edges" in refused("train g.npz --task link --out run")
+    np.savez("g.npz", edge_index=np.indices((6, 6)).reshape(2, -1))
+    assert "pairs with no edge" in refused("train g.npz --task link --out run")
 
 
 @pytest.mark.usefixtures("earlier")
@@ -123,7 +154,15 @@ def outcome(folder):
     return files.keys(), files["model.safetensors"], json.loads(files["metrics.json"])["history"]
 
 
-@pytest.mark.parametrize("job", ["towns --model gcn", "stripes --model mlp --batch-size 64"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        "towns --model gcn",
+        "towns --fanouts 2,2 --batch-size 16",
+        "towns --task link",
+        "stripes --model mlp --batch-size 64",
+    ],
+)
 def test_a_run_in_pieces_has_the_same_bits(nervure, towns, tmp_path, job):
     write_images(tmp_path / "stripes")
     nervure(f"train {job} --epochs 3 --out whole")

@@ -16,7 +16,7 @@ PREDICT = "predict run towns --out p.csv"
 WITH_SPLIT = ("id", "a", "b", "c", "label", "split")
 
 
-@pytest.mark.parametrize("model", ["gcn", "sage", "gat", "gatv2"])
+@pytest.mark.parametrize("model", ["gcn", "sage", "gat", "gatv2", "gin"])
 def test_train_then_predict(nervure, towns, tmp_path, model):
     done = nervure(f"train towns --model {model} --out run --epochs 30 --seed 3 --json")
     report = json.loads(done.out)
@@ -163,12 +163,23 @@ def test_help_loads_no_compiler():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["gcn", "gat", "lenet"])
-def test_nothing_is_left_to_compile_after_warmup(shared, tmp_path, monkeypatch, model):
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ("gcn", "graphs/cora.npz"),
+        ("gat", "graphs/cora.npz"),
+        ("sage --fanouts 10,10", "graphs/pubmed.npz"),
+        ("gin --task graph", "graphs/MUTAG"),
+        ("gcn --task link", "graphs/cora.npz"),
+        ("rgcn --task link", "graphs/umls"),
+        ("lenet", "images/mnist"),
+    ],
+)
+def test_nothing_is_left_to_compile_after_warmup(shared, tmp_path, monkeypatch, model, data):
     monkeypatch.setenv("NERVURE_CACHE_DIR", str(tmp_path / "cache"))
     assert "kernels are cached" in in_a_process("", f"warmup --model {model}").stdout
     before = contents(tmp_path / "cache").keys()
-    data = shared / "data" / ("images/mnist" if model == "lenet" else "graphs/cora.npz")
+    data = shared / "data" / data
     assert in_a_process("", f"train {data} --model {model} --epochs 1 --out {tmp_path}/run").returncode == 0
     assert contents(tmp_path / "cache").keys() == before
 
