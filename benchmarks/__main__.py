@@ -17,6 +17,7 @@ from benchmarks import (
     points,
     recurrent,
     report,
+    sampling,
     sparse,
 )
 from benchmarks.runner import ROOT, Runner, library
@@ -25,6 +26,7 @@ from benchmarks.workload import Source, Workload
 WORKLOADS = [
     *graph.WORKLOADS,
     *graph_layers.WORKLOADS,
+    *sampling.WORKLOADS,
     *points.WORKLOADS,
     *dense.WORKLOADS,
     *convolution.WORKLOADS,

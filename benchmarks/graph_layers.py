@@ -56,7 +56,7 @@ class _Built:
     structure_seconds: float | None
 
 
-def _set_weights(layer: Layer, module: Any, pyg: bool) -> dict[str, Any]:
+def set_weights(layer: Layer, module: Any, pyg: bool) -> dict[str, Any]:
     import torch
 
     found = {
@@ -74,7 +74,7 @@ def _dgl_layers(module: str, layers: list[Layer], given: dict[str, Any]) -> list
     for layer in layers:
         options = (layer.heads, layer.dropout, layer.dropout) if layer.heads else ("mean",)
         made = getattr(import_module(module).nn, layer.kind)(layer.inputs, layer.outputs, *options)
-        built.append(_Built(made, partial(made, graph), _set_weights(layer, made, pyg=False), seconds))
+        built.append(_Built(made, partial(made, graph), set_weights(layer, made, pyg=False), seconds))
     return built
 
 
@@ -93,7 +93,7 @@ def _pyg_layers(layers: list[Layer], given: dict[str, Any]) -> list[_Built]:
         def forward(x: Any) -> Any:
             return made(torch.nn.functional.dropout(x, layer.dropout, made.training), graph)
 
-        return _Built(made, forward, _set_weights(layer, made, pyg=True), seconds)
+        return _Built(made, forward, set_weights(layer, made, pyg=True), seconds)
 
     return [build(layer) for layer in layers]
 
