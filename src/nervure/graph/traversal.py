@@ -44,6 +44,8 @@ def _rows(caller: str, graph: Graph, reverse: bool) -> _Rows:
 
 
 def _split(ids: Array, bounds: np.ndarray) -> Frontiers:
+    if hasattr(ids, "split_with_sizes"):  # PyTorch's slices cost three times as much one by one
+        return tuple(ids.split_with_sizes(np.diff(bounds).tolist()))
     return tuple(ids[start:stop] for start, stop in pairwise(bounds.tolist()))
 
 

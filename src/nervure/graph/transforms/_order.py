@@ -53,9 +53,12 @@ def reorder_graph(
     if node_permute_algo == "custom":
         nodes = _permutation(permute_config, "nodes_perm", old.num_src, "nodes")
     elif node_permute_algo == "rcmk" and old.num_src:
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
+        from scipy.sparse import csgraph, csr_array
 
-        nodes = reverse_cuthill_mckee(g.adj_external(scipy_fmt="csr")).astype(np.int64)
+        # Rows are left in edge order, which breaks ties as DGL does.
+        ptr, others, _ = old.grouped(g._bridge, "out")
+        adjacency = csr_array((np.ones(len(others)), others, ptr), (len(nodes), len(nodes)), copy=True)
+        nodes = csgraph.reverse_cuthill_mckee(adjacency).astype(np.int64)
     if node_permute_algo is not None:
         places = np.empty(len(nodes), old.src.dtype)
         places[nodes] = np.arange(len(nodes))

@@ -157,7 +157,7 @@ def _khop(side: str, g: Graph, nodes: Any, k: int, relabel: bool, store_ids: boo
     sub = induced(g, reached, relabel, store_ids)
     if not relabel:
         return sub
-    places = [g._export(np.searchsorted(*pair)) for pair in zip(reached, seeds, strict=True)]
+    places = [g._asarray(np.searchsorted(*pair)) for pair in zip(reached, seeds, strict=True)]
     if isinstance(nodes, Mapping):
         return sub, {ntype: places[g._types.node_set(ntype)] for ntype in nodes}
     return sub, places[0]

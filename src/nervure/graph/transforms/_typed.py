@@ -205,7 +205,7 @@ def reachable(caller: str, g: Graph, metapath: Sequence[EdgeType]) -> tuple[str,
             f"{caller}: metapath must list edge types, each starting where the last one ends, got {path}."
         )
     steps = (g.adj_external(scipy_fmt="csr", etype=etype).astype(bool) for etype in path)
-    reach = reduce(operator.matmul, steps).tocoo()
+    reach = reduce(operator.matmul, steps).sorted_indices().tocoo()
     return path[0][0], path[-1][2], _parts.relation(reach.row, reach.col, *reach.shape)
 
 
