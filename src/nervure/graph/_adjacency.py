@@ -43,7 +43,7 @@ def inc(g: Graph, typestr: str, ctx: Any = None, etype: EdgeType = None) -> Any:
     if typestr == "both":
         eids = np.flatnonzero(edges.src != edges.dst)
         rows, columns = np.concatenate([edges.src[eids], edges.dst[eids]]), np.tile(eids, 2)
-        values = np.repeat(np.float32([-1, 1]), len(eids))
+        values = np.repeat(np.array([-1, 1], np.float32), len(eids))
     else:
         rows, columns = edges.dst if typestr == "in" else edges.src, np.arange(edges.num_edges)
         values = np.ones(edges.num_edges, np.float32)

@@ -98,7 +98,7 @@ def compact_graphs(
     `copy_ndata`, `ndata[NID]` holds the old node ids.
     """
     single = isinstance(graphs, Graph) or not isinstance(graphs, Iterable)
-    members: list[Any] = [graphs] if single else list(graphs)  # type: ignore[arg-type]
+    members: list[Any] = [graphs] if single else list(graphs)
     for i, g in enumerate(members):
         _parts.check_graph("compact_graphs", g, block=False)
         sizes = [{ntype: each.num_nodes(ntype) for ntype in each.ntypes} for each in (members[0], g)]

@@ -48,7 +48,7 @@ def _of_edges(g: G, cuts: Sequence[Cut], relabel: bool, store_ids: bool) -> G:
         return _subgraph(g, cuts, None, store_ids)
     numbers = _parts.numberings(g, 2 * sum(len(cut.eids) for cut in cuts))
     pairs = renumber(cuts, g._types.ends, numbers)
-    cuts = [Cut(*pair, cut.eids) for pair, cut in zip(pairs, cuts, strict=True)]
+    cuts = [Cut(src, dst, cut.eids) for (src, dst), cut in zip(pairs, cuts, strict=True)]
     return _subgraph(g, cuts, [each.ids for each in numbers], store_ids)
 
 
