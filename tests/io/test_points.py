@@ -262,3 +262,14 @@ def test_missing_extra_says_what_to_install(tmp_path, monkeypatch, suffix, packa
     for call in (lambda: read_points(path), lambda: write_points(np.eye(3), path)):
         with pytest.raises(MissingExtraError, match=rf"need {package}: pip install 'nervure\[io\]'"):
             call()
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n", b"\n"])
+@pytest.mark.parametrize("form", [b"ascii", b"binary"])
+def test_pcd_with_any_line_end(tmp_path, end, form):
+    xyz = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
+    xyz.view(np.uint8)[0, 0] = 10 * (form == b"binary")  # a line feed that is data
+    lines = [b"FIELDS x y z", b"SIZE 4 4 4", b"TYPE F F F", b"WIDTH 2", b"POINTS 2", b"DATA " + form]
+    body = xyz.tobytes() if form == b"binary" else end.join([b"1 2 3", b"4 5 6", b""])
+    (tmp_path / "old.pcd").write_bytes(end.join([*lines, body]))
+    assert read_points(tmp_path / "old.pcd").points.tolist() == xyz.tolist()

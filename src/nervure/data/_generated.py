@@ -6,15 +6,16 @@ import numpy as np
 
 from nervure._op import Array
 from nervure.data._dataset import Transform
-from nervure.data._published import OneGraph, Published
+from nervure.data._published import OneGraph, Published, adjacency_order
 from nervure.errors import ArgumentError
 
 
 def _ends(nx_graph: Any) -> np.ndarray:
     """Both directions of every edge (2, E), with the nodes numbered as the graph lists them."""
     number = {node: i for i, node in enumerate(nx_graph)}
-    pairs = [(number[u], number[v]) for u, neighbours in nx_graph.adjacency() for v in neighbours]
-    return np.array(pairs, np.int64).reshape(-1, 2).T
+    pairs = [(number[u], number[v]) for u, v in nx_graph.edges()]
+    src, dst = np.array(pairs, np.int64).reshape(-1, 2).T
+    return np.stack(adjacency_order(np.arange(len(number)), src, dst, directed=False))
 
 
 class KarateClubDataset(OneGraph):
@@ -81,10 +82,8 @@ class MiniGCDataset(Published):
             lambda nodes: nx.star_graph(nodes - 1),
             nx.wheel_graph,
             lambda nodes: nx.lollipop_graph(nodes - (tail := side(nodes)), tail),
-            lambda nodes: nx.convert_node_labels_to_integers(nx.hypercube_graph(nodes.bit_length() - 1)),
-            lambda nodes: nx.convert_node_labels_to_integers(
-                nx.grid_graph([rows := side(nodes), nodes // rows])
-            ),
+            lambda nodes: nx.hypercube_graph(nodes.bit_length() - 1),
+            lambda nodes: nx.grid_graph([rows := side(nodes), nodes // rows]),
             nx.complete_graph,
             lambda nodes: nx.circular_ladder_graph(nodes // 2),
         ]

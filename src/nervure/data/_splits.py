@@ -1,7 +1,7 @@
 """Splitting a data set's items, or a graph's nodes, for training, validation and testing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,10 +47,14 @@ def split_dataset(
     return [Subset(dataset, indices) for indices in np.split(order, cuts)]
 
 
+def _ndata(g: Graph, ntype: str | None) -> MutableMapping[str, Any]:
+    return g._node_frames[g._types.node_set(ntype)]
+
+
 def _set_masks(g: Graph, ntype: str | None, parts: Sequence[Any]) -> None:
     nodes = np.arange(g.num_nodes(ntype))
     masks = (g._asarray(np.isin(nodes, to_host(part))) for part in parts)
-    g.nodes[ntype].data.update(zip(MASKS, masks, strict=True))
+    _ndata(g, ntype).update(zip(MASKS, masks, strict=True))
 
 
 def add_nodepred_split(dataset: Any, ratio: Sequence[float], ntype: str | None = None) -> None:
@@ -92,11 +96,9 @@ class AsNodePredDataset(DGLDataset):
 
     def load(self) -> None:
         # Only the split is taken, so that a change to the data set is never hidden.
-        kept = load_graphs(self._cache)[0][0].nodes[self.target_ntype].data
+        kept = _ndata(load_graphs(self._cache)[0][0], self.target_ntype)
         self._take_graph()
-        self.g.nodes[self.target_ntype].data.update(
-            {name: self.g._asarray(kept[name] != 0) for name in MASKS}
-        )
+        _ndata(self.g, self.target_ntype).update({name: self.g._asarray(kept[name] != 0) for name in MASKS})
         self._list_nodes()
 
     def process(self) -> None:
@@ -112,7 +114,7 @@ class AsNodePredDataset(DGLDataset):
         is_ogb = hasattr(self.dataset, "get_idx_split")
         g, label = self.dataset[0] if is_ogb else (self.dataset[0], None)
         self.g: Graph = g.clone()
-        data = self.g.nodes[self.target_ntype].data
+        data = _ndata(self.g, self.target_ntype)
         if is_ogb:
             data["label"] = label.reshape(g.num_nodes())
         if "label" not in data:
@@ -121,7 +123,7 @@ class AsNodePredDataset(DGLDataset):
         self.num_classes = len(np.unique(to_host(data["label"]))) if known is None else known
 
     def _list_nodes(self) -> None:
-        data = self.g.nodes[self.target_ntype].data
+        data = _ndata(self.g, self.target_ntype)
         if missing := [name for name in MASKS if name not in data]:
             raise ArgumentError(f"AsNodePredDataset: the nodes have no {missing[0]!r}. Pass split_ratio.")
         self.train_idx, self.val_idx, self.test_idx = (

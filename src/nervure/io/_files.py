@@ -139,8 +139,8 @@ class File:
         compression = _COMPRESSIONS.get(posixpath.splitext(self.path)[1].lower())
         chunks: list[bytes] = []
         with self.reading("cannot be read"), self.fs.open(self.path, "rb", compression=compression) as stream:
-            self.check_fits("the file", self.fs.size(self.path) or 0, share=share)
-            while chunk := stream.read(_CHUNK):
+            self.check_fits("the file", size := self.fs.size(self.path) or 0, share=share)
+            while chunk := stream.read(_CHUNK if compression or not size else min(max(size, 4096), _CHUNK)):
                 chunks.append(chunk)
                 self.check_fits("what is unpacked so far", sum(map(len, chunks)), share=share)
         return b"".join(chunks)

@@ -33,14 +33,15 @@ def _looks_like_triples(table: Table) -> bool:
     """Whether the middle of three columns is words that name no node, and the last is not weights."""
     if table.names:
         return _named_columns(table.names, any_ends=False) is not None
-    if len(table.columns) != 3 or table.is_numeric(1):
+    if len(table.columns) != 3 or (table.is_numeric(1) and table.is_numeric(2)):
         return False
     heads, middles, tails = ({cell.strip() for cell in table.text(i).tolist()} for i in range(3))
-    if middles & heads:
-        return False
+    relations = not table.is_numeric(1) and not middles & heads
     if not table.is_numeric(2):
-        return bool(heads & tails)
-    if len(tails) > len(middles) and 2 * len(heads & tails) > len(tails):
+        if relations and heads & tails:
+            return True
+        table.numbers(2, "correct it, or pass weight=False to read no weights, or triples=True for triples")
+    if relations and len(tails) > len(middles) and 2 * len(heads & tails) > len(tails):
         fix = "pass triples=True if it is a relation, or triples=False if it is a node and a weight follows"
         raise table.error(0, 1, f"is ambiguous; {fix}")
     return False
