@@ -18,11 +18,11 @@ from nervure.graph.sampling._arguments import (
     fresh_key,
     node_ids,
     samples,
-    whole,
 )
 from nervure.graph.sampling._labor import labors
 from nervure.graph.sampling._picks import Rule, barred, neighbours, picked, seed_side
-from nervure.graph.sampling._results import block, check_not_block, exported
+from nervure.graph.sampling._results import block, exported
+from nervure.graph.transforms._parts import check_graph, whole
 
 Blocks: TypeAlias = tuple[Any, Any, list[Graph]]
 
@@ -65,7 +65,7 @@ class BlockSampler(Sampler):
 def checked_fanouts(caller: str, fanouts: Any) -> list[Any]:
     if isinstance(fanouts, str | Mapping) or not isinstance(fanouts, Iterable):
         raise DTypeError(f"{caller}: fanouts must be a list with one value for each layer, got {fanouts!r}.")
-    layers = [each if isinstance(each, Mapping) else whole("fanouts", each, -1) for each in fanouts]
+    layers = [each if isinstance(each, Mapping) else whole(caller, "fanouts", each, -1) for each in fanouts]
     if not layers:
         raise ArgumentError(f"{caller}: fanouts is empty. Give one value for each layer, such as [10, 10].")
     return layers
@@ -81,12 +81,12 @@ def _layers(
     g: Graph, seed_nodes: Any, exclude_eids: Any, side: str, fanouts: list[Any],
     rule_for: Callable[[int, list[int]], Rule],
 ) -> Blocks:  # fmt: skip
-    check_not_block("sample_blocks", g)
+    check_graph("sample_blocks", g, block=False)
     seeds = nodes = node_ids(g, seed_nodes, "seed_nodes")
     excluded = barred(g, edge_ids(g, exclude_eids, "exclude_eids"))
     blocks = []
     for hop, fanout in enumerate(reversed(fanouts)):
-        rule = rule_for(hop, fanouts_of(g, fanout, "fanouts"))
+        rule = rule_for(hop, fanouts_of("sample_blocks", g, fanout, "fanouts"))
         made, nodes = block(g, nodes, side, picked(g, nodes, side, rule, excluded))
         blocks.append(made)
     return *ends_of_batch(g, nodes, seeds, seed_nodes), blocks[::-1]
@@ -133,7 +133,9 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
     """A `NeighborSampler` that takes every edge, in each of `num_layers` layers."""
 
     def __init__(self, num_layers: int, **options: Any) -> None:
-        super().__init__([-1] * whole("num_layers", num_layers, 1), **options)
+        super().__init__(
+            [-1] * whole("MultiLayerFullNeighborSampler", "num_layers", num_layers, 1), **options
+        )
 
 
 class LaborSampler(BlockSampler):
@@ -151,14 +153,18 @@ class LaborSampler(BlockSampler):
         super().__init__(prefetch_node_feats, prefetch_labels, prefetch_edge_feats, output_device)
         seed_side("LaborSampler", edge_dir)
         self.fanouts, self.edge_dir, self.prob = checked_fanouts("LaborSampler", fanouts), edge_dir, prob
-        self.importance_sampling = whole("importance_sampling", importance_sampling, -EVERY)
+        self.importance_sampling = whole("LaborSampler", "importance_sampling", importance_sampling, -EVERY)
         self.layer_dependency = layer_dependency
-        self.batch_dependency = whole("batch_dependency", batch_dependency)
+        self.batch_dependency = whole("LaborSampler", "batch_dependency", batch_dependency)
         self.set_seed()
 
     def set_seed(self, random_seed: int | None = None) -> None:
         """Start afresh: from `random_seed`, or from the generator that `nervure.manual_seed` seeds."""
-        self._own = None if random_seed is None else np.random.default_rng(whole("random_seed", random_seed))
+        self._own = (
+            None
+            if random_seed is None
+            else np.random.default_rng(whole("set_seed", "random_seed", random_seed))
+        )
         self._keys: list[int] = []
         self._batches = 0
 

@@ -15,7 +15,8 @@ from nervure.graph._graph import Graph
 from nervure.graph.dataloading._blocks import Sampler
 from nervure.graph.sampling._arguments import Ids, edge_ids, samples
 from nervure.graph.sampling._picks import NO_IDS
-from nervure.graph.sampling._results import check_not_block, exported, numberings, part_of
+from nervure.graph.sampling._results import exported, numberings
+from nervure.graph.transforms._parts import assemble, check_graph, inherit
 
 _Pairs = list[tuple[np.ndarray, np.ndarray]]  # the two ends of each relation's edges
 
@@ -99,7 +100,7 @@ class EdgePredictionSampler(Sampler):
     @samples
     def sample(self, g: Graph, seed_edges: Any) -> tuple[Any, ...]:
         """`(input_nodes, pair_graph, blocks)`, with the negative graph third if there is one."""
-        check_not_block("as_edge_prediction_sampler", g)
+        check_graph("as_edge_prediction_sampler", g, block=False)
         given, ends = edge_ids(g, seed_edges, "seed_edges"), g._types.ends
         seed_edges = exported(g, given, g._types.etypes, isinstance(seed_edges, Mapping))
         eids = [given.get(index, NO_IDS) for index in range(len(ends))]
@@ -108,16 +109,19 @@ class EdgePredictionSampler(Sampler):
             graphs.append(self._negatives(g, seed_edges))
         room = 2 * sum(len(src) for pairs in graphs for src, _ in pairs)
         numbered = numberings(g, {}, [room] * len(g._node_frames))
-        graphs = [
+        places = [
             [(numbered[s].add(u), numbered[d].add(v)) for (u, v), (s, d) in zip(pairs, ends, strict=True)]
             for pairs in graphs
         ]
-        nodes = {at: numbering.ids for at, numbering in enumerate(numbered)}
+        nodes = [numbering.ids for numbering in numbered]
+        made = [assemble(g, pairs, [len(ids) for ids in nodes]) for pairs in places]
+        for each in made:
+            inherit(g, each._node_frames, g._node_frames, nodes, store_ids=True)
+        inherit(g, made[0]._edge_frames, g._edge_frames, eids, store_ids=True)
+        seeds = exported(g, dict(enumerate(nodes)), g._types.ntypes, len(nodes) > 1)
         excluded = find_exclude_eids(g, seed_edges, self.exclude, self.reverse_eids, self.reverse_etypes)
-        inputs, _, blocks = self.sampler.sample(
-            g, exported(g, nodes, g._types.ntypes, len(nodes) > 1), excluded
-        )
-        return inputs, *(part_of(g, nodes, *each) for each in zip(graphs, (eids, None), strict=False)), blocks
+        inputs, _, blocks = self.sampler.sample(g, seeds, excluded)
+        return inputs, *made, blocks
 
 
 def as_edge_prediction_sampler(

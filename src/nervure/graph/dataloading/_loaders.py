@@ -15,7 +15,7 @@ from nervure.graph._arguments import check_graph
 from nervure.graph._base import check_device
 from nervure.graph._batch import batch
 from nervure.graph._graph import Graph
-from nervure.graph.sampling._arguments import whole
+from nervure.graph.transforms._parts import whole
 
 
 def place_in_group() -> tuple[int, int]:
@@ -36,8 +36,13 @@ class _Epochs:
     def __init__(
         self, count: int, batch_size: int, shuffle: bool, drop_last: bool, use_ddp: bool, ddp_seed: int
     ) -> None:
-        self.batch_size, self.shuffle, self.drop_last = whole("batch_size", batch_size, 1), shuffle, drop_last
-        self.use_ddp, self.ddp_seed = use_ddp, whole("ddp_seed", ddp_seed)
+        caller = type(self).__name__
+        self.batch_size, self.shuffle, self.drop_last = (
+            whole(caller, "batch_size", batch_size, 1),
+            shuffle,
+            drop_last,
+        )
+        self.use_ddp, self.ddp_seed = use_ddp, whole(caller, "ddp_seed", ddp_seed)
         self._rank, self._ranks = place_in_group() if use_ddp else (0, 1)
         self._count, self._epoch = count, 0
 
@@ -49,7 +54,7 @@ class _Epochs:
 
     def set_epoch(self, epoch: int) -> None:
         """Under `use_ddp`, number the next epoch, which decides its order. By default they count up."""
-        self._epoch = whole("epoch", epoch)
+        self._epoch = whole("set_epoch", "epoch", epoch)
 
     def _batches(self) -> Iterator[np.ndarray]:
         random = np.random.default_rng([self.ddp_seed, self._epoch]) if self.use_ddp else generator()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,25 +11,26 @@ import numpy as np
 
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, check_graph
+from nervure.graph._arguments import check_choice
 from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
+from nervure.graph._types import EID
 from nervure.graph.dataloading._blocks import Sampler, checked_fanouts, ends_of_batch
 from nervure.graph.dataloading._partition import cached_partition
 from nervure.graph.sampling import random_walk
 from nervure.graph.sampling._arguments import (
-    check_homogeneous,
     check_size,
     edge_ids,
     fanouts_of,
     fresh_generator,
     node_ids,
     samples,
-    whole,
 )
 from nervure.graph.sampling._picks import barred, neighbours, picked
-from nervure.graph.sampling._results import check_not_block, induced, reached
+from nervure.graph.sampling._results import reached
+from nervure.graph.transforms._parts import check_graph, homogeneous, whole
+from nervure.graph.transforms._subgraphs import edge_subgraph, induced
 
 
 class ShaDowKHopSampler(Sampler):
@@ -46,13 +48,21 @@ class ShaDowKHopSampler(Sampler):
 
     @samples
     def sample(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> tuple[Any, Any, Graph]:
-        check_not_block("ShaDowKHopSampler", g)
+        check_graph("ShaDowKHopSampler", g, block=False)
         seeds = nodes = node_ids(g, seed_nodes, "seed_nodes")
         excluded = barred(g, edge_ids(g, exclude_eids, "exclude_eids"))
         for fanout in reversed(self.fanouts):
-            rule = neighbours(g, fanouts_of(g, fanout, "fanouts"), "in", self.prob, self.replace)
+            rule = neighbours(
+                g, fanouts_of("ShaDowKHopSampler", g, fanout, "fanouts"), "in", self.prob, self.replace
+            )
             nodes, _ = reached(g, nodes, "in", picked(g, nodes, "in", rule, excluded))
-        return *ends_of_batch(g, nodes, seeds, seed_nodes), induced(g, nodes, excluded)
+        part = induced(g, list(nodes.values()), relabel=True, store_ids=True)
+        if excluded:
+            eids = [g._bridge.to_numpy(frame[EID]) for frame in part._edge_frames]
+            kept = [excluded[i].find(ids) < 0 if i in excluded else _ids.ALL for i, ids in enumerate(eids)]
+            by_type = dict(zip(g._types.etypes, kept, strict=True))
+            part = edge_subgraph(part, by_type, relabel_nodes=False, store_ids=False)
+        return *ends_of_batch(g, nodes, seeds, seed_nodes), part
 
 
 class SAINTSampler(Sampler):
@@ -72,7 +82,11 @@ class SAINTSampler(Sampler):
         check_device(output_device)
         if mode == "walk" and not (isinstance(budget, Sequence) and len(budget) == 2):
             raise DTypeError(f"SAINTSampler: for walks, budget must be (walks, steps), got {budget!r}.")
-        self.budget: Any = [whole("budget", x) for x in budget] if mode == "walk" else whole("budget", budget)
+        self.budget: Any = (
+            [whole("SAINTSampler", "budget", x) for x in budget]
+            if mode == "walk"
+            else whole("SAINTSampler", "budget", budget)
+        )
         self.mode, self.cache = mode, cache
         check_size("draws", self.budget[0] if mode == "walk" else self.budget)
 
@@ -102,16 +116,16 @@ class SAINTSampler(Sampler):
 
     @samples
     def sample(self, g: Graph, indices: Any) -> Graph:
-        check_homogeneous("SAINTSampler", g)
-        return induced(g, {0: np.unique(self._nodes(g, g._relation))}, {})
+        homogeneous("SAINTSampler", g)
+        return induced(g, [np.unique(self._nodes(g, g._relation))], relabel=True, store_ids=True)
 
 
 class ClusterGCNSampler(Sampler):
     """Cuts `g` into `k` parts with METIS, and gives the subgraph on a batch of parts (Chiang et al., 2019).
 
-    The parts also balance the nodes of each label in `balance_ntypes`, and the in-edges if `balance_edges` is
-    set. `mode` is "k-way" or "recursive". With a `cache_path`, the parts are kept in that name plus ".npz",
-    and are cut again when the graph or an option has changed. It needs the `distributed` extra.
+    The parts have equal shares of the nodes or, with `balance_edges`, of the nodes and in-edges together.
+    `mode` is "k-way" or "recursive". With a `cache_path`, they are kept in that name plus ".npz", and are cut
+    again when the graph or an option has changed. It needs the `distributed` extra.
     """
 
     def __init__(
@@ -119,23 +133,28 @@ class ClusterGCNSampler(Sampler):
         balance_edges: bool = False, mode: str = "k-way", prefetch_ndata: Any = None,
         prefetch_edata: Any = None, output_device: Any = None,
     ) -> None:  # fmt: skip
-        check_graph("ClusterGCNSampler", g)
-        check_homogeneous("ClusterGCNSampler", g)
+        homogeneous("ClusterGCNSampler", g)
         check_choice("ClusterGCNSampler", "mode", mode, ("k-way", "recursive"))
         check_device(output_device)
-        k, count = whole("k", k, 1), g.num_nodes()
+        k, count = whole("ClusterGCNSampler", "k", k, 1), g.num_nodes()
         if k > count:
             raise ArgumentError(f"ClusterGCNSampler: k is {k}, but g has {count} nodes. Ask for fewer parts.")
-        parts = cached_partition(cache_path, g._relation, k, balance_ntypes, bool(balance_edges), mode)
+        if balance_ntypes is not None:
+            warnings.warn(
+                "ClusterGCNSampler: balance_ntypes is ignored, since pymetis balances one weight.",
+                stacklevel=2,
+            )
+        parts = cached_partition(cache_path, g._relation, k, bool(balance_edges), mode)
         self._nodes, self._sizes = np.argsort(parts, kind="stable"), np.bincount(parts, minlength=k)
         self._starts = np.cumsum(self._sizes) - self._sizes
 
     @samples
     def sample(self, g: Graph, partition_ids: Any) -> Graph:
-        check_homogeneous("ClusterGCNSampler", g)
+        homogeneous("ClusterGCNSampler", g)
         if g.num_nodes() != len(self._nodes):
             raise ArgumentError(
                 f"ClusterGCNSampler: g has {g.num_nodes()} nodes, but {len(self._nodes)} were cut into parts."
             )
         parts = _ids.checked(partition_ids, len(self._sizes), "partition_ids", "parts")
-        return induced(g, {0: self._nodes[_ids.runs(self._starts[parts], self._sizes[parts])]}, {})
+        nodes = self._nodes[_ids.runs(self._starts[parts], self._sizes[parts])]
+        return induced(g, [nodes], relabel=True, store_ids=True)

@@ -10,7 +10,8 @@ import numpy as np
 from nervure._op import Array
 from nervure.graph._graph import Graph
 from nervure.graph.sampling import global_uniform_negative_sampling
-from nervure.graph.sampling._arguments import check_size, edge_ids, fresh_generator, samples, whole
+from nervure.graph.sampling._arguments import check_size, edge_ids, fresh_generator, samples
+from nervure.graph.transforms._parts import whole
 
 __all__ = ["GlobalUniform", "PerSourceUniform", "Uniform"]
 
@@ -33,7 +34,7 @@ class PerSourceUniform(_BaseNegativeSampler):
     """Pairs each edge's source with `k` uniform destinations. A pair may happen to be an edge."""
 
     def __init__(self, k: int) -> None:
-        self.k = whole("k", k)
+        self.k = whole(type(self).__name__, "k", k)
 
     def _generate(self, g: Graph, eids: Array, canonical_etype: tuple[str, str, str]) -> tuple[Array, Array]:
         check_size("negative pairs", 2 * len(eids) * self.k)
@@ -49,7 +50,11 @@ class GlobalUniform(_BaseNegativeSampler):
     """Draws `k` pairs for each edge with `sampling.global_uniform_negative_sampling`. None is an edge."""
 
     def __init__(self, k: int, exclude_self_loops: bool = True, replace: bool = False) -> None:
-        self.k, self.exclude_self_loops, self.replace = whole("k", k), exclude_self_loops, replace
+        self.k, self.exclude_self_loops, self.replace = (
+            whole(type(self).__name__, "k", k),
+            exclude_self_loops,
+            replace,
+        )
 
     def _generate(self, g: Graph, eids: Array, canonical_etype: tuple[str, str, str]) -> tuple[Array, Array]:
         return global_uniform_negative_sampling(

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
-import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar, cast
@@ -21,18 +19,13 @@ from nervure.errors import ArgumentError, DTypeError, MissingFieldError, TooLarg
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph
 from nervure.graph._graph import Graph
+from nervure.graph.transforms._parts import _MEMORY, whole
 
 Ids: TypeAlias = dict[int, np.ndarray]  # checked ids, by node set or by relation
 
 EVERY = 2**62  # a fanout that no degree reaches
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-
-
-def check_homogeneous(caller: str, g: Graph, fix: str = "Convert it with to_homogeneous") -> None:
-    if not g.is_homogeneous:
-        raise ArgumentError(f"{caller}: g has several types of nodes or edges. {fix}.")
 
 
 def samples(function: _Function) -> _Function:
@@ -65,16 +58,6 @@ def fresh_generator() -> np.random.Generator:
     return np.random.default_rng(fresh_key())
 
 
-def whole(name: str, value: Any, least: int = 0) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise DTypeError(f"{name} must be an integer, got {value!r}.") from None
-    if number < least:
-        raise ArgumentError(f"{name} must be {least} or more, got {number}.")
-    return number
-
-
 def check_size(what: str, count: int) -> None:
     """Refuse `count` ids that cannot fit. The system would grant the memory, then kill whoever fills it."""
     if 16 * count > _MEMORY:
@@ -83,7 +66,7 @@ def check_size(what: str, count: int) -> None:
         )
 
 
-def fanouts_of(g: Graph, fanout: Any, name: str) -> list[int]:
+def fanouts_of(caller: str, g: Graph, fanout: Any, name: str) -> list[int]:
     """The fanout of each relation, with `EVERY` for -1."""
     etypes = g._types.etypes
     given = (
@@ -92,8 +75,8 @@ def fanouts_of(g: Graph, fanout: Any, name: str) -> list[int]:
         else dict.fromkeys(range(len(etypes)), fanout)
     )
     if missing := [etype for index, etype in enumerate(etypes) if index not in given]:
-        raise ArgumentError(f"{name} has no value for {missing[0]}. Give one for each edge type, 0 for none.")
-    counts = [whole(name, given[index], -1) for index in range(len(etypes))]
+        raise ArgumentError(f"{caller}: {name} has no value for {missing[0]}. Give one for each type.")
+    counts = [whole(caller, name, given[index], -1) for index in range(len(etypes))]
     return [EVERY if count == -1 else min(count, EVERY - 1) for count in counts]
 
 
@@ -122,6 +105,8 @@ def columns_of(g: Graph, feature: str | None, name: str) -> list[Array | None]:
             f"{name} is {feature!r}, but the edges have no such feature. They have: {known}."
         )
     for column in columns:
+        if isinstance(column, np.ndarray) and column.dtype.kind not in "biuf":
+            raise DTypeError(f"{name}: feature {feature!r} must hold real numbers, got {column.dtype}.")
         if column is not None and math.prod(column.shape[1:]) != 1:
             raise ArgumentError(
                 f"{name}: feature {feature!r} must have one number per edge, got {tuple(column.shape)}."

@@ -25,7 +25,6 @@ from nervure.graph.sampling._arguments import (
     fresh_key,
     node_ids,
     samples,
-    whole,
 )
 from nervure.graph.sampling._cpu.draws import fractions
 from nervure.graph.sampling._picks import (
@@ -39,6 +38,7 @@ from nervure.graph.sampling._picks import (
     with_weights,
 )
 from nervure.graph.sampling._results import frontier
+from nervure.graph.transforms._parts import whole
 
 _MOST_ROUNDS, _SETTLED = 100, 1e-4
 
@@ -144,8 +144,8 @@ def sample_labors(
             "sample_labors: give one random_seed, or two with a seed2_contribution from 0 to 1. "
             f"Got {len(keys)} and {blend}."
         )
-    rounds = whole("importance_sampling", importance_sampling, -EVERY)
-    rule = labors(g, fanouts_of(g, fanout, "fanout"), edge_dir, prob, rounds, keys, blend)
+    rounds = whole("sample_labors", "importance_sampling", importance_sampling, -EVERY)
+    rule = labors(g, fanouts_of("sample_labors", g, fanout, "fanout"), edge_dir, prob, rounds, keys, blend)
     picks = picked(g, seeds, edge_dir, rule, barred(g, edge_ids(g, exclude_edges, "exclude_edges")))
     weights = [
         g._asarray(np.zeros(0, np.float32) if each.weights is None else each.weights) for each in picks

@@ -7,7 +7,8 @@ import numpy as np
 from nervure._op import Array
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
-from nervure.graph.sampling._arguments import check_size, fresh_generator, samples, whole
+from nervure.graph.sampling._arguments import check_size, fresh_generator, samples
+from nervure.graph.transforms._parts import whole
 
 
 def _gaps(g: Graph, index: int, loops: bool) -> np.ndarray:
@@ -33,7 +34,10 @@ def global_uniform_negative_sampling(
     The pairs are distinct unless `replace` is set. There are fewer only if the graph has no more. They are
     drawn by their rank, and none is rejected, so DGL's `redundancy` has no effect.
     """
-    count, index = whole("num_samples", num_samples), g._types.relation(etype)
+    count, index = (
+        whole("global_uniform_negative_sampling", "num_samples", num_samples),
+        g._types.relation(etype),
+    )
     relation, (src_type, _, dst_type) = g._relations[index], g._types.etypes[index]
     gaps = _gaps(g, index, bool(exclude_self_loops) and src_type == dst_type)
     free = relation.num_src * relation.num_dst - len(gaps)

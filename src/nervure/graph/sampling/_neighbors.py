@@ -33,7 +33,7 @@ def sample_neighbors(
     """
     check_device(output_device)
     seeds = node_ids(g, nodes, "nodes", seed_side("sample_neighbors", edge_dir))
-    rule = neighbours(g, fanouts_of(g, fanout, "fanout"), edge_dir, prob, replace)
+    rule = neighbours(g, fanouts_of("sample_neighbors", g, fanout, "fanout"), edge_dir, prob, replace)
     picks = picked(g, seeds, edge_dir, rule, barred(g, edge_ids(g, exclude_edges, "exclude_edges")))
     return frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata)
 
@@ -49,7 +49,7 @@ def select_topk(
     """
     check_device(output_device)
     side = seed_side("select_topk", edge_dir)
-    counts, columns = fanouts_of(g, k, "k"), columns_of(g, weight, "weight")
+    counts, columns = fanouts_of("select_topk", g, k, "k"), columns_of(g, weight, "weight")
     if nodes is None:
         seeds = {at: np.arange(frame._rows) for at, frame in enumerate(g._node_frames)}
     else:

@@ -12,11 +12,11 @@ from nervure.graph._arguments import check_graph, number
 from nervure.graph._graph import Graph
 from nervure.graph._ids import checked
 from nervure.graph._types import EdgeType, Types
-from nervure.graph.sampling._arguments import check_size, samples, whole
+from nervure.graph.sampling._arguments import check_size, samples
 from nervure.graph.sampling._cpu.weighted import best
 from nervure.graph.sampling._picks import Picks
-from nervure.graph.sampling._results import relation_on
 from nervure.graph.sampling._walks import random_walk, relations_of
+from nervure.graph.transforms._parts import assemble, whole
 
 
 class RandomWalkNeighborSampler:
@@ -33,9 +33,9 @@ class RandomWalkNeighborSampler:
         caller = type(self).__name__
         check_graph(caller, G)
         self.G, self.weight_column = G, weight_column
-        self.num_traversals = whole("num_traversals", num_traversals, 1)
-        self.num_random_walks = whole("num_random_walks", num_random_walks, 1)
-        self.num_neighbors = whole("num_neighbors", num_neighbors)
+        self.num_traversals = whole(caller, "num_traversals", num_traversals, 1)
+        self.num_random_walks = whole(caller, "num_random_walks", num_random_walks, 1)
+        self.num_neighbors = whole(caller, "num_neighbors", num_neighbors)
         self.termination_prob = number(caller, "termination_prob", termination_prob)
         if not 0 <= self.termination_prob <= 1:
             raise ArgumentError(f"{caller}: termination_prob must be from 0 to 1, got {termination_prob}.")
@@ -75,7 +75,7 @@ class RandomWalkNeighborSampler:
         starts = found.starts(min(self.num_neighbors, visits))
         _, rows, nodes, times, _ = found.at(best(found.ptr, found.eids.astype(np.float64), starts), starts)
         types = Types.of([(self.ntype, "_E", self.ntype)])
-        new = g._like([relation_on(nodes, seeds[rows], count, count)], [count], types)
+        new = assemble(g, [(nodes, seeds[rows])], [count], types)
         new.edata[self.weight_column] = g._export(times)
         return new
 

@@ -19,15 +19,14 @@ from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sampling._arguments import (
     as_floats,
-    check_homogeneous,
     check_size,
     check_weights,
     columns_of,
     fresh_key,
     samples,
-    whole,
 )
 from nervure.graph.sampling._cpu import walks
+from nervure.graph.transforms._parts import homogeneous, whole
 
 _WORK_PER_STEP = 64
 
@@ -120,8 +119,9 @@ def random_walk(
         sets = np.array([g._types.ends[path[0]][0], *(g._types.ends[index][1] for index in path)])
         runs = [(index, len(list(run))) for index, run in groupby(path)]
     else:
-        check_homogeneous("random_walk", g, "Pass a metapath")
-        runs = [(0, whole("length", length))]
+        if not g.is_homogeneous:
+            raise ArgumentError("random_walk: g has several types of nodes or edges. Pass a metapath.")
+        runs = [(0, whole("random_walk", "length", length))]
         check_size("steps", runs[0][1])
         sets = np.zeros(runs[0][1] + 1, np.int64)
     halts, done = _halts(restart_prob, len(sets) - 1), 0
@@ -142,11 +142,11 @@ def node2vec_random_walk(
     After the first step, an edge's weight is divided by `p` if it leads back to the previous node, and by
     `q` if it leads to a node that has no edge to that one. Otherwise as `random_walk`.
     """
-    check_homogeneous("node2vec_random_walk", g)
+    homogeneous("node2vec_random_walk", g)
     divisors = np.array([number("node2vec_random_walk", "p", p), 1, number("node2vec_random_walk", "q", q)])
     if not ((divisors > 0) & (divisors < np.inf)).all():
         raise ArgumentError(f"node2vec_random_walk: p and q must be finite and above 0, got {p} and {q}.")
-    length = whole("walk_length", walk_length)
+    length = whole("node2vec_random_walk", "walk_length", walk_length)
     walked = _Walks(g, nodes, 0, length, prob, return_eids)
     pairs = g._relations[0].sorted_pairs(g._bridge)[0]
     walked.advance(walks.biased_walk, 0, length, pairs, divisors.min() / divisors)
