@@ -10,7 +10,7 @@ from nervure.errors import ArgumentError, FileError
 
 torch = pytest.importorskip("torch")
 
-GRAPH_MODELS = ["GCN", "GraphSAGE", "GAT", "GATv2"]
+GRAPH_MODELS = ["GCN", "GraphSAGE", "GAT", "GATv2", "GIN", "RGCN"]
 
 
 def normal(*shape):
@@ -19,7 +19,16 @@ def normal(*shape):
 
 def ring(framework="numpy"):
     nodes = np.arange(9)
-    return nv.graph.graph((nodes, (nodes + 1) % 9), framework=framework).add_self_loop()
+    return typed(nv.graph.graph((nodes, (nodes + 1) % 9), framework=framework).add_self_loop())
+
+
+def typed(g):
+    g.edata[nv.graph.ETYPE] = np.arange(g.num_edges()) % 2
+    return g
+
+
+def graph_model(name, *sizes, home=nv.models, **options):
+    return getattr(home, name)(*sizes, **options, **({"num_rels": 2} if name == "RGCN" else {})).eval()
 
 
 def size(model):
@@ -37,7 +46,9 @@ def test_gcn_is_the_formula_of_the_paper():
 
 @pytest.mark.parametrize("name", GRAPH_MODELS)
 def test_graph_models_agree_on_both_engines(name):
-    ours, twin = (getattr(home, name)(5, 4, 3, num_layers=3).eval() for home in (nv.models, nv.torch.models))
+    ours, twin = (
+        graph_model(name, 5, 4, 3, home=home, num_layers=3) for home in (nv.models, nv.torch.models)
+    )
     twin.load_state_dict(ours.state_dict())
     x = normal(9, 5)
     outputs = ours(ring(), x), twin(ring("torch"), torch.from_numpy(x))
@@ -57,11 +68,36 @@ def test_gat_joins_hidden_heads_and_averages_the_last():
     np.testing.assert_allclose(model(g, x).detach().numpy(), heads.mean(axis=1), atol=1e-5)
 
 
-def test_a_graph_model_takes_a_block_for_each_layer():
-    outer = nv.graph.create_block(([3, 4, 2], [0, 1, 2]), 5, 3)
-    inner = nv.graph.create_block(([1, 2], [0, 0]), 3, 1)
-    model = nv.models.GraphSAGE(5, 4, 2)
-    assert model([outer, inner], normal(5, 5)).shape == (1, 2)
+def test_rgcn_averages_the_neighbours_of_each_type():
+    model, x = graph_model("RGCN", 5, 4, 3, num_layers=1), normal(4, 5)
+    (even, odd), own = (p.detach().numpy() for p in (model.layers[0].linear_r.W, model.layers[0].loop_weight))
+    expected = x @ own
+    expected[0] += (x[1] + x[3]) / 2 @ even + x[2] @ odd
+    g = nv.graph.graph(([1, 2, 3], [0, 0, 0]))
+    with pytest.raises(KeyError, match=r"no edata\[ETYPE\]"):
+        model(g, x)
+    np.testing.assert_allclose(model(typed(g), x).detach().numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", GRAPH_MODELS)
+def test_a_graph_classifier_scores_each_member_on_its_own(name):
+    model, x = nv.models.GraphClassifier(graph_model(name, 5, 4, 4), 3).eval(), normal(18, 5)
+    weight, bias = (p.detach().numpy() for p in model.head.parameters())
+    sums = [np.maximum(model.body(ring(), rows).detach().numpy(), 0).sum(0) for rows in (x[:9], x[9:])]
+    scores = model(nv.graph.batch([ring(), ring()]), x).detach().numpy()
+    np.testing.assert_allclose(scores, np.stack(sums) @ weight.T + bias, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", GRAPH_MODELS)
+def test_a_graph_model_takes_a_block_for_each_layer(name):
+    outer = typed(nv.graph.create_block(([3, 4, 2], [0, 1, 2]), 5, 3))
+    inner = typed(nv.graph.create_block(([1, 2], [0, 0]), 3, 1))
+    model, x = graph_model(name, 5, 4, 2), normal(5, 5)
+    stepped = model.forward_layer(1, inner, model.forward_layer(0, outer, x))
+    assert (stepped.shape, model.num_layers) == ((1, 2), 2)
+    assert model([outer, inner], x).tolist() == stepped.tolist()
+    with pytest.raises(ArgumentError, match="index must be from 0 to 1, got 2"):
+        model.forward_layer(2, inner, x)
     with pytest.raises(ArgumentError, match="2 blocks, one a layer; got 1"):
         model([outer], normal(5, 5))
 

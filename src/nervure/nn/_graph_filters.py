@@ -8,6 +8,7 @@ from typing import Any
 from nervure._frameworks import owner
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
+from nervure.graph import function as fn
 from nervure.graph._arguments import check_choice
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
@@ -37,6 +38,7 @@ class _Residual(GraphLayer):
     def _describe(self, in_feats: Widths, out_feats: int, aggregator_type: str) -> None:
         check_choice(type(self).__name__, "aggregator_type", aggregator_type, ("sum", "mean", "max"))
         self._in_src_feats, self._in_dst_feats = both(in_feats)
+        self.reducer = self._reducer = getattr(fn, aggregator_type)  # DGL's names, for a subclass's forward
         self._out_feats, self._aggre_type = size(self, "out_feats", out_feats), aggregator_type
 
     def _add_residual(self, residual: bool, bias: bool) -> None:

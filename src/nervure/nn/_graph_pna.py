@@ -142,7 +142,7 @@ class PNAConv(GraphLayer):
 
     def forward(self, graph: Graph, node_feat: Array, edge_feat: Array | None = None) -> Array:
         """`node_feat` (nodes, in) and any `edge_feat` (edges, edge_feat_size) to (nodes, out)."""
-        h = matrix(self, "node_feat", node_feat, self.in_size)
+        h = self._ends(graph, matrix(self, "node_feat", node_feat, self.in_size), needs_dst=False)[1]
         shares = h.reshape(-1, len(self.towers), self.tower_in_size).unbind(1)
         parts = [tower(graph, share, edge_feat) for tower, share in zip(self.towers, shares, strict=True)]
         out = self.mixing_layer(self._xp.concat(parts, axis=1))

@@ -211,7 +211,7 @@ class ChebConv(GraphLayer):
         if not hasattr(lambda_max, "shape"):
             listed = lambda_max if isinstance(lambda_max, list | tuple) else [lambda_max] * graph.batch_size
             lambda_max = np.array([float(number(self, "lambda_max", value)) for value in listed])
-        nodes, largest = members("ChebConv", graph)[1], self._xp.asarray(lambda_max).reshape(-1, 1)
+        nodes, largest = members("ChebConv", graph)[1], self._array(lambda_max).reshape(-1, 1)
         if largest.shape[0] != nodes.num_dst:
             raise ArgumentError(
                 f"ChebConv: lambda_max needs a number for each of the {nodes.num_dst} graphs in the batch, "

@@ -40,14 +40,14 @@ from nervure.nn._settings import function, size
 
 __all__ = ["GatedGraphConv", "HGTConv", "RelGraphConv", "TypedLinear"]
 
-_SMALL_BLOCK = 64  # entries, below which a block's rows cost more to gather for BLAS than to multiply
+_SMALL_BLOCK = 32 * 32  # entries, up to which gathering a block's rows for BLAS does not pay
 
 
 def _typed_product(caller: str, x: Array, weight: Array, kinds: np.ndarray) -> Array:
     """Each row of `x` (N, B·I) times the B diagonal blocks of its type in `weight` (R, B, I, O)."""
     bridge, rows, (count, blocks, inputs, outputs) = bridge_of(caller, x=x, W=weight), len(x), weight.shape
     check_floats(caller, bridge, {"x": x, "W": weight})
-    if blocks > 1 and inputs * outputs >= _SMALL_BLOCK:
+    if blocks > 1 and inputs * outputs > _SMALL_BLOCK:
         index = (kinds.astype(np.int64)[:, None] * blocks + np.arange(blocks)).reshape(-1)
         out = gather_mm(x.reshape(-1, inputs), weight.reshape(-1, inputs, outputs), idx_b=index)
         return out.reshape(rows, blocks * outputs)
