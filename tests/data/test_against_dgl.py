@@ -60,7 +60,8 @@ for call, names in SETS.items():
         src, dst = items[0].edges()
         items = [dst, (dst * 1000 + src).sort().values, dict(items[0].ndata)]
     places = [os.path.relpath(path) for path in (data.raw_path, data.save_path)]
-    out[call] = described([items, data.name, data.url, data.hash, places, [getattr(data, n) for n in names.split()]])
+    attributes = [getattr(data, name) for name in ["name", "url", "hash", *names.split()]]
+    out[call] = described([items, places, attributes])
 """
 
 

@@ -80,6 +80,7 @@ def test_tables_as_people_save_them(tmp_path, nodes):
             {"nodes": 'node_id,x\n9,"1.0,2.0"\n10,"1.0,2.0,3.0"\n'},
             "line 3, .* has 3 values where the first row has 2",
         ),
+        ({"nodes": "node_id,x\n9,1.5\n10,(2.5)\n"}, r"'\(2.5\)' is not a number"),
         ({"nodes": "node_id;x\n9;0,5\n10;1,5\n"}, "'0,5' is ambiguous"),
         ({"edges": EDGES + "9,11,1\n"}, "line 4, column 'dst_id': '11' is not a node in 'nodes.csv'"),
         ({"nodes": "node_id,graph_id\n9,0\n10,1\n"}, "edges.csv: needs a column of graph ids"),

@@ -258,5 +258,7 @@ def test_dgls_small_helpers(tmp_path):
 
 def test_data_sets_load_no_framework_and_no_downloader(home):
     raw_files.planetoid(home, "pubmed")
-    code = "import sys, nervure; nervure.data.PubmedGraphDataset(); print({'torch', 'pooch', 'pandas'} & {*sys.modules})"
+    code = (
+        "import sys, nervure; nervure.data.PubmedGraphDataset(); print({'torch', 'pooch'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")

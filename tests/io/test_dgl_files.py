@@ -258,7 +258,8 @@ def filled(g):
     for etype in g.canonical_etypes:
         g.edges[etype].data["é"] = torch.arange(g.num_edges(etype)) / 2
     return g
-edges = {("u", "r", "i"): ([2, 0], [1, 1]), ("u", "k", "u"): ([1, 0, 1], [2, 2, 0]), ("i", "r", "u"): ([], [])}
+edges = {("u", "r", "i"): ([2, 0], [1, 1]), ("u", "k", "u"): ([1, 0, 1], [2, 2, 0])}
+edges["i", "r", "u"] = [], []
 graphs = [
     filled(dgl.graph(([3, 0, 3, 1, 1], [1, 2, 1, 1, 0]), num_nodes=6)),
     filled(dgl.graph(([1, 0], [0, 2]), idtype=torch.int32)),

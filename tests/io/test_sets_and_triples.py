@@ -74,6 +74,7 @@ def test_tu_as_people_save_it(tmp_path, edges):
         ({"graph_indicator": "0\n0\n1\n1\n1\n1\n"}, "graphs count from 1"),
         ({"graph_indicator": "1\n1\n3\n3\n3\n3\n"}, "gives graph 2 no node"),
         ({"graph_indicator": "1\n1\n1\n1\n1\n99999999999\n"}, "line 6"),
+        ({"graph_labels": "#REF!\n1\n0\n"}, "2 rows below the header '#REF!'"),
         ({"graph_labels": "1\n0\n"}, "has 2 rows for 3 graphs"),
         ({"node_labels": "0\n0\n0\n0\n0\n9999999999999999\n"}, "the limit is"),
     ],
@@ -138,3 +139,20 @@ def test_a_folder_of_triples_with_its_own_numbers(tmp_path):
 
     write(tmp_path, "valid.txt", "ann\tbob\n")
     assert "valid.txt: line 1, column 1: 'ann' starts a line of 2 cell(s)" in refusal(tmp_path)
+
+
+def test_relations_in_another_column_or_spelling(tmp_path):
+    write(tmp_path, "train.txt", "ann bob likes\nbob cy knows\n")
+    assert "column 2 holds entities, not relations; add a header" in refusal(tmp_path)
+    write(tmp_path, "train.txt", "head tail relation\nann bob likes\nbob cy LIKES\n")
+    with pytest.warns(UserWarning, match="read 'LIKES' as 'likes'"):
+        assert triples_of(read_graph(tmp_path)) == [("ann", "likes", "bob"), ("bob", "likes", "cy")]
+    assert read_graph(tmp_path, string_ids=True).metadata["relation_names"] == ["LIKES", "likes"]
+
+
+def test_one_column_with_trailing_separators(tmp_path):
+    assert read_graph(tu(tmp_path, graph_labels="1,\n-1,\n0,\n")).metadata["graph_labels"].tolist() == [
+        2,
+        0,
+        1,
+    ]

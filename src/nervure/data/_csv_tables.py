@@ -139,7 +139,9 @@ def _vectors(table: TextTable, column: int, cells: list[str]) -> np.ndarray:
     rows = (cell if cell[:1] in "[(" else f"[{cell}]" for cell in cells)
     try:
         values = np.array(json.loads(f"[{','.join(rows)}]".translate(_BRACKETS)))
-        if len(values) == len(cells) and values.dtype.kind in "bif" and values.ndim > 1:
+        # A number alone in round brackets may be an accountant's negative.
+        several = all("," in cell or cell.startswith("[") for cell in cells)
+        if several and len(values) == len(cells) and values.dtype.kind in "bif":
             return values
     except (ValueError, RecursionError):
         pass

@@ -9,7 +9,7 @@ import numpy as np
 from nervure._op import Array
 from nervure.data._dataset import Transform
 from nervure.data._download import PathLike, dgl_url, download
-from nervure.data._published import Published, check_rows
+from nervure.data._published import Arrays, Published, check_rows
 from nervure.graph._arguments import check_choice
 from nervure.io._files import File
 from nervure.io._graph_data import checked_indices
@@ -76,7 +76,7 @@ class QM9Dataset(_QM9):
         near = np.linalg.norm(positions[:, None] - positions, axis=-1) <= self.cutoff
         np.fill_diagonal(near, False)
         src, dst = np.nonzero(near)
-        ndata = {"R": positions.astype(np.float32), "Z": self.Z[atoms].astype(np.int64)}
+        ndata: Arrays = {"R": positions.astype(np.float32), "Z": self.Z[atoms].astype(np.int64)}
         g = self._graph(src, dst, len(positions), ndata, idtype="int32")
         return self._transformed(g), self._array(self.label[place].astype(np.float32))
 

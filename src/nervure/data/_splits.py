@@ -115,7 +115,7 @@ class AsNodePredDataset(DGLDataset):
         g, label = self.dataset[0] if is_ogb else (self.dataset[0], None)
         self.g: Graph = g.clone()
         data = _ndata(self.g, self.target_ntype)
-        if is_ogb:
+        if label is not None:
             data["label"] = label.reshape(g.num_nodes())
         if "label" not in data:
             raise ArgumentError(f"AsNodePredDataset: the nodes have no 'label'. They have: {list(data)}.")

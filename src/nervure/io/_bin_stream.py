@@ -29,7 +29,7 @@ class Reader:
     """A place in a file's bytes. Nothing is read past `end`, and no count is believed beyond it."""
 
     def __init__(self, file: File, data: np.ndarray) -> None:
-        self.file, self.data, self.bytes = file, data, memoryview(np.asarray(data))
+        self.file, self.data, self.bytes = file, data, data.data
         self.at, self.end = 0, len(data)
 
     def damaged(self, cause: str) -> FileError:

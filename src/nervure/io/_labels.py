@@ -36,7 +36,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
         return values.astype(bool), list(map(str, range(values.shape[1])))
 
     cells, codes = distinct(table.text(column))
-    cells = _one_spelling(table, column, [unicodedata.normalize("NFC", cell) for cell in cells], unlabelled)
+    cells = one_spelling(table, column, [unicodedata.normalize("NFC", cell) for cell in cells], unlabelled)
     named = [cell for cell in cells if cell not in ("", unlabelled)]
     numbers = {cell: float(cell) for cell in named if NUMBER.fullmatch(cell)}
 
@@ -64,7 +64,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
     return label[codes], [spelling[value] for value in index]
 
 
-def _one_spelling(table: Table, column: int, cells: list[str], unlabelled: str | None) -> list[str]:
+def one_spelling(table: Table, column: int, cells: list[str], unlabelled: str | None) -> list[str]:
     """`cells` with "Cat", "CAT" and "cat." as the first of them. Short codes, such as a and A, stay apart."""
     spellings: dict[str, str] = {}
     unified = [

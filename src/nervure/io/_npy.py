@@ -31,7 +31,7 @@ def _header(file: File, name: str, stream: IO[bytes], size: int) -> tuple[tuple[
 def _array(file: File, name: str, stream: IO[bytes], size: int, mapped_at: int | None) -> np.ndarray:
     """The array in the `size` bytes of `stream`, which start at `mapped_at` in the file if it is mapped."""
     shape, fortran, dtype = _header(file, name, stream, size)
-    if mapped_at is not None and math.prod(shape):
+    if mapped_at is not None and all(shape):
         if not dtype.isnative:
             raise file.error(f"{name} has the byte order of another machine, so it cannot be mapped")
         return np.memmap(file.path, dtype, "r", mapped_at + stream.tell(), shape, "F" if fortran else "C")

@@ -95,6 +95,8 @@ def _separator(text: str) -> str:
     best = max("\t;|,", key=agreement)
     if best == "\t" and re.search(r" (?<=\d ) *\d", text) and re.search(r"\n\d+ +\d+\s", text):
         return SPACES  # further down, someone typed a space for a tab
+    if not agreement(best) and (last := lines[0].rstrip()[-1]) in ";|," and len(lines[0].split()) == 1:
+        return last  # one column, and a separator after it
     splits = sum(best in line for line in lines)
     return best if agreement(best) and (2 * splits > len(lines) or best in lines[-1]) else SPACES
 

@@ -8,8 +8,8 @@ from nervure.io._edge_list import check_named_rows, edge_list_of, named_ends
 from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options
 from nervure.io._ids import positions, read_ids, read_unique_ids
-from nervure.io._labels import SPLITS
-from nervure.io._table import STRING, Table, first, key
+from nervure.io._labels import SPLITS, one_spelling
+from nervure.io._table import STRING, Table, distinct, first, key
 from nervure.io._text_table import TextTable, read_text_table
 
 SUFFIXES = (".txt", ".tsv", ".csv")
@@ -29,13 +29,17 @@ def _named_columns(names: list[str], *, any_ends: bool = True) -> list[int] | No
     return [ends[0], relation, ends[1]] if ends and relation is not None else None
 
 
+def _values(table: Table, columns: list[int]) -> list[set[str]]:
+    return [set(map(str.strip, set(table.text(column).tolist()))) for column in columns]
+
+
 def _looks_like_triples(table: Table) -> bool:
     """Whether the middle of three columns is words that name no node, and the last is not weights."""
     if table.names:
         return _named_columns(table.names, any_ends=False) is not None
     if len(table.columns) != 3 or (table.is_numeric(1) and table.is_numeric(2)):
         return False
-    heads, middles, tails = ({cell.strip() for cell in table.text(i).tolist()} for i in range(3))
+    heads, middles, tails = _values(table, [0, 1, 2])
     relations = not table.is_numeric(1) and not middles & heads
     if not table.is_numeric(2):
         if relations and heads & tails:
@@ -94,12 +98,29 @@ def _columns(table: TextTable) -> list[int]:
     return columns
 
 
+def _check_order(table: Table, columns: list[int]) -> None:
+    """Heads and tails are the two columns that share the most names. Numbers tell nothing."""
+    if all(map(table.is_numeric, columns)):
+        return
+    heads, middles, tails = _values(table, columns)
+    if max(len(middles & heads), len(middles & tails)) > len(heads & tails):
+        fix = "add a header such as head,tail,relation, or pass header=False if the relation is in the middle"
+        raise table.file.error(f"{table.title(columns[1])} holds entities, not relations; {fix}")
+
+
 def _joined(
     tables: list[TextTable], options: Options, entities: File | None = None, relations: File | None = None
 ) -> GraphData:
     columns = list(map(_columns, tables))
+    if options.header is None and _named_columns(tables[0].names or []) is None:
+        _check_order(tables[0], columns[0])
     ids, ends = _numbered(tables, [each[::2] for each in columns], entities, options.string_ids)
     names, types = _numbered(tables, [each[1:2] for each in columns], relations, False)
+    if relations is None and names.dtype == STRING and not options.string_ids:
+        unified, merged = distinct(
+            np.array(one_spelling(tables[0], columns[0][1], names.tolist(), None), object)
+        )
+        names, types = np.array(unified, STRING), merged[types]
     if relations is None:  # as classes are, so that the numbers do not depend on the order of the rows
         order = np.argsort(names)
         names, types = names[order], np.argsort(order)[types]

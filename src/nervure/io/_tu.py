@@ -38,7 +38,9 @@ class TUFiles:
         src, dst = (integers(edges, column) - 1 for column in (0, 1))
         for column, ends in enumerate((src, dst)):
             if (bad := (ends < 0) | (ends >= len(nodes))).any():
-                cause = f"is not a node; {quoted(indicator.name)} has the nodes 1 to {len(nodes)}"
+                cause = (
+                    f"is not a node; {quoted(indicator.name)} has the nodes 1 to {len(nodes)}{_top(nodes)}"
+                )
                 raise edges.error(first(bad), column, cause)
         if (bad := graph_of[src] != graph_of[dst]).any():
             cause = f"and its source are in different graphs of {quoted(indicator.name)}"
@@ -52,7 +54,9 @@ class TUFiles:
         table, kind = _table(file, 1 if part == "graph_labels" else None), part.partition("_")[0]
         rows = {"node": len(self.graph_of), "edge": len(self.src), "graph": self.graph_of.max() + 1}[kind]
         if len(table) != rows:
-            raise file.error(f"has {len(table):,} rows for {rows:,} {kind}s; give each {kind} one line")
+            raise file.error(
+                f"has {len(table):,} rows{_top(table)} for {rows:,} {kind}s; give each {kind} one line"
+            )
         return table
 
 
@@ -67,6 +71,11 @@ def _table(file: File, width: int | None) -> Table:
     if width is not None and len(table.columns) != width:
         raise table.error(0, 0, f"starts a line of {len(table.columns)} cell(s); expected {width}")
     return table
+
+
+def _top(table: Table) -> str:
+    """For a message about too few rows: a damaged first row looks like a header."""
+    return f" below the header {quoted(table.names[0])}" if table.names else ""
 
 
 def integers(table: Table, column: int) -> np.ndarray:
