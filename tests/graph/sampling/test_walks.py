@@ -86,6 +86,15 @@ def test_node2vec_is_exact_when_nearly_every_step_is_refused(prob):
     assert_distributed(ends, {2: 1, 3: 1, 4: 1.5} if prob else {2: 2, 3: 1, 4: 1})
 
 
+@pytest.mark.parametrize("nodes", [5, 10**6])
+@pytest.mark.parametrize("scale", [1e-310, 5e307])
+def test_the_scale_of_the_weights_does_not_matter(scale, nodes):
+    g = maze(nodes)
+    g.edata["w"] = np.array(WEIGHTS) * scale
+    _, eids, _ = random_walk(g, [0] * 3000, length=3, prob="w", return_eids=True)
+    assert_distributed(map(tuple, eids.tolist()), paths(WEIGHTS, [0] * 3))
+
+
 def test_few_weighted_walks_in_a_large_graph_need_no_table():
     def walked(nodes):
         nv.manual_seed(1)

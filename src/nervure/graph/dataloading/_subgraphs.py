@@ -82,13 +82,10 @@ class SAINTSampler(Sampler):
         check_device(output_device)
         if mode == "walk" and not (isinstance(budget, Sequence) and len(budget) == 2):
             raise DTypeError(f"SAINTSampler: for walks, budget must be (walks, steps), got {budget!r}.")
-        self.budget: Any = (
-            [whole("SAINTSampler", "budget", x) for x in budget]
-            if mode == "walk"
-            else whole("SAINTSampler", "budget", budget)
-        )
+        sizes = [whole("SAINTSampler", "budget", size) for size in (budget if mode == "walk" else [budget])]
+        check_size("draws", sizes[0])
+        self.budget: Any = sizes if mode == "walk" else sizes[0]
         self.mode, self.cache = mode, cache
-        check_size("draws", self.budget[0] if mode == "walk" else self.budget)
 
     def _running_sums(self, g: Graph) -> np.ndarray:
         relation, name = g._relation, f"saint {self.mode}"

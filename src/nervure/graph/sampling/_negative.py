@@ -44,5 +44,7 @@ def global_uniform_negative_sampling(
     count = count if replace and free else min(count, free)
     check_size("negative pairs", 2 * count)
     ranks = fresh_generator().choice(free, count, replace=bool(replace))
-    src, dst = np.divmod(ranks + np.searchsorted(gaps, ranks, "right"), max(relation.num_dst, 1))
+    order = np.argsort(ranks)  # searches in ascending order share their reads from memory
+    ranks[order] += np.searchsorted(gaps, ranks[order], "right")
+    src, dst = np.divmod(ranks, max(relation.num_dst, 1))
     return g._export(src), g._export(dst)

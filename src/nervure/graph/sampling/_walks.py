@@ -166,4 +166,4 @@ def pack_traces(traces: Array, types: Array) -> tuple[Array, Array, Array, Array
     lengths = walking.sum(1, dtype=nodes.dtype)
     starts = np.cumsum(lengths, dtype=nodes.dtype) - lengths
     packed = nodes[walking], np.broadcast_to(kinds, nodes.shape)[walking], lengths, starts
-    return tuple(map(bridge.from_numpy, packed))  # type: ignore[return-value]
+    return tuple(map(bridge.from_numpy, packed))

@@ -6,36 +6,42 @@ import math
 from typing import Any
 
 from nervure._runtime.kernel import Floats, Ints, kernel
-from nervure._runtime.simd import item, prefetch, store
+from nervure._runtime.simd import item, lesser_of, prefetch, store
 from nervure.graph.sampling._cpu.draws import below, draw, first_above, fraction, subroutine
 
 _TILE = 32  # walks that step together, so that their reads from memory overlap
 
 
 @subroutine
-def _largest(weights: Floats, eids: Ints, low: int, high: int, fault: Ints) -> float:
-    """The largest weight in a row. A bad one makes it 0 and is reported."""
-    most = 0.0
-    for at in range(low, high):
-        weight = float(item(weights, item(eids, at)))
-        if not 0 <= weight < math.inf:
-            store(fault, 0, 1)
-            return 0.0
-        most = max(most, weight)
-    return most
+def _total(
+    weights: Floats, eids: Ints, low: int, high: int, sums: Floats, fault: Ints
+) -> tuple[float, float]:
+    """A row's sum, and the scale of its weights that keeps it finite. A bad weight is reported."""
+    for scale in (1.0, 2.0**-64):
+        total, least = 0.0, 0.0
+        for at in range(low, high):
+            weight = item(weights, item(eids, at)) * scale
+            total, least = total + weight, lesser_of(weight, least)
+            if sums is not None:
+                store(sums, at, total)
+        if least == 0 and total < math.inf:
+            return total, scale
+    store(fault, 0, 1)
+    return 0.0, 0.0
 
 
 @kernel
 def accumulate(
     start: int, stop: int, ptr: Ints, eids: Ints, weights: Floats, fault: Ints, sums: Floats
 ) -> None:
-    # Each row's running sums, scaled so that none overflows.
     for row in range(start, stop):
-        low, high = item(ptr, row), item(ptr, row + 1)
-        scale, total = _largest(weights, eids, low, high, fault), 0.0
-        for at in range(low, high):
-            total += item(weights, item(eids, at)) / scale if scale else 0.0
-            store(sums, at, total)
+        _total(weights, eids, item(ptr, row), item(ptr, row + 1), sums, fault)
+
+
+@subroutine
+def _mark(bits: int, total: float) -> float:
+    mark = fraction(bits) * total
+    return mark if mark < total else 0.0  # a subnormal product can round up, which would pick a weight of 0
 
 
 @subroutine
@@ -46,17 +52,15 @@ def _step(ptr: Ints, eids: Ints, weights: Floats, sums: Floats, fault: Ints, nod
         return -1
     if sums is not None:
         total = item(sums, high - 1)
-        return first_above(sums, low, high - 1, fraction(bits) * total) if total else -1
+        return first_above(sums, low, high - 1, _mark(bits, total)) if total else -1
     if weights is None:
         return low + below(bits, high - low)
-    scale, total = _largest(weights, eids, low, high, fault), 0.0
-    if not scale:
+    total, scale = _total(weights, eids, low, high, None, fault)
+    if not total:
         return -1
-    for at in range(low, high):
-        total += item(weights, item(eids, at)) / scale
-    mark, total = fraction(bits) * total, 0.0
+    mark, total = _mark(bits, total), 0.0
     for at in range(low, high - 1):
-        total += item(weights, item(eids, at)) / scale
+        total += item(weights, item(eids, at)) * scale
         if total > mark:
             return at
     return high - 1
