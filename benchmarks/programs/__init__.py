@@ -24,7 +24,7 @@ def compare(
 ) -> dict[str, Comparison]:
     """Each side runs `rounds` times in turn, timing each program for `seconds`. Its best median counts."""
     launchers = {"dgl": [peers / "dgl/bin/python"], "ours": [peers / "programs/bin/nervure", "run"]}
-    variables = environment(threads) | {"DGLBACKEND": "pytorch", "PYTHONHASHSEED": "0"}
+    variables = environment(threads) | {"PYTHONHASHSEED": "0"}
     runs: dict[str, dict[str, list[dict[str, np.ndarray]]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         for label, launcher in list(launchers.items()) * rounds:

@@ -200,7 +200,9 @@ PROGRAMS: dict[str, Callable[[], Program]] = {
     "ALIGNN, property": partial(_alignn, False),
     "GCN": partial(_predictor, partial(zoo.GCNPredictor, ATOMS)),
     "GAT": partial(_predictor, partial(zoo.GATPredictor, ATOMS)),
-    "GATv2": partial(_predictor, partial(GATv2Predictor, ATOMS, agg_modes=["flatten", "mean"])),
+    "GATv2": partial(
+        _predictor, partial(GATv2Predictor, ATOMS, [32, 32], [4, 4], agg_modes=["flatten", "mean"])
+    ),
     "GraphSAGE": partial(_predictor, partial(zoo.GraphSAGE, ATOMS)),
     "NF": partial(_predictor, partial(zoo.NFPredictor, ATOMS), loops=False),
     "AttentiveFP": partial(_predictor, partial(zoo.AttentiveFPPredictor, ATOMS, BONDS - 1), True, False),

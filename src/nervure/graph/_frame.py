@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import bridge_of, owner
+from nervure._frameworks import bridge_of, owner, tracing
 from nervure._frameworks.eager import eager
-from nervure._op import Array
+from nervure._op import Array, Spec, op
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
+from nervure.graph._cpu.rows import gather
+
+_LARGE = 1 << 16  # elements
+_COPIED = ("float32", "float64", "int32", "int64")
 
 Features = Mapping[str, Array]
 Initializer = Callable[[tuple[int, ...], Any, Any, slice], Array]
@@ -24,8 +29,22 @@ class Scheme(NamedTuple):
     dtype: Any
 
 
+@op(cpu=gather, strided=True)
+def gather_rows(table: Spec, ids: Spec) -> Spec:
+    return Spec((*ids.shape, *table.shape[1:]), table.dtype)
+
+
 def take(x: Array, ids: np.ndarray) -> Array:
-    return x[bridge_of("features", feature=x).from_numpy(ids)]
+    """`x[ids]`. A large result that needs no gradient is copied on our threads, into reused memory."""
+    bridge = bridge_of("features", feature=x)
+    if tracing():
+        return x[bridge.from_numpy(ids)]
+    large = ids.size * math.prod(x.shape[1:]) >= _LARGE
+    if large and str(x.dtype).endswith(_COPIED) and not bridge.needs_grad(x):
+        return bridge.run(gather_rows, (x, ids), {})
+    if bridge.NAME == "torch" and ids.ndim == 1:  # its gradient is several times quicker than indexing's
+        return x.index_select(0, bridge.from_numpy(ids))
+    return x[bridge.from_numpy(ids)]
 
 
 def filled(like: Array, rows: int, value: float = 0) -> Array:
