@@ -247,6 +247,8 @@ def from_csc(indptr: Any, indices: Any, val: Array | None = None, shape: Any = N
 
 def diag(val: Array, shape: Any = None) -> SparseMatrix:
     """A matrix with `val` on its diagonal: by default a square one."""
+    if owner(val) is None or not val.ndim:
+        raise DTypeError(f"diag: val must be an array with a row for each entry, got {val!r}.")
     ids = np.arange(len(val))
     matrix = from_coo(ids, ids, val, shape)
     if min(matrix.shape) != len(ids):
@@ -259,7 +261,7 @@ def identity(
 ) -> SparseMatrix:
     """`diag` of ones, by default float32. With `d`, each is a vector of that length."""
     check_device(device)
-    xp, count = named(framework).namespace, min(from_coo([], [], shape=shape).shape)
+    xp, count = named(framework).namespace, min(from_coo([], [], shape=shape or ()).shape)
     size = (count,) if d is None else (count, _parts.whole("identity", "d", d))
     return diag(xp.ones(size, dtype=xp.float32 if dtype is None else dtype), shape)
 
@@ -282,6 +284,8 @@ def spmm(A: SparseMatrix, X: Array) -> Array:
 def sddmm(A: SparseMatrix, X1: Array, X2: Array) -> SparseMatrix:
     """The entries of `A`, each times that of `X1 @ X2`, which is never formed."""
     bridge_of("sddmm", val=_checked("sddmm", A).val, X1=X1, X2=X2)
+    if X1 is None or X2 is None:
+        raise DTypeError("sddmm: X1 and X2 must both be arrays, got None.")
     if X1.ndim != X2.ndim or X1.ndim not in (1, 2) or A.val.ndim != 1:
         raise ArgumentError(
             f"sddmm takes scalar entries and two vectors or two matrices, got shapes {tuple(A.val.shape)}, "

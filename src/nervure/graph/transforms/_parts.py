@@ -73,7 +73,7 @@ def _rows(value: Any, frame: Frame, name: str) -> np.ndarray:
     array = _ids.as_array(value, name)
     array = owner(array).to_numpy(array)  # type: ignore[union-attr]
     if array.dtype != bool or not array.ndim:
-        return _ids.checked(array, frame._rows, name, frame._what)
+        return _ids.checked(array if array.ndim else value, frame._rows, name, frame._what)
     if array.shape != (frame._rows,):
         raise ArgumentError(
             f"{name} is a mask of shape {array.shape}, but needs one value for each of the "

@@ -60,6 +60,22 @@ def random_walk_pe(g: Graph, k: int, eweight_name: str | None = None) -> Array:
     return g._asarray(result)
 
 
+def _iterated(matrix: Any, count: int, *, symmetric: bool, largest: bool) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.sparse import linalg
+
+    nodes = matrix.shape[0]
+    solve, lowest = (linalg.eigsh, "SA") if symmetric else (linalg.eigs, "SR")
+    limits = {"tol": 1e-6} if symmetric else {"tol": 1e-3, "maxiter": 500}  # a directed cycle never settles
+    start, room = np.random.default_rng(0).standard_normal(nodes), min(nodes, max(4 * count, 40))
+    try:
+        return solve(matrix, count, which="LM" if largest else lowest, v0=start, ncv=room, **limits)
+    except linalg.ArpackNoConvergence:
+        raise ArgumentError(
+            f"the Laplacian's eigenvalues did not converge on this graph of {nodes} nodes. "
+            "Make it undirected with to_bidirected, or work on subgraphs."
+        ) from None
+
+
 def _eigenpairs(old: Relation, count: int, *, largest: bool) -> tuple[np.ndarray, np.ndarray]:
     """The real parts of the Laplacian's `count` lowest eigenpairs, or of those of largest magnitude."""
     nodes = old.num_src
@@ -73,17 +89,11 @@ def _eigenpairs(old: Relation, count: int, *, largest: bool) -> tuple[np.ndarray
         dense = laplacian if nodes <= _DENSE_UP_TO else laplacian.toarray()
         values, vectors = (np.linalg.eigh if symmetric else np.linalg.eig)(dense)
     else:
-        from scipy.sparse import linalg
-
-        start = np.random.default_rng(0).standard_normal(nodes)
-        solve, lowest = (linalg.eigsh, "SA") if symmetric else (linalg.eigs, "SR")
         # ARPACK's tolerance is relative, so the spectrum is moved away from 0.
-        shifted = laplacian + _matrix(loops, loops, np.full(nodes, 0.0 if largest else 1.0), nodes)
-        room = min(nodes, max(4 * count, 40))
-        values, vectors = solve(
-            shifted, count, which="LM" if largest else lowest, v0=start, ncv=room, tol=1e-6
-        )
-        values = values if largest else values - 1
+        shift = 0.0 if largest else 1.0
+        shifted = laplacian + _matrix(loops, loops, np.full(nodes, shift), nodes)
+        values, vectors = _iterated(shifted, count, symmetric=symmetric, largest=largest)
+        values = values - shift
     order = np.argsort(-abs(values) if largest else values, kind="stable")[:count]
     return values[order].real, vectors[:, order].real
 
