@@ -42,7 +42,8 @@ class _Residual(GraphLayer):
         self._out_feats, self._aggre_type = size(self, "out_feats", out_feats), aggregator_type
 
     def _add_residual(self, residual: bool, bias: bool) -> None:
-        inputs, outputs, self.res_fc = self._in_dst_feats, self._out_feats, None
+        inputs, outputs = self._in_dst_feats, self._out_feats
+        self.res_fc: Any = None
         if residual:
             self.res_fc = (
                 self._kit.Identity() if inputs == outputs else self._kit.Linear(inputs, outputs, False)
@@ -127,7 +128,8 @@ class GMMConv(_Residual, NeedsInEdges):
         gaps = (pseudo.T.contiguous() - self.mu[:, :, None]) * self.inv_sigma[:, :, None]
         filters = self._xp.exp(-0.5 * (gaps * gaps).sum(1)).T[:, :, None]
         x = self.fc(matrix(self, "feat", src, self._in_src_feats))
-        return self._filtered(relation, x.reshape(-1, self._n_kernels, self._out_feats), filters, src, dst)
+        x = x.reshape(relation.num_src, self._n_kernels, self._out_feats)
+        return self._filtered(relation, x, filters, src, dst)
 
 
 class ShiftedSoftplus(Module):

@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
     edges: Relation
     nodes: Relation
     kinds: np.ndarray
-    offsets: np.ndarray  # where each type's pairs start
+    offsets: list[int]  # where each type's pairs start, and where the last one's end
 
 
 def checked_kinds(layer: Any, name: str, kinds: Any, rows: int, count: int) -> np.ndarray:
@@ -53,7 +53,7 @@ def _by_destination(bridge: Bridge, relation: Relation, kinds: np.ndarray, count
         edges,
         Relation(np.arange(total, dtype=dtype), nodes[ptr[:-1]], total, relation.num_dst),
         np.repeat(np.arange(count), np.diff(offsets)),
-        offsets,
+        offsets.tolist(),
     )
 
 

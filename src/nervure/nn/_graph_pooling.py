@@ -131,7 +131,7 @@ class Set2Set(GraphLayer):
         out, state = self._xp.zeros((relation.num_dst, self.output_dim), dtype=feat.dtype), None
         for _ in range(self.n_iters):
             query, state = self.lstm(out[None], state)
-            inputs = query.transpose(0, 1), None, feat[:, None], None, None
+            inputs = query.reshape(relation.num_dst, 1, self.input_dim), None, feat[:, None], None, None
             read = _attention("dot", relation, inputs, 1.0, 0.0, None, None, False)
             out = self._xp.concat([inputs[0], read], axis=2).flatten(1)
         return out

@@ -57,10 +57,10 @@ def _normalised(layer: Any, relation: Relation, weights: Array, norm: str = "bot
 def _step(layer: Any, relation: Relation, like: Array, edge_weight: Array | None) -> Function:
     """One step along the edges. Without weights, both ends are divided by the root of their in-degree."""
     if edge_weight is not None:
-        weights, norms = _normalised(layer, relation, edge_weight), (None, None)
-    else:
-        weights, norms = None, (relation.norm(bridge_of("layer", feat=like), "in", like, root=True),) * 2
-    return lambda x: aggregate(layer, relation, x, weights, "sum", norms)
+        weights = _normalised(layer, relation, edge_weight)
+        return lambda x: aggregate(layer, relation, x, weights, "sum")
+    norm = relation.norm(bridge_of("layer", feat=like), "in", like, root=True)
+    return lambda x: aggregate(layer, relation, x, None, "sum", (norm, norm))
 
 
 def _nodes(layer: Any, graph: Graph, feat: Array, width: int | None = None) -> tuple[Relation, Array]:
@@ -172,7 +172,8 @@ class APPNPConv(GraphLayer):
     def forward(self, graph: Graph, feat: Array, edge_weight: Array | None = None) -> Array:
         """`feat` (nodes, ...) to the same shape."""
         relation, h = _nodes(self, graph, feat)
-        start, weights, norms = self._alpha * h, None, [None, None]
+        norms: list[Array] = [None, None]
+        start, weights = self._alpha * h, None
         if edge_weight is not None:
             weights = _normalised(self, relation, edge_weight)
         else:

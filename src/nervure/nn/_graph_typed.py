@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,12 @@ _SMALL_BLOCK = 32 * 32  # entries, up to which gathering a block's rows for BLAS
 
 def _typed_product(caller: str, x: Array, weight: Array, kinds: np.ndarray) -> Array:
     """Each row of `x` (N, B·I) times the B diagonal blocks of its type in `weight` (R, B, I, O)."""
-    bridge, rows, (count, blocks, inputs, outputs) = bridge_of(caller, x=x, W=weight), len(x), weight.shape
+    bridge, rows, (count, blocks, inputs, outputs) = (
+        bridge_of(caller, x=x, W=weight),
+        len(kinds),
+        weight.shape,
+    )
+    x = x.reshape(rows, blocks * inputs)  # the kernels trust these sizes, and a sub-layer may be the user's
     check_floats(caller, bridge, {"x": x, "W": weight})
     if blocks > 1 and inputs * outputs > _SMALL_BLOCK:
         index = (kinds.astype(np.int64)[:, None] * blocks + np.arange(blocks)).reshape(-1)
@@ -230,7 +236,7 @@ class GatedGraphConv(GraphLayer):
         senders: list[tuple[Any, Any]] = [(self.linears[0], None)]
         if self._n_etypes > 1:
             found = pairs(self, "etypes", relation, etypes, self._n_etypes, "out")
-            relation, nodes = found.edges, np.split(found.nodes.src, found.offsets[1:-1])
+            relation, nodes = found.edges, [found.nodes.src[a:b] for a, b in pairwise(found.offsets)]
             senders = list(zip(self.linears, nodes, strict=True))
             senders = [sender for sender in senders if len(sender[1])] or senders[:1]
         for _ in range(self._n_steps):
@@ -288,16 +294,19 @@ class HGTConv(GraphLayer):
         relation, xp, heads = self._ends(g, matrix(self, "x", x, self.in_size))[0], self._xp, self.num_heads
         x, kinds = self._array(x), checked_kinds(self, "ntype", ntype, relation.num_src, self.skip.shape[0])
         own, own_kinds = destinations(relation, x, None), kinds[: relation.num_dst]
-        found = pairs(self, "etype", relation, etype, self.relation_pri[0].shape[0], "out")
+        count, width = self.relation_pri[0].shape[0], self.head_size
+        found = pairs(self, "etype", relation, etype, count, "out")
 
         def sent(linear: Any, maps: Any, scale: Array | None) -> Array:
             rows = send("HGTConv", found.nodes, "copy", linear(x, kinds), None, "u", None)
-            weight = xp.stack([head.get_weight() for head in maps], axis=1)
+            weight = xp.stack([head.get_weight() for head in maps], axis=1).reshape(
+                count, heads, width, width
+            )
             weight = weight if scale is None else weight * scale[:, :, None, None]
-            return _typed_product("HGTConv", rows, weight, found.kinds).reshape(-1, heads, self.head_size)
+            return _typed_product("HGTConv", rows, weight, found.kinds).reshape(-1, heads, width)
 
         key = sent(self.linear_k, self.relation_att, xp.stack(list(self.relation_pri), axis=1))
-        query = self.linear_q(own, own_kinds).reshape(-1, heads, self.head_size)
+        query = self.linear_q(own, own_kinds).reshape(relation.num_dst, heads, width)
         inputs = query, key, sent(self.linear_v, self.relation_msg, None), None, None
         out = _attention("dot", found.edges, inputs, 1 / self.sqrt_d, 0.0, None, None, False)
         out = self.drop(self.linear_a(out.flatten(1), own_kinds))

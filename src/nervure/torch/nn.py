@@ -45,7 +45,7 @@ class Softplus(_activations.Softplus, Module, torch.nn.Softplus):  # type: ignor
 
 class GraphSequential(Sequential):
     __doc__ = _graph_utils.GraphSequential.__doc__
-    forward = _graph_utils.GraphSequential.forward  # type: ignore[assignment]
+    forward = _graph_utils.GraphSequential.forward
 
 
 globals().update(twins(_builtin, __name__))
