@@ -159,8 +159,6 @@ class BinFile(Reader):
         return rows, columns, first, self._ids(second, columns), eids
 
     def _ids(self, ids: np.ndarray, count: int) -> np.ndarray:
-        """A copy of `ids`, so that what is checked cannot change with the file."""
-        ids = ids.copy()
         # Seen without a sign, a negative id is larger than any other.
         if len(ids) and ids.view(f"<u{ids.itemsize}").max() >= min(count, 1 << 8 * ids.itemsize - 1):
             bad = ids[(ids < 0) | (ids >= count)][0]

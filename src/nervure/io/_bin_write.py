@@ -10,6 +10,7 @@ from nervure.io import _bin_read as layout
 from nervure.io._bin_read import Edges, StoredGraph
 from nervure.io._bin_stream import array, named, string, words
 
+_SMALL = 1 << 16  # bytes, below which one copy costs less than many writes
 _IN_ORDER = b"".join(array(np.empty(0, np.int64)))
 
 
@@ -24,7 +25,7 @@ def pieces(
     for graph in graphs:
         stored = list(_graph(graph, formats))
         offsets.append(offsets[-1] + sum(map(len, stored)))
-        yield from stored
+        yield from [b"".join(stored)] if offsets[-1] - offsets[-2] < _SMALL else stored
     yield words(8 + 8 * count, count, *offsets[:-1], 8 + 8 * count)
 
 

@@ -133,9 +133,7 @@ def _graph(stored: StoredGraph, blank: "Graph", bridge: Bridge) -> "Graph":
     relations = []
     for src, dst, num_src, num_dst in stored.edges:
         dtype = np.int64 if is_wide(num_src, num_dst, len(src)) else np.int32
-        relations.append(
-            Relation(src.astype(dtype, copy=False), dst.astype(dtype, copy=False), num_src, num_dst)
-        )
+        relations.append(Relation(src.astype(dtype), dst.astype(dtype), num_src, num_dst))
     g = blank._like(relations, stored.counts, _types(tuple(stored.ntypes), tuple(stored.etypes)))
     for frame, table in zip(g._node_frames + g._edge_frames, stored.ndata + stored.edata, strict=True):
         if table:
