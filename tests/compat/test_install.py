@@ -59,6 +59,7 @@ def test_every_module_is_the_very_same_object(python):
                 assert module is importlib.import_module("nervure.compat." + name), name
                 assert module.__spec__.name.startswith("nervure."), name
         assert pickle.loads(b"cdgl.nn.pytorch\\nGraphConv\\n.") is GraphConv
+        assert pickle.loads(b"cdgl.heterograph\\nDGLGraph\\n.") is dgl.DGLGraph and callable(dgl.heterograph)
         assert importlib.util.find_spec("dgl.graphbolt") is None
         g = pickle.loads(pickle.dumps(dgl.graph(([0, 1], [1, 2]))))
         print(isinstance(g, dgl.DGLGraph), torch.is_tensor(g.edges()[0]))
@@ -112,7 +113,7 @@ def test_torchrun_children_and_their_loader_workers_have_the_hook(python):
 @pytest.mark.parametrize("start", [f"import open3d\n{INSTALL}", INSTALL], ids=["after", "before"])
 def test_an_installed_open3d_keeps_all_but_its_ops(python, start):
     theirs = {
-        "open3d/__init__": "import open3d.ml, sys\ngeometry = 'theirs'\nsys.modules['open3d.ml.contrib'] = sys",
+        "open3d/__init__": "import open3d.ml, sys\nio = 'theirs'\nsys.modules['open3d.ml.contrib'] = sys",
         "open3d/ml/__init__": "",
         "open3d/ml/datasets": "from open3d.ml.contrib import subsample",
         "open3d/ml/torch/__init__": "raise RuntimeError('built for another PyTorch')",
@@ -120,7 +121,7 @@ def test_an_installed_open3d_keeps_all_but_its_ops(python, start):
     }
     code = start + dedent("""
         import open3d.ml.datasets, open3d.ml.torch as ml3d
-        print(open3d.geometry, open3d.ml.datasets.subsample is nervure.points.subsample)
+        print(open3d.io, open3d.ml.datasets.subsample is nervure.points.subsample)
         print(ml3d is nervure.compat.open3d.ml.torch, ml3d.models.knn_search is ml3d.ops.knn_search)
     """)
     assert python(code, **theirs) == ["theirs", "True", "True", "True"]

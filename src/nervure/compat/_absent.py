@@ -14,6 +14,17 @@ _ADVICE = {
     "dgl": "The migration page, docs/dgl.md, lists the names that it has.",
     "open3d": "It has Open3D's ML ops, listed in docs/points.md; the rest needs Open3D itself.",
 }
+# DGL defines its names in these inner modules, which programs and pickles name. Each stands for its parent.
+_INNER = {
+    "dgl": "_ffi _ffi.base batch generators heterograph merge readout",
+    "dgl.dataloading": "cluster_gcn graphsaint labor_sampler shadow",
+    "dgl.function": "message reducer",
+    "dgl.geometry": "fps",
+    "dgl.ops": "edge_softmax gather_mm sddmm segment spmm",
+    "dgl.sampling": "labor negative neighbor node2vec_randomwalk pinsage randomwalks",
+    "dgl.transforms": "functional module to_block",
+    "dgl.utils": "internal",
+}
 _watched: set[str] = set()
 
 
@@ -23,6 +34,11 @@ def watch(package: str) -> None:
         sys.meta_path.insert(0, _Present())
         sys.meta_path.append(_Absent())
     _watched.add(package)
+    _explain_loaded(package)
+
+
+def _explain_loaded(package: str) -> None:
+    """A package may make its submodules itself, so that no finder sees them."""
     for name, module in sys.modules.copy().items():
         if within(name, package) and getattr(module, "__name__", None) == name:
             _explain(module)
@@ -35,6 +51,10 @@ def _lacks(name: str) -> str:
 def _explain(module: ModuleType) -> None:
     names, alias = vars(module), module.__name__.removeprefix(HOME)
     lazy = names.get("__getattr__")
+    if getattr(lazy, "__module__", None) == __name__:
+        return
+    for inner in _INNER.get(alias, "").split():
+        sys.modules.setdefault(f"{module.__name__}.{inner}", module)
 
     def find(name: str) -> Any:
         try:
@@ -58,7 +78,7 @@ def _explain(module: ModuleType) -> None:
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _explain(module)
+        _explain_loaded(module.__name__)
 
 
 class _Present:
