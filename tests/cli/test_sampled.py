@@ -62,6 +62,12 @@ def test_train_then_predict(nervure, towns, model):
     assert predictions("p.csv") == towns
 
 
+def test_decay_and_patience_follow_the_training_nodes(nervure, towns):
+    for flags, expected in (("--batch-size 2", (0.12 / 54, 5)), ("--weight-decay 0 --patience 9", (0, 9))):
+        settings = json.loads(nervure(f"train towns --fanouts 2 --epochs 1 --json {flags}").out)["settings"]
+        assert (settings["weight_decay"], settings["patience"]) == expected
+
+
 def test_the_model_and_the_folder_have_defaults(nervure, tmp_path):
     expected = write_graph(tmp_path / "towns", columns=("id", "label"))
     nervure("train towns --fanouts 4,4")

@@ -9,7 +9,7 @@ from nervure import dense, nn, tensor
 from nervure._cli import _features, _networks, _splits
 from nervure._cli._blocks import Neighbourhoods
 from nervure._cli._networks import read, sample
-from nervure._cli._settings import Settings
+from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
 from nervure._training._batches import Means, measure
 from nervure.data import DataLoader
@@ -64,15 +64,18 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     _check_classes(source, data)
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(source, data)
-    rows = min(len(label), settings.batch_size or len(label))
-    recipe = _networks.recipe_of(source, data, settings, plan, len(names), rows)
-    recipe |= {"class_names": names, "several": several}
     notes = _networks.described(source, data, plan, last=f"{len(names):,} classes")
     if several:
         notes.append("Nodes have several labels: accuracy counts those whose likeliest label is right.")
     parts, made = _splits.split_nodes(source, classes, data.ndata, settings.seed, notes)
     sizes = {part: len(rows) for part, rows in parts.items()}
     notes.append(_splits.described(sizes, made, settings.seed, "nodes"))
+    settings, rows = (
+        for_examples(settings, sizes["train"]),
+        min(len(label), settings.batch_size or len(label)),
+    )
+    recipe = _networks.recipe_of(source, data, settings, plan, len(names), rows)
+    recipe |= {"class_names": names, "several": several}
 
     around, model = _neighbourhoods(source, data, recipe, notes), build(recipe)
     loss = _summed_over_labels if several else dense.cross_entropy

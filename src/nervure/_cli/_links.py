@@ -9,7 +9,7 @@ from nervure import dense, nn, no_grad, tensor
 from nervure._cli import _features, _links_split, _networks, _splits
 from nervure._cli._blocks import Neighbourhoods
 from nervure._cli._networks import TYPE, Edges, read, sample
-from nervure._cli._settings import Settings
+from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
 from nervure._runtime.random import generator
 from nervure.errors import FileError
@@ -93,6 +93,7 @@ def check_keys(source: str, nodes: int, recipe: dict[str, Any]) -> None:
 
 def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     nodes, plan = len(data.ndata["id"]), _features.describe(source, data)
+    settings = for_examples(settings, max(1, len(data.src)))
     recipe = _networks.recipe_of(source, data, settings, plan, 1, min(nodes, settings.batch_size or nodes))
     check_keys(source, nodes, recipe)
     model, names = build(recipe), recipe["relations"]

@@ -16,11 +16,11 @@ class Settings:
     kind: str
     epochs: int
     lr: float
-    weight_decay: float
+    weight_decay: float  # -1 leaves it to the amount of training data
     dropout: float | None = None
     hidden: int | None = None  # 0 leaves it to the number of classes
     layers: int | None = None
-    patience: int | None = None
+    patience: int | None = None  # 0 leaves it to the steps in an epoch
     directed: bool | None = None
     batch_size: int | None = None
     augment: bool | None = None
@@ -71,7 +71,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
     "graph": {"epochs": 100, "lr": 0.003, "weight_decay": 0.0, "dropout": 0.5, "layers": 3, "batch_size": 32},
     "link": {"epochs": 200, "lr": 0.01, "weight_decay": 0.0, "dropout": 0.2},
 }
-_SAMPLED = {"epochs": 100, "lr": 0.01, "patience": 20, "batch_size": 1024}
+_SAMPLED = {"epochs": 200, "lr": 0.01, "weight_decay": -1, "patience": 0, "batch_size": 1024}
 
 
 def choose(model: str, **flags: Any) -> Settings:
@@ -105,7 +105,14 @@ def _for_graphs(given: dict[str, Any]) -> dict[str, Any]:
             f"--fanouts has a number for each layer, so {len(fanouts)} do not fit --layers {given['layers']}"
         )
     sampled = {**_SAMPLED, "layers": len(fanouts)} if fanouts else {}
-    return {**_BY_TASK.get(task, {}), **sampled, **given, "task": task}
+    return {**sampled, **_BY_TASK.get(task, {}), **given, "task": task}
+
+
+def for_examples(settings: Settings, count: int) -> Settings:
+    """Sampling serves 60 training examples and millions, and no one decay or patience suits both."""
+    steps = -(-count // (settings.batch_size or count))
+    decay = 0.12 / count if settings.weight_decay < 0 else settings.weight_decay
+    return replace(settings, weight_decay=decay, patience=settings.patience or max(5, 50 // steps))
 
 
 def fanouts_in(text: str) -> tuple[int, ...]:
