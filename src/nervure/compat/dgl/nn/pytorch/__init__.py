@@ -6,6 +6,7 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
+from nervure.compat import _absent
 from nervure.compat.dgl.nn.pytorch import factory
 from nervure.graph.ops import edge_softmax
 from nervure.torch import nn
@@ -49,6 +50,8 @@ for _name, _members in _MODULES.items():
     _add_module(sys.modules[__name__], _name, _members)
 for _name in _CONVOLUTIONS:
     _add_module(globals()["conv"], _name.lower(), [_name, *_BESIDE.get(_name, ())])
+for _name in _MODULES:
+    _absent.watch(f"{__name__}.{_name}")  # no loader saw them
 
 _EXPORTED = {
     name: getattr(module, name)
