@@ -113,24 +113,26 @@ def from_networkx(
     """
     if not hasattr(nx_graph, "to_directed"):
         raise DTypeError(f"from_networkx: nx_graph must be a NetworkX graph, got {type(nx_graph).__name__}.")
-    directed = nx_graph.to_directed(as_view=True)
+    import networkx
+
     try:
-        numbers = {label: number for number, label in enumerate(sorted(directed.nodes))}
+        # Relabelling reorders an undirected graph's edges, and DGL's edge ids follow that order.
+        numbered = networkx.convert_node_labels_to_integers(nx_graph, ordering="sorted")
     except TypeError as error:
         raise DTypeError(
             f"from_networkx: the nodes of nx_graph cannot be sorted ({error}). "
             "Number them with networkx.convert_node_labels_to_integers."
         ) from None
-    edges = list(directed.edges(data=True))
+    edges = list(numbered.to_directed(as_view=True).edges(data=True))
     if edge_id_attr_name is not None:
         edges = [
             edges[i]
             for i in np.argsort(_column([e[2] for e in edges], edge_id_attr_name, "edge"), kind="stable")
         ]
-    pairs = [(numbers[u], numbers[v]) for u, v, _ in edges]
-    g = Graph(pairs, num_nodes=len(numbers), idtype=idtype, device=device, framework=framework)
+    pairs = [(u, v) for u, v, _ in edges]
+    g = Graph(pairs, num_nodes=len(numbered), idtype=idtype, device=device, framework=framework)
     for name in node_attrs or ():
-        g.ndata[name] = g._asarray(_column([directed.nodes[label] for label in numbers], name, "node"))
+        g.ndata[name] = g._asarray(_column([numbered.nodes[i] for i in range(len(numbered))], name, "node"))
     for name in edge_attrs or ():
         g.edata[name] = g._asarray(_column([edge[2] for edge in edges], name, "edge"))
     return g

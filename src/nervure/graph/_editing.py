@@ -109,9 +109,12 @@ class Editing(GraphBase):
     @eager
     def remove_edges(self, eids: Any, etype: EdgeType = None, store_ids: bool = False) -> None:
         """Remove edges in place; the rest keep their order. `store_ids` keeps old ids as `edata[EID]`."""
-        keep = np.ones(self._relation_of(etype).num_edges, bool)
-        keep[self._one(etype)._edge_ids(eids, "eids")] = False
-        self._keep({}, {self._types.relation(etype): keep}, store_ids)
+        chosen = self._types.relation(etype)
+        keep = {
+            i: np.ones(r.num_edges, bool) for i, r in enumerate(self._relations) if store_ids or i == chosen
+        }
+        keep[chosen][self._one(etype)._edge_ids(eids, "eids")] = False
+        self._keep({}, keep, store_ids)
 
     @eager
     def remove_nodes(self, nids: Any, ntype: str | None = None, store_ids: bool = False) -> None:

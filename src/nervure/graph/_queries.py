@@ -23,7 +23,7 @@ class _Selection(NamedTuple):
 
 
 def _is_everything(key: Any) -> bool:
-    return is_all(key) or (isinstance(key, slice) and key == slice(None))
+    return key is None or is_all(key) or (isinstance(key, slice) and key == slice(None))
 
 
 class _Nodes:
