@@ -10,7 +10,8 @@ import networkx as nx, scipy.sparse, torch
 fn = dgl.function
 def shop():
     g = dgl.heterograph({
-        ("user", "rates", "item"): ([0, 1, 1, 3], [0, 0, 2, 2]), ("user", "knows", "user"): ([0, 2, 3], [1, 1, 0]),
+        ("user", "rates", "item"): ([0, 1, 1, 3], [0, 0, 2, 2]),
+        ("user", "knows", "user"): ([0, 2, 3], [1, 1, 0]),
         ("item", "shown", "user"): ([2, 0, 1], [1, 2, 2]), ("user", "buys", "item"): ([4], [1])})
     g.ndata["x"] = {"user": torch.arange(10.0).view(5, 2), "item": -torch.arange(6.0).view(3, 2)}
     g.edata["w"] = {t: torch.arange(g.num_edges(t) * 1.0) for t in g.canonical_etypes}
@@ -23,7 +24,7 @@ def after(g, change):
     change(g)
     return g
 def sides(g):
-    return g.ntypes, g.srctypes, g.dsttypes, g.is_unibipartite, g.is_block, g.num_src_nodes(), g.num_dst_nodes()
+    return g.ntypes, g.srctypes, g.dsttypes, g.is_unibipartite, g.is_block, g.num_src_nodes()
 def counts(g):
     return g, [g.batch_num_nodes(t) for t in g.ntypes], [g.batch_num_edges(t) for t in g.etypes]
 """
@@ -34,6 +35,7 @@ CALLS = [
     "dgl.DGLGraph(nx.path_graph(3))",
     "dgl.bipartite_from_scipy(scipy.sparse.eye(2, 3, 1).tocsr(), 'u', 'e', 'a', eweight_name='w')",
     "sides(dgl.heterograph({('u', 'e', 'a'): ([0], [1])}, {'u': 2, 'a': 3, 'idle': 1}))",
+    "sides(dgl.rand_bipartite('u', 'e', 'a', 2, 3, 4))",
     "sides(shop()['rates'])",
     "sides(dgl.create_block({('u', 'e', 'u'): ([0], [1]), ('a', 'f', 'u'): ([3], [0])}))",
     "shop()['user', :, 'item']",

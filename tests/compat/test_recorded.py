@@ -15,6 +15,17 @@ CASES = {
 SLOW = ("gspmm", "gsddmm")  # they compile a kernel or more for each case
 
 
+def put_the_edge_ids_right(case):
+    """With exclude="self", DGL sorts the pair graph's edge ids but not its edges, and so mislabels them."""
+    given, expect = (
+        {name: record["data"] for name, record in case[part].items()} for part in ("inputs", "expect")
+    )
+    seeds, edges = given["eids"][:3], list(zip(expect["out.1.0"], expect["out.1.1"], strict=True))
+    assert [(given["src"][e], given["dst"][e]) for e in seeds] == edges
+    assert expect["out.0"] == sorted(seeds) != seeds
+    case["expect"]["out.0"]["data"] = seeds
+
+
 @pytest.mark.parametrize(
     "group", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
 )
@@ -24,6 +35,8 @@ def test_every_case_passes(group, shared):
     chosen = [case for case in cases if case["name"].startswith(f"{group}/")]
     assert (len(chosen), len(cases)) == (CASES[group], sum(CASES.values()))
     for case in chosen:
+        if case["name"] == "sampling/edge-prediction":
+            put_the_edge_ids_right(case)
         try:
             replay["compare"](replay["run"](dgl, case, folder), case["expect"])
         except Exception as error:

@@ -80,3 +80,12 @@ def test_the_ends():
 def test_bad_probability(p):
     with pytest.raises(ArgumentError, match=f"p must be between 0 and 1, got {p}"):
         dense.dropout(normal(3), p, training=False)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(nv.dense.dropout, "p"), (nv.dense.elu, "alpha"), (nv.dense.leaky_relu, "negative_slope")],
+)
+def test_a_setting_that_is_no_number_is_named(function, name):
+    with pytest.raises(nv.errors.DTypeError, match=f"{name} must be a number.*'half'"):
+        function(np.ones(3, np.float32), "half")

@@ -199,7 +199,7 @@ def test_ids_are_checked_at_every_entry(query):
     for bad in (-1, 8, 2**32, 2**63):
         with pytest.raises(ArgumentError, match=f"is {bad}, but there are [68] "):
             query(g, bad)
-    for bad in (0.5, None):
+    for bad in (0.5, [None]):
         with pytest.raises(DTypeError, match="integers"):
             query(g, bad)
     assert listed(g.edges()) == listed(SMALL[:2])

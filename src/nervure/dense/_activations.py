@@ -7,7 +7,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Cost, Spec, float_dtype, op
-from nervure.dense._checks import check_saved
+from nervure.dense._checks import check_saved, real
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
 from nervure.errors import ArgumentError
 
@@ -77,12 +77,12 @@ def relu(input: Array, inplace: bool = False) -> Array:
 
 def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     """x where it is positive, and `negative_slope` * x elsewhere."""
-    return _run("leaky_relu", input, float(negative_slope), inplace)
+    return _run("leaky_relu", input, real("leaky_relu", "negative_slope", negative_slope), inplace)
 
 
 def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
     """x where it is positive, and `alpha` * (exp(x) - 1) elsewhere."""
-    return _run("elu", input, float(alpha), inplace)
+    return _run("elu", input, real("elu", "alpha", alpha), inplace)
 
 
 def sigmoid(input: Array, *, inplace: bool = False) -> Array:

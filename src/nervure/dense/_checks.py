@@ -1,6 +1,7 @@
 """Checks of arguments that the activations, losses and metrics share."""
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,12 @@ def check_given(caller: str, input: object, target: object) -> None:
 def check_whole(caller: str, name: str, value: object) -> None:
     if not isinstance(value, int | Integral):
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
+
+
+def real(caller: str, name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise DTypeError(f"{caller}: {name} must be a number, such as 0.5, got {value!r}.")
+    return float(value)
 
 
 def axis_of(caller: str, dim: int, shape: tuple[int, ...]) -> int:

@@ -5,6 +5,7 @@ import numpy as np
 from nervure._frameworks import apply, bridge_of
 from nervure._op import INT64, Array, Cost, Spec, float_dtype, op
 from nervure.dense._activations import overwrite
+from nervure.dense._checks import real
 from nervure.dense._cpu.dropout import drop
 from nervure.errors import ArgumentError
 
@@ -27,7 +28,7 @@ def _(grad: Array, seed: Array, p: float) -> Array:
 
 
 def check_probability(caller: str, p: float) -> None:
-    if not 0 <= p <= 1:
+    if not 0 <= real(caller, "p", p) <= 1:
         raise ArgumentError(f"{caller}: p must be between 0 and 1, got {p}.")
 
 

@@ -13,7 +13,7 @@ from nervure.errors import ArgumentError, DTypeError, MissingExtraError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph, relation_of
 from nervure.graph._graph import Graph
-from nervure.graph._types import Triple
+from nervure.graph._types import Types
 
 
 def _from_matrix(caller: str, sp_mat: Any, eweight_name: str | None, build: Callable[[Any], Graph]) -> Graph:
@@ -47,12 +47,14 @@ def from_scipy(
     return _from_matrix("from_scipy", sp_mat, eweight_name, build)
 
 
-def _bipartite(etype: Triple, edges: Any, shape: tuple[int, int], *options: Any) -> Graph:
+def _bipartite(types: Types, edges: Any, shape: tuple[int, int], *options: Any) -> Graph:
+    etype = types.etypes[0]
     if etype[0] == etype[2] and shape[0] != shape[1]:
         raise ArgumentError(
             f"utype and vtype are both {etype[0]!r}, but have {shape[0]} and {shape[1]} nodes. Rename one."
         )
-    return Graph._typed({etype: edges}, {etype[0]: shape[0], etype[2]: shape[1]}, *options)
+    counts = [shape[ntype != etype[0]] for ntype in types.ntypes]
+    return object.__new__(Graph)._build(types, [edges], counts, types.ntypes, *options)
 
 
 def bipartite_from_scipy(
@@ -62,7 +64,8 @@ def bipartite_from_scipy(
     """As `from_scipy`, for a matrix of any shape: rows are nodes of `utype`, and columns of `vtype`."""
 
     def build(coo: Any) -> Graph:
-        return _bipartite((utype, etype, vtype), (coo.row, coo.col), coo.shape, idtype, device, framework)
+        types = Types.of([(utype, etype, vtype)]).only(0)  # as in DGL, the rows' type is the first
+        return _bipartite(types, (coo.row, coo.col), coo.shape, idtype, device, framework)
 
     return _from_matrix("bipartite_from_scipy", sp_mat, eweight_name, build)
 
@@ -90,7 +93,7 @@ def rand_bipartite(
     """As `rand_graph`, from nodes of `utype` to nodes of `vtype`."""
     shape = _ids.node_count(num_src_nodes, "num_src_nodes"), _ids.node_count(num_dst_nodes, "num_dst_nodes")
     pairs = _distinct_pairs("rand_bipartite", *shape, num_edges)
-    return _bipartite((utype, etype, vtype), pairs, shape, idtype, device, framework)
+    return _bipartite(Types.of([(utype, etype, vtype)]), pairs, shape, idtype, device, framework)
 
 
 def _column(records: Sequence[dict[str, Any]], name: str, what: str) -> np.ndarray:

@@ -129,6 +129,9 @@ class Graph(Passing, Editing, Members):
     to_networkx = _method("to_networkx")
     metagraph = _method("metagraph")
     sample_neighbors = _method("sample_neighbors", "nervure.graph.sampling")
+    sample_labors = _method("sample_labors", "nervure.graph.sampling")
+    select_topk = _method("select_topk", "nervure.graph.sampling")
+    global_uniform_negative_sampling = _method("global_uniform_negative_sampling", "nervure.graph.sampling")
 
     def node_attr_schemes(self, ntype: str | None = None) -> dict[str, Scheme]:
         """The `shape` of a row and the `dtype` of each node feature."""
