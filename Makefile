@@ -27,10 +27,11 @@ lint: $(VENV)/test.stamp
 
 test-all: test test-slow test-checked test-widths
 
-# BLAS vendors, installs from a wheel and from git, pretrained weights, and the wider matrices.
+# BLAS vendors, installs from a wheel and from git, pretrained weights, real DGL, and the wider matrices.
 test-slow: $(VENV)/test.stamp
 	PYTHON=$(BIN)/python scripts/install_blas.sh $(BLAS)
-	NERVURE_TEST_BLAS=$(BLAS) $(PYTEST) -m slow
+	PYTHON=$(BIN)/python TORCH="$(TORCH)" scripts/install_programs.sh $(PEERS)
+	NERVURE_TEST_BLAS=$(BLAS) NERVURE_PEERS=$(PEERS) $(PYTEST) -m slow
 
 test-checked: $(VENV)/test.stamp
 	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS)
@@ -44,7 +45,7 @@ test-widths: $(VENV)/test.stamp
 bench: $(VENV)/test.stamp
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
 
-# DGL, PyG, Open3D and the other peers, in environments of their own. This one target needs micromamba.
+# DGL, PyG, Open3D and the other peers, in environments of their own. It needs micromamba.
 peers:
 	bash benchmarks/install_peers.sh $(PEERS)
 
