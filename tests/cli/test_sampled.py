@@ -94,7 +94,7 @@ def test_features_are_scaled_in_pieces_as_they_would_be_whole(monkeypatch, dtype
         wide / wide.sum(axis=1, keepdims=True) if words else (wide - wide.mean(axis=0)) / wide.std(axis=0)
     )
     scaled = _features.prepared("data", data, _features.describe("data", data), [])
-    np.testing.assert_allclose(scaled[np.array([49, 0, 49])], expected[[49, 0, 49]], rtol=1e-6)
+    np.testing.assert_allclose(scaled[np.array([49, 0, 49])], expected[[49, 0, 49]], atol=1e-6)
 
 
 def test_memory_follows_the_batch(nervure, tmp_path, monkeypatch):

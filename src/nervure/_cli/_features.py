@@ -36,7 +36,7 @@ def describe(source: str, data: GraphData) -> dict[str, Any]:
             node = data.ndata["id"][rows][bad.any(axis=1).argmax()]
             raise FileError(f"{source}: node {node} has the feature {part[bad][0]}, not a finite number")
         total += part.sum(axis=0, dtype=np.float64)
-        filled, lowest = filled + np.count_nonzero(part), min(lowest, float(part.min()))
+        filled, lowest = filled + int(np.count_nonzero(part)), min(lowest, float(part.min()))
     # Many columns that are mostly 0 are counts of words, in which only the proportions matter.
     if x.shape[1] >= _FEWEST_WORDS and lowest >= 0 and filled < _DENSEST_WORDS * x.size:
         return {"scaling": "rows", **shape}
@@ -53,12 +53,15 @@ class _Scaled:
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         x = self._x[rows] if self._columns is None else self._x[rows].take(self._columns, axis=1)
-        out = np.empty(x.shape, np.float32)
+        x = x.astype(np.result_type(x, np.float32), "C", copy=np.may_share_memory(x, self._x))
         with np.errstate(over="ignore", invalid="ignore"):  # the loss or the scores will tell
             if self._plan["scaling"] == "rows":
-                totals = np.abs(x, out=out, dtype=np.float32).sum(axis=1, keepdims=True, dtype=np.float64)
-                return np.divide(x, np.where(totals > 0, totals, 1), out=out)
-            return np.divide(np.subtract(x, self._plan["mean"], out=out), self._plan["spread"], out=out)
+                spread = np.abs(x).sum(axis=1, keepdims=True)
+            else:
+                x -= self._plan["mean"].astype(x.dtype)
+                spread = self._plan["spread"].astype(x.dtype)
+            x /= np.where(spread > 0, spread, 1)
+            return x.astype(np.float32, copy=False)
 
 
 def prepared(source: str, data: GraphData, plan: dict[str, Any], notes: list[str]) -> Any:

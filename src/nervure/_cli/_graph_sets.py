@@ -25,9 +25,11 @@ _DEGREES = 64  # without features a node is known by its degree, and all greater
 def sample(settings: Settings, classes: int) -> GraphData:
     """Random rings of 20 nodes, with features as wide as the classes are many."""
     rng, nodes, sizes = np.random.default_rng(0), np.arange(4000), np.full(200, 20)
-    ndata = {"id": nodes, "feat": np.eye(classes, dtype=np.float32)[rng.integers(classes, size=len(nodes))]}
-    edata = {_networks.TYPE: nodes % 4}
-    data = GraphData(nodes, nodes // 20 * 20 + (nodes + 1) % 20, ndata, edata, batch=(sizes, sizes))
+    x = np.eye(classes, dtype=np.float32)[rng.integers(classes, size=len(nodes))]
+    data = GraphData(
+        nodes, nodes // 20 * 20 + (nodes + 1) % 20, {"id": nodes, "feat": x}, batch=(sizes, sizes)
+    )
+    data.edata[_networks.TYPE] = nodes % 4
     data.set_graph_labels(np.arange(len(sizes)) % classes, list(map(str, range(classes))))
     return data
 

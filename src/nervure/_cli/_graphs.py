@@ -82,6 +82,8 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     metrics: Any = (
         {"accuracy": _top_is_a_label, "micro_f1": _micro_f1} if several else {"accuracy": dense.accuracy}
     )
+    train: Any
+    validation: Any
     if settings.fanouts:
         loader = partial(_loader, around, label, settings)
         train, validation = loader(parts["train"], shuffle=True), loader(parts["val"], shuffle=False)

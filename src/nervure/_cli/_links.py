@@ -58,7 +58,7 @@ def auc(output: Any, target: Any) -> float:
     """The chance that an edge outscores a decoy. A tie counts half."""
     scores, real = to_host(output), to_host(target) > 0
     edges, decoys = np.sort(scores[real]), np.sort(scores[~real])
-    below = sum(np.searchsorted(decoys, edges, side).mean() for side in ("left", "right"))  # type: ignore[call-overload]
+    below = sum(np.searchsorted(decoys, edges, side).mean() for side in ("left", "right"))
     return float(below / 2 / len(decoys))
 
 

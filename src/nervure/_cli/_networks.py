@@ -49,7 +49,9 @@ def sample(settings: Settings, classes: int) -> GraphData:
     rng, nodes = np.random.default_rng(0), 6000
     src, dst = rng.integers(nodes, size=(2, 4 * nodes))
     src[:nodes], dst[:nodes] = np.arange(nodes), 0
-    data = GraphData(src, dst, {"id": np.arange(nodes), "feat": (rng.random((nodes, 128)) < 0.1).astype("f")})
+    width = 1500 if classes < 5 else 128  # wide and narrow products have kernels of their own
+    x = (rng.random((nodes, width), np.float32) < 0.1).astype(np.float32)
+    data = GraphData(src, dst, {"id": np.arange(nodes), "feat": x})
     data.set_labels(np.arange(nodes) % classes, list(map(str, range(classes))))
     if settings.model == "rgcn":
         data.edata[TYPE] = rng.integers(3 * classes, size=len(src))

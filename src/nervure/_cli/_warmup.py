@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nervure._cli._output import result
 from nervure._cli._settings import Settings
@@ -9,7 +10,7 @@ from nervure._cli._task import kind_of
 from nervure._cli._train import run
 from nervure._runtime import cache
 
-_CLASSES = (7, 10)  # a kernel is compiled for the number of vectors in a row
+_CLASSES = (3, 7, 10)  # a kernel is compiled for the number of vectors in a row
 
 
 def warmup(chosen: Sequence[Settings]) -> None:
@@ -21,6 +22,9 @@ def warmup(chosen: Sequence[Settings]) -> None:
             run(task, settings, None, None)
             if settings.kind == "graphs" and callable(task.test):
                 task.test()
+        if settings.fanouts:  # a batch that is small beside its graph is numbered by other kernels
+            small = replace(settings, batch_size=8)
+            run(kind.prepare("random data", kind.sample(small, _CLASSES[-1]), small), small, None, 0)
         how = f" --task {settings.task}" if settings.task in ("graph", "link") else ""
         how += f" --fanouts {','.join(map(str, settings.fanouts))}" if settings.fanouts else ""
         result(f"{settings.model}{how}: ready after {time.monotonic() - began:.1f} s")
