@@ -53,10 +53,16 @@ def test_no_pair_is_in_two_parts_and_no_decoy_is_an_edge(rows, masked):
         parts, _ = _links_split.split("data", data, edges, rng, [])
     except FileError:
         assume(False)
-    pairs = list(map(undirected, parts.values()))
-    assert sum(map(len, pairs)) == len(undirected(edges))
-    assert set().union(*pairs) == undirected(edges)
-    assert not masked or pairs[2] >= undirected(edges[part == 2])
+    first, second = ({pair[:2] for pair in undirected(edges[types == t])} for t in (0, 1))
+
+    def told(some):
+        """Two types that join the same pairs tell the same."""
+        return {(u, v, t * (first != second)) for u, v, t in undirected(some)}
+
+    pairs = list(map(told, parts.values()))
+    assert sum(map(len, pairs)) == len(told(edges))
+    assert set().union(*pairs) == told(edges)
+    assert not masked or pairs[2] >= told(edges[part == 2])
     known = np.sort(_links_split.keys(edges, 8, ordered=False))
     tested, decoys = _links_split.contrasted(parts["test"], known, 8, rng, typed=True)
     assert not undirected(decoys) & undirected(edges)
@@ -78,6 +84,22 @@ def test_hidden_edges_carry_no_messages(monkeypatch, flags):
             if g.is_block:
                 u, v = g.srcdata["_ID"][u], g.dstdata["_ID"][v]
             assert not hidden & {*zip(u, v, strict=True), *zip(v, u, strict=True)}
+
+
+@pytest.mark.parametrize("masks", [(), ("test_mask",), ("train_mask", "val_mask", "test_mask")], ids=str)
+def test_a_type_that_mirrors_another_does_not_give_its_hidden_edges_away(masks):
+    users, items = np.divmod(np.random.default_rng(0).permutation(400)[:200], 20)
+    src, dst, types = np.append(users, items + 20), np.append(items + 20, users), np.repeat([0, 1], 200)
+    part = np.append(np.arange(200) % 3, np.full(200, -1))  # only the first type has masks
+    given = {name: part == ("train_mask", "val_mask", "test_mask").index(name) for name in masks}
+    data, edges = GraphData(src, dst, {"id": np.arange(40)}, given), _networks.Edges(src, dst, types)
+    parts, _ = _links_split.split("data", data, edges, np.random.default_rng(0), notes := [])
+    train, val, test = ({pair[:2] for pair in undirected(found)} for found in parts.values())
+    assert len(train) + len(val) + len(test) == 200
+    assert ("Left out 200 edges that are in none of the data's splits." in notes) == (len(masks) == 3)
+    shown = _links_split.visible("data", data, edges, [])
+    assert len(shown) == {0: 400, 1: 2 * 134, 3: 67}[len(masks)]
+    assert not masks or not test & {pair[:2] for pair in undirected(shown)}
 
 
 def test_random_edges_cannot_be_predicted(nervure):
@@ -114,6 +136,7 @@ def test_train_then_predict(nervure, refused, tmp_path, flags):
     nervure("predict run g.txt --out p.csv --pairs pairs.csv")
     assert [float(row["link_score"]) for row in rows_of("p.csv")] == pytest.approx([every[x] for x in asked])
     assert "holds no predictions" in refused("predict run g.txt --out pairs.csv --pairs pairs.csv")
+    assert "--pairs is empty" in refused("predict run g.txt --out p.csv --pairs", "")
     (tmp_path / "pairs.csv").write_text("n0,n1\nn2,n99\n")
     assert "'n99' is not a node of g.txt" in refused("predict run g.txt --out p.csv --pairs pairs.csv")
 

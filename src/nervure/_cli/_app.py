@@ -165,7 +165,9 @@ def train(
         if model is None and flags[name] is not None:
             raise ArgumentError(f"{flag(name)} does not apply to graphs; for other data, give --model")
     if choose(model or "gcn", **flags).kind == "graphs" and mmap and fanouts is None:
-        raise ArgumentError("--mmap needs --fanouts, such as 10,10; without it a step reads every feature")
+        raise ArgumentError(
+            "--mmap needs --fanouts, such as 10,10, on one large graph; other training reads every feature"
+        )
     _use_threads(threads)
     from nervure._cli import _train
 
@@ -198,6 +200,8 @@ def predict(
     """Write a trained model's class for every node, graph, image or point, or its scores for edges."""
     if pairs is not None and top is not None:
         raise ArgumentError("--pairs scores given edges and --top looks for new ones; choose one")
+    if pairs == "":
+        raise ArgumentError("--pairs is empty; give the name of a file of edges or triples")
     _use_threads(threads)
     from nervure._cli import _predict
 

@@ -37,7 +37,7 @@ def scored(
     ids, names = data.ndata["id"], recipe["relations"]
     check_keys(source, len(ids), recipe)
     asked = None if pairs is None else _asked(pairs, source, ids, names)
-    edges = _visible(source, data, _networks.edges_of(source, data, recipe, notes), notes)
+    edges = _links_split.visible(source, data, _networks.edges_of(source, data, recipe, notes), notes)
     x = _features.prepared(source, data, recipe["features"], notes)
     around = Neighbourhoods(_networks.structure(edges, len(ids), recipe, notes), x, recipe)
     check_finite(source, h := around.outputs(model.encoder, batch_size))
@@ -51,17 +51,6 @@ def scored(
         return [ids[part.src].tolist(), *types, ids[part.dst].tolist()], expit(model.scores(h, part))
 
     return map(table, found)
-
-
-def _visible(source: str, data: GraphData, edges: Edges, notes: list[str]) -> Edges:
-    """What the data marks for validation or the test stays hidden, so that it can be scored fairly."""
-    places, keys = (
-        _links_split.given_parts(source, data),
-        _links_split.keys(edges, len(data.ndata["id"]), ordered=False),
-    )
-    if (places > 0).any():
-        notes.append("The data's validation and test edges were hidden from the model.")
-    return edges[~_networks.among(keys, np.sort(keys[places > 0]))]
 
 
 def _asked(path: str, source: str, ids: np.ndarray, names: list[str] | None) -> Edges:

@@ -1,5 +1,7 @@
 """The edges that a link predictor learns from, those that are hidden from it, and pairs that are no edges."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from nervure._cli._networks import Edges, among
@@ -19,6 +21,19 @@ def keys(edges: Edges, nodes: int, *, ordered: bool) -> np.ndarray:
     return (edges.types * nodes + src) * nodes + dst
 
 
+def _twins(edges: Edges, nodes: int) -> tuple[np.ndarray, int]:
+    """A number (E,) that an edge shares with its copies and reverses, and a bound on those numbers.
+
+    Types that join the very same pairs, as "buys" and "bought by" do, count as one.
+    """
+    distinct, pair = np.unique(keys(edges, nodes, ordered=False), return_inverse=True)
+    types, ends = np.divmod(distinct, nodes * nodes)
+    numbers, earliest = np.arange(len(distinct)), dict[bytes, int]()
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(types)) + 1, len(distinct)]):
+        numbers[start:stop] += earliest.setdefault(ends[start:stop].tobytes(), start) - start
+    return numbers[pair], len(distinct)
+
+
 def given_parts(source: str, data: GraphData) -> np.ndarray:
     """For each edge, its part's place in `PARTS` by the data's masks, or -1 if it is in none."""
     masks = [data.edata.get(f"{part}_mask") for part in PARTS]
@@ -31,6 +46,14 @@ def given_parts(source: str, data: GraphData) -> np.ndarray:
     return places
 
 
+def visible(source: str, data: GraphData, edges: Edges, notes: list[str]) -> Edges:
+    """The data's training edges, less any that would give away one of its validation or test edges."""
+    places, (pair, _) = given_parts(source, data), _twins(edges, len(data.ndata["id"]))
+    if places.any():
+        notes.append("The edges outside the data's training split were hidden from the model.")
+    return edges[(places == 0) & ~np.isin(pair, pair[places > 0])]
+
+
 def split(
     source: str, data: GraphData, edges: Edges, rng: np.random.Generator, notes: list[str]
 ) -> tuple[dict[str, Edges], list[str]]:
@@ -38,11 +61,12 @@ def split(
 
     An edge, its copies and its reverse are in one part, or the one would give the other away.
     """
-    places = given_parts(source, data)
-    distinct, pair = np.unique(keys(edges, len(data.ndata["id"]), ordered=False), return_inverse=True)
-    latest = np.full(len(distinct), -1, np.int8)
+    places, (pair, count) = given_parts(source, data), _twins(edges, len(data.ndata["id"]))
+    latest = np.full(count, -1, np.int8)
     np.maximum.at(latest, pair, places)
     kept = (places >= 0) & (places == latest[pair])
+    if outside := np.count_nonzero(places < 0):
+        notes.append(f"Left out {outside:,} edges that are in none of the data's splits.")
     if twins := np.count_nonzero((places >= 0) & ~kept):
         notes.append(f"Left out {twins:,} edges that repeat or reverse a validation or test edge.")
     made = [part for place, part in enumerate(PARTS) if place and not (latest == place).any()]
