@@ -1,43 +1,57 @@
 """ALIGNN and dgllife, unmodified, on real DGL and under `nervure run`."""
 
+import json
 import subprocess
 import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.runner import environment
+from benchmarks.runner import difference, environment
+
+_TURN = 0.25  # seconds of work, and then of rest, since OpenMP's threads spin for up to 0.2 s
 
 
 class Comparison(NamedTuple):
+    name: str
     outputs: float
-    """The largest |ours - DGL's| / |DGL's| of any output, in the 2-norm."""
+    """The largest relative difference of any output."""
     gradients: float
-    """The same, of all the parameters' gradients."""
-    dgl_seconds: float
-    our_seconds: float
+    """The relative difference of all the parameters' gradients."""
+    times: tuple[list[float], list[float]]
+    """Of DGL's steps, and of ours."""
 
 
-def compare(
-    peers: Path, threads: int, seconds: float, rounds: int = 1, chosen: str = ""
-) -> dict[str, Comparison]:
-    """Each side runs `rounds` times in turn, timing each program for `seconds`. Its best median counts."""
+def _ask(side: subprocess.Popen[str], *request: Any) -> Any:
+    if request:
+        print(json.dumps(request), file=side.stdin, flush=True)
+    if not (line := side.stdout.readline()):
+        raise RuntimeError(f"{side.args[0]} ended with status {side.wait()}")
+    return json.loads(line)
+
+
+def compare(peers: Path, threads: int, turns: int, patterns: Sequence[str] = ("",)) -> Iterator[Comparison]:
+    """The two sides take short turns at each program, so that a machine whose speed drifts slows both."""
     launchers = {"dgl": [peers / "dgl/bin/python"], "ours": [peers / "programs/bin/nervure", "run"]}
-    variables = environment(threads) | {"PYTHONHASHSEED": "0"}
-    runs: dict[str, dict[str, list[dict[str, np.ndarray]]]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for label, launcher in list(launchers.items()) * rounds:
-            command = [*launcher, Path(__file__).with_name("steps.py"), folder, label, str(seconds), chosen]
-            subprocess.run(command, env=variables, check=True)
-            for file in sorted(Path(folder, label).iterdir()):
-                with np.load(file) as arrays:
-                    runs.setdefault(file.stem, {}).setdefault(label, []).append(dict(arrays))
-    results = {}
-    for name, sides in runs.items():
-        times = [min(float(run.pop("seconds")) for run in sides[label]) for label in launchers]
-        theirs, ours = sides["dgl"][0], sides["ours"][0]
-        errors = {key: np.linalg.norm(ours[key] - x) / np.linalg.norm(x) for key, x in theirs.items()}
-        gradients = errors.pop("gradients")
-        results[name] = Comparison(float(np.max(list(errors.values()))), float(gradients), *times)
-    return results
+    options = {"env": environment(threads) | {"PYTHONHASHSEED": "0"}, "text": True}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        sides = []
+        for label, launcher in launchers.items():
+            command = [*launcher, Path(__file__).with_name("steps.py"), folder, label]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
+            sides.append(stack.enter_context(process))
+            names = _ask(process)
+        for name in (name for name in names if any(pattern in name for pattern in patterns)):
+            for side in sides:
+                _ask(side, name, 0)
+            theirs, ours = (dict(np.load(Path(folder, f"{label}.npz"))) for label in launchers)
+            errors, times = {key: difference(ours[key], x) for key, x in theirs.items()}, ([], [])
+            for side, found in list(zip(sides, times, strict=True)) * turns:
+                time.sleep(_TURN)
+                found += _ask(side, name, _TURN)
+            gradients = errors.pop("gradients")
+            yield Comparison(name, float(np.max(list(errors.values()))), gradients, times)

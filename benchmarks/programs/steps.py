@@ -1,20 +1,22 @@
-"""Run a training step of each program, and store its outputs, gradients and time in FOLDER/LABEL.
+"""Run training steps on request. It answers with the programs' names, and then with a line for each request.
 
-usage: steps.py FOLDER LABEL SECONDS [SUBSTRING]
+usage: steps.py FOLDER LABEL
 
-The first run in a folder saves each model's checkpoint there, and later ones load it.
+A request is a JSON list of a name and a number of seconds, and its answer the times of the steps that fit.
+The first for a name stores the outputs and gradients in FOLDER/LABEL.npz. Whoever is asked first saves the
+checkpoint in FOLDER, and the other loads it.
 """
 
-import statistics
+import json
 import sys
 import time
 from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from models import PROGRAMS
 
 
 def train(model: torch.nn.Module, step: Callable[[], Any]) -> tuple[torch.Tensor, ...]:
@@ -25,9 +27,12 @@ def train(model: torch.nn.Module, step: Callable[[], Any]) -> tuple[torch.Tensor
     return outputs
 
 
-def main(folder: str, label: str, seconds: str, chosen: str = "") -> None:
-    (Path(folder) / label).mkdir(exist_ok=True)
-    for name in (name for name in PROGRAMS if chosen in name):
+def main(folder: str, label: str) -> None:
+    answer, sys.stdout = partial(print, file=sys.stdout, flush=True), sys.stderr  # the packages print
+    from models import PROGRAMS
+
+    @lru_cache(maxsize=1)
+    def prepared(name: str) -> Callable[[], Any]:
         torch.manual_seed(0)
         (model, step), checkpoint = PROGRAMS[name](), Path(folder) / f"{name}.pt"
         if not checkpoint.exists():
@@ -35,12 +40,16 @@ def main(folder: str, label: str, seconds: str, chosen: str = "") -> None:
         model.load_state_dict(torch.load(checkpoint))
         arrays = {f"output {i}": x.detach() for i, x in enumerate(train(model, step))}
         arrays["gradients"] = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
-        times, end = [], time.perf_counter() + float(seconds)
-        while len(times) < 3 or time.perf_counter() < end:
-            start = time.perf_counter()
-            train(model, step)
-            times.append(time.perf_counter() - start)
-        np.savez(Path(folder) / label / name, seconds=statistics.median(times), **arrays)
+        np.savez(Path(folder) / label, **arrays)
+        return partial(train, model, step)
+
+    answer(json.dumps(list(PROGRAMS)))
+    for name, seconds in map(json.loads, sys.stdin):
+        run, marks = prepared(name), [time.perf_counter()]
+        while marks[-1] - marks[0] < seconds:
+            run()
+            marks.append(time.perf_counter())
+        answer(json.dumps(np.diff(marks).tolist()))
 
 
 if __name__ == "__main__":

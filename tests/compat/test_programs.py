@@ -13,6 +13,6 @@ def test_outputs_and_gradients_are_real_dgls():
     peers = Path(os.environ.get("NERVURE_PEERS", ".peers")).absolute()
     if not (peers / "programs").is_dir():
         pytest.skip("no programs to compare: run scripts/install_programs.sh, and set NERVURE_PEERS")
-    results = compare(peers, threads=1, seconds=0)
+    results = list(compare(peers, threads=1, turns=0))
     assert len(results) == 22
-    assert not {name: r for name, r in results.items() if not (r.outputs < 1e-4 and r.gradients < 1e-4)}
+    assert not [r for r in results if not (r.outputs < 1e-4 and r.gradients < 1e-4)]

@@ -6,7 +6,7 @@ import torch
 
 import nervure as nv
 from nervure.errors import ArgumentError
-from tests.graph.oracles import to_numpy
+from tests.graph.oracles import assert_agrees, both_engines, random_ends, to_numpy, values
 
 IDS = np.random.default_rng(0).permutation(3000)[:2000]
 
@@ -42,3 +42,24 @@ def test_a_feature_that_shrank_is_not_read_past_its_end():
     x.resize_(5, 64)
     with pytest.raises(ArgumentError, match="now has 5"):
         part.ndata["x"]
+
+
+@both_engines
+@pytest.mark.parametrize("edges", [40, 3000], ids=["few", "many"])
+def test_a_users_function_gets_rows_with_gradients(edges, tensor):
+    ends = random_ends(23, 11, edges)
+
+    def ours(x):
+        g = ends.graph()
+        g.srcdata["x"] = x
+        g.apply_edges(lambda batch: {"m": batch.src["x"] ** 2})
+        return g.edata["m"]
+
+    assert_agrees(ours, lambda x: x[ends.src] ** 2, [values(23, 32)], order=2, tensor=tensor)
+
+
+def test_of_two_writes_to_one_row_the_last_has_the_value_and_the_gradient():
+    g, rows = nodes_with(torch.zeros(3000)), torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    g.nodes[[5, 7, 5]].data["x"] = rows
+    g.ndata["x"].sum().backward()
+    assert (g.ndata["x"][[5, 7]].tolist(), rows.grad.tolist()) == ([3, 2], [0, 1, 1])

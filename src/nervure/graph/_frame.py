@@ -15,7 +15,7 @@ from nervure._op import Array, Spec, op
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._cpu.rows import gather
 
-_LARGE = 1 << 16  # elements
+LARGE = 1 << 16  # elements
 _COPIED = ("float32", "float64", "int32", "int64")
 
 Features = Mapping[str, Array]
@@ -39,7 +39,7 @@ def take(x: Array, ids: np.ndarray) -> Array:
     bridge = bridge_of("features", feature=x)
     if tracing():
         return x[bridge.from_numpy(ids)]
-    large = ids.size * math.prod(x.shape[1:]) >= _LARGE
+    large = ids.size * math.prod(x.shape[1:]) >= LARGE
     if large and str(x.dtype).endswith(_COPIED) and not bridge.needs_grad(x):
         return bridge.run(gather_rows, (x, ids), {})
     if bridge.NAME == "torch" and ids.ndim == 1:  # its gradient is several times quicker than indexing's
@@ -72,7 +72,13 @@ def join(name: str, *parts: Array) -> Array:
 @eager
 def put(name: str, old: Array | None, rows: int, ids: np.ndarray, new: Array) -> Array:
     """A new array: `old`, or zeros, with the rows `ids` replaced. Gradients reach both."""
-    source = np.zeros(rows, np.int64) if old is None else np.arange(rows)
+    source = np.zeros(rows, np.int64)
+    source[ids] = 1
+    if np.count_nonzero(source) == len(ids) and (bridge := bridge_of(name, new=new)).NAME == "torch":
+        base = new.new_zeros((rows, *new.shape[1:])) if old is None else old
+        if type(base) is type(new) and (base.dtype, base.shape[1:]) == (new.dtype, new.shape[1:]):
+            return base.index_copy(0, bridge.from_numpy(ids.astype(np.int64)), new)  # one pass, not two
+    source = source if old is None else np.arange(rows)
     old = filled(new, 1) if old is None else old
     source[ids] = old.shape[0] + np.arange(len(ids))
     return take(join(name, old, new), source)

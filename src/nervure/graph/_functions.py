@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import MutableMapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import NUMPY
+from nervure._frameworks import tracing
 from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._frame import Features, Frame, check_columns, join, put, take
+from nervure.graph._frame import LARGE, Features, Frame, check_columns, join, put, take
 from nervure.graph._generalised import send
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
@@ -37,6 +38,16 @@ class Reducer:
     out: str
 
 
+def _into(relation: Relation, nodes: np.ndarray) -> Relation:
+    """The same edges, with their destinations, all among the ascending `nodes`, numbered by their places."""
+    src, dst = relation.src, nodes.searchsorted(relation.dst).astype(relation.src.dtype)
+    new = Relation(src, dst, relation.num_src, len(nodes))
+    if not (dst[1:] < dst[:-1]).any():  # as after `pull`, whose edges need no sort
+        ptr = dst.searchsorted(np.arange(len(nodes) + 1)).astype(dst.dtype)
+        new.derived["in"] = ptr, src, np.arange(len(dst), dtype=dst.dtype)
+    return new
+
+
 class Part:
     """The edges and destinations that take part in a pass, renumbered from 0. None means all of them."""
 
@@ -46,8 +57,7 @@ class Part:
         self.graph, self.eids, self.nodes = graph, eids, nodes
         relation = graph._relation if eids is None else graph._relation.subset(eids)
         if nodes is not None:
-            dst = np.searchsorted(nodes, relation.dst)
-            relation = Relation.checked(NUMPY, relation.src, dst, relation.num_src, len(nodes))
+            relation = _into(relation, nodes)
         self.relation = relation
         self.data = {"u": graph._src, "v": rows_of(graph._dst, nodes), "e": rows_of(graph._edge, eids)}
 
@@ -66,7 +76,9 @@ class Part:
     def on_edges(self, x: Array, target: str) -> Array:
         if target == "e":
             return x
-        if str(x.dtype).endswith(("float32", "float64")):  # the kernel's gradient needs no scatter
+        # The kernel's gradient needs no scatter, but a sort of the edges, which a few rows do not repay.
+        few = not tracing() and self.relation.num_edges * math.prod(x.shape[1:]) < LARGE
+        if not few and str(x.dtype).endswith(("float32", "float64")):
             return send("copy message", self.relation, "copy", x, None, target, None)
         return take(x, self.relation.src if target == "u" else self.relation.dst)
 

@@ -14,7 +14,7 @@ from nervure.errors import ArgumentError
 from nervure.graph._across import check_cross_reducer, combine
 from nervure.graph._frame import Features, Frame, check_columns
 from nervure.graph._functions import EdgeBatch, NodeBatch, Part, Reducer, call, reduce, rows_of
-from nervure.graph._ids import ALL, is_all
+from nervure.graph._ids import ALL, is_all, runs
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 from nervure.graph._types import EdgeType
@@ -111,8 +111,9 @@ class Passing(Queries):
         """`update_all` for the destinations `v` alone."""
         g = self._one(etype)
         nodes = np.unique(g._end_ids("in", v))
-        part = Part(g, g._incident("in", nodes).astype(np.int64), nodes)
         if len(nodes):
+            ptr, _, eids = g._relation.grouped(g._bridge, "in")
+            part = Part(g, eids[runs(ptr[nodes], ptr[nodes + 1] - ptr[nodes])].astype(np.int64), nodes)
             self._pass(part, message_func, reduce_func, apply_node_func)
 
     @eager

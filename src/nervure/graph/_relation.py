@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge
+from nervure._frameworks import Bridge, tracing
 from nervure._frameworks.eager import eager
 from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
 from nervure._primitives._cpu import compress
+from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError, DTypeError
 
 _LARGEST_NARROW = 2**31 - 1
@@ -43,6 +44,12 @@ class Edges(NamedTuple):
 
 def build(bridge: Bridge, declaration: Op, *arrays: Array, **attributes: Any) -> Any:
     """Run an op that makes structure, on the framework's threads or in its trace, and give NumPy arrays."""
+    if not tracing() and all(type(x) is np.ndarray for x in arrays):
+        token = host_team.set(bridge.TEAM)
+        try:
+            return declaration.run(arrays, attributes)
+        finally:
+            host_team.reset(token)
     results = bridge.run(declaration, arrays, attributes)
     return bridge.to_numpy(results) if declaration.single else tuple(bridge.to_numpy(x) for x in results)
 
@@ -158,9 +165,8 @@ class Relation:
     def subset(self, eids: np.ndarray) -> Relation:
         """The listed edges, which the caller has checked, among the same nodes."""
         dtype = INT64 if is_wide(len(eids)) else self.src.dtype
-        return Relation(
-            self.src[eids].astype(dtype), self.dst[eids].astype(dtype), self.num_src, self.num_dst
-        )
+        src, dst = (ids.take(eids).astype(dtype, copy=False) for ids in (self.src, self.dst))
+        return Relation(src, dst, self.num_src, self.num_dst)
 
     def grouped(self, bridge: Bridge, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(offsets, other ends, edge ids) of each node's "in" edges (CSC) or "out" edges (CSR)."""
