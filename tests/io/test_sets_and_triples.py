@@ -156,3 +156,42 @@ def test_one_column_with_trailing_separators(tmp_path):
         0,
         1,
     ]
+
+
+def test_every_file_of_a_folder_must_have_the_relation_in_the_middle(tmp_path):
+    write(tmp_path, "train.txt", TRIPLES)
+    write(tmp_path, "test.txt", "ann\tcy\tknows\n")
+    assert "test.txt: column 2 holds entities" in refusal(tmp_path)
+    write(tmp_path, "test.txt", "head\ttail\trelation\nann\tcy\tknows\n")
+    assert triples_of(read_graph(tmp_path))[-1] == ("ann", "knows", "cy")
+
+
+def test_a_folder_of_weighted_edges_is_not_taken_for_triples(tmp_path):
+    write(tmp_path, "train.csv", "source,target,rating\nann,jam,5\nbob,tea,3\n")
+    assert "has no column named relation" in refusal(tmp_path)
+    write(tmp_path, "train.csv", "1,2,0.5\n2,3,0.25\n3,1,0.5\n")
+    assert "column 2 holds entities" in refusal(tmp_path)
+    write(tmp_path, "train.csv", "0,0,1\n1,1,2\n2,0,0\n")
+    assert triples_of(read_graph(tmp_path)) == [(0, "0", 1), (1, "1", 2), (2, "0", 0)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source,target,Split\n1,2,train\n2,3,TEST\n3,1,\n",
+        "source,target,Train Mask,test_mask\n1,2,yes,0\n2,3,no,1\n3,1,no,0\n",
+        "split,head,relation,tail\ntrain,a,is,b\ntest,b,has,c\n,c,is,a\n",
+    ],
+)
+def test_a_table_of_edges_gives_its_split(tmp_path, text):
+    edata = read_graph(write(tmp_path, "g.csv", text)).edata
+    assert {name: x.tolist() for name, x in edata.items() if name != "_TYPE"} == {
+        "train_mask": [True, False, False],
+        "test_mask": [False, True, False],
+    }
+
+
+def test_an_edges_other_columns_are_no_split(tmp_path):
+    g = read_graph(write(tmp_path, "g.csv", "from,to,train,split,netmask\n1,2,ICE 5,0.5,24\n"))
+    assert list(g.edata) == ["train", "split", "netmask"]
+    assert "'tset' is not train" in refusal(write(tmp_path, "g.csv", "from,to,split\n1,2,train\n2,3,tset\n"))

@@ -9,6 +9,7 @@ from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options
 from nervure.io._ids import read_ids
 from nervure.io._labels import add_sibling_labels
+from nervure.io._split_columns import take_edge_masks
 from nervure.io._table import STRING, Table, first, key
 from nervure.io._text_table import TextTable, read_text_table
 
@@ -54,16 +55,16 @@ def edge_columns(table: Table, options: Options) -> tuple[list[int], dict[str, n
             if len(table)
             else table.file.error(f"holds no edges; {fix}")
         )
-    rest = [column for column in rest if column not in ends and column != weight]
+    free = dict.fromkeys(column for column in rest if column not in ends and column != weight)
 
-    edata = {}
+    edata = take_edge_masks(table, free)
     if weight is not None:
         values = table.numbers(weight, "correct it, or pass weight=False to read no weights")
         if values.ndim != 1:
             raise table.error(0, weight, "is not one weight; write a number as in 1234.5")
         edata["weight"] = values
     if table.names:
-        add_kept(table, rest, edata, {"weight"})
+        add_kept(table, list(free), edata, {"weight"})
     return ends, edata
 
 

@@ -1,4 +1,4 @@
-"""Class labels and splits, from table columns and from a `<stem>_labels.txt` file."""
+"""Class labels, from table columns and from a `<stem>_labels.txt` file."""
 
 import re
 import unicodedata
@@ -9,22 +9,12 @@ from typing import Any
 import numpy as np
 
 from nervure.io._files import File, quoted
-from nervure.io._graph_data import MASKS, GraphData, Options
+from nervure.io._graph_data import GraphData, Options
 from nervure.io._ids import positions, read_unique_ids
 from nervure.io._table import MISSING, NUMBER, STRING, Table, distinct, first, key
 from nervure.io._text_table import read_text_table
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "classlabel", "target", "category"}
-SPLITS = dict(
-    zip(
-        MASKS,
-        [("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing")],
-        strict=True,
-    )
-)
-_NO_SPLIT = MISSING | {"unused", "unlabelled", "unlabeled"}
-_TRUE = {"1", "1.0", "true", "t", "yes", "y"}
-_FALSE = {"0", "0.0", "false", "f", "no", "n", ""}
 
 
 def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.ndarray, list[str]]:
@@ -78,27 +68,6 @@ def one_spelling(table: Table, column: int, cells: list[str], unlabelled: str | 
             str(table.file.error(f"{table.title(column)}: read {', '.join(changed[:5])}")), stacklevel=2
         )
     return unified
-
-
-def _words(table: Table, column: int, known: set[str], expected: str) -> tuple[list[str], np.ndarray]:
-    words, codes = distinct(table.text(column))
-    words = [word.lower() for word in words]
-    for code, word in enumerate(words):
-        if word not in known:
-            raise table.error(first(codes == code), column, f"is not {expected}")
-    return words, codes
-
-
-def read_split(table: Table, column: int) -> dict[str, np.ndarray]:
-    """A mask (R,) for each part that a column of train, val and test names."""
-    words, codes = _words(table, column, _NO_SPLIT.union(*SPLITS.values()), "train, val, test or empty")
-    masks = {name: np.array([word in part for word in words], bool)[codes] for name, part in SPLITS.items()}
-    return {name: mask for name, mask in masks.items() if mask.any()}
-
-
-def read_mask(table: Table, column: int) -> np.ndarray:
-    words, codes = _words(table, column, _TRUE | _FALSE, "true, false, 1 or 0")
-    return np.array([word in _TRUE for word in words], bool)[codes]
 
 
 @dataclass

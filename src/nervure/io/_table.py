@@ -79,6 +79,17 @@ class Table:
         """The columns whose name has one of these keys."""
         return [column for column, name in enumerate(self.names or ()) if key(name) in keys]
 
+    def take(self, free: dict[int, None], keys: Collection[str], fix: str) -> int | None:
+        """Remove from the `free` columns the one whose name has one of these keys."""
+        found = [column for column in self.find(keys) if column in free]
+        if len(found) > 1:
+            raise self.file.error(
+                f"{self.title(found[0])} and {self.title(found[1])} have the same role; {fix}"
+            )
+        if found:
+            del free[found[0]]
+        return found[0] if found else None
+
     def named(self, names: Sequence[str], option: str) -> list[int]:
         """The columns that the user named in an option."""
         places = {name: column for column, name in enumerate(self.names or ())}

@@ -10,14 +10,14 @@ from nervure.io._edge_list import add_kept, check_named_rows, edge_columns, read
 from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options, checked_features, zero_features
 from nervure.io._ids import locate_ends, read_unique_ids
-from nervure.io._labels import LABEL_NAMES, SPLITS, read_labels, read_mask, read_split
+from nervure.io._labels import LABEL_NAMES, read_labels
 from nervure.io._npy import read_npy
+from nervure.io._split_columns import take_masks
 from nervure.io._table import NUMBER, STRING, VECTOR_NAMES, Table, key
 from nervure.io._text_table import read_text_table
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
 _ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first that is there wins
-_SPLIT_NAMES = {"split", "set", "subset", "partition"}
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 EDGES = "edges?|edge_?list|links"
 _FEATURES = r"(?:node_?)?(?:x|feats?|features)\.npy"
@@ -85,7 +85,7 @@ def _read_tables(folder: File, node_file: File | None, edge_file: File, options:
     chosen = None if options.features is None else nodes.named(options.features, "features")
     free = dict.fromkeys(column for column in range(len(nodes.columns)) if column not in (chosen or ()))
     label = _take_label(nodes, free, options.label)
-    masks = _take_masks(nodes, free)
+    masks = take_masks(nodes, free)
     ids = _take_ids(nodes, free, options.string_ids)
 
     edges = read_edge_table(edge_file, options)
@@ -147,45 +147,17 @@ def _read_node_table(file: File) -> Table:
     return table
 
 
-def _take(table: Table, free: dict[int, None], keys: set[str], fix: str) -> int | None:
-    """Remove from `free` the one column that has one of these names."""
-    found = [column for column in table.find(keys) if column in free]
-    if len(found) > 1:
-        raise table.file.error(
-            f"{table.title(found[0])} and {table.title(found[1])} have the same role; {fix}"
-        )
-    if found:
-        del free[found[0]]
-    return found[0] if found else None
-
-
 def _take_label(table: Table, free: dict[int, None], name: str | None) -> int | None:
     if name is not None:
         [named] = table.named([name], "label")
         free.pop(named, None)
         return named
     fix = "choose the labels with label="
-    column = _take(table, free, LABEL_NAMES, fix)
+    column = table.take(free, LABEL_NAMES, fix)
     # Beside a column of plain numbers named x, y is a coordinate.
     if column is None and not any(table.kept(x).ndim == 1 for x in table.find({"x"})):
-        return _take(table, free, {"y"}, fix)
+        return table.take(free, {"y"}, fix)
     return column
-
-
-def _take_masks(table: Table, free: dict[int, None]) -> dict[str, np.ndarray]:
-    fix = "rename or delete one"
-    masks = {}
-    for mask, words in SPLITS.items():
-        keys = {form.format(word) for word in words for form in ("{}", "{}mask", "is{}")}
-        if (column := _take(table, free, keys, fix)) is not None:
-            masks[mask] = read_mask(table, column)
-    if (column := _take(table, free, {"split"} if table.find({"split"}) else _SPLIT_NAMES, fix)) is None:
-        return masks
-    split = read_split(table, column)
-    for mask, values in masks.items():
-        if not np.array_equal(values, split.get(mask, np.zeros_like(values))):
-            raise table.file.error(f"{table.title(column)} and the column for {mask} disagree; delete one")
-    return masks | split
 
 
 def _take_ids(table: Table, free: dict[int, None], strings: bool) -> np.ndarray:

@@ -8,11 +8,13 @@ from nervure.io._edge_list import check_named_rows, edge_list_of, named_ends
 from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options
 from nervure.io._ids import positions, read_ids, read_unique_ids
-from nervure.io._labels import SPLITS, one_spelling
+from nervure.io._labels import one_spelling
+from nervure.io._split_columns import SPLITS, take_edge_masks
 from nervure.io._table import STRING, Table, distinct, first, key
 from nervure.io._text_table import TextTable, read_text_table
 
 SUFFIXES = (".txt", ".tsv", ".csv")
+_AS_EDGES = "plain edges are one file, in which a column named split may say train, val or test"
 _HEAD, _RELATION, _TAIL = (
     re.compile(rf"(?:{words})(?:entity)?(?:id|name)?")
     for words in ("h|head|s|subject", "r|rel|relation|relationtype|p|predicate|e?type", "t|tail|o|object")
@@ -58,7 +60,9 @@ def read_edges_or_triples(file: File, options: Options) -> GraphData:
     )
     undecided = options.triples is None and options.weight is None
     if options.triples or (undecided and _looks_like_triples(table)):
-        return _joined([table], options)
+        data = _joined([table], options)
+        data.edata |= take_edge_masks(table, dict.fromkeys(range(len(table.columns))))
+        return data
     return edge_list_of(table, options)
 
 
@@ -88,32 +92,49 @@ def read_triple_folder(folder: File, options: Options) -> GraphData:
 
 def _columns(table: TextTable) -> list[int]:
     columns = _named_columns(table.names or [])
+    if columns is None and named_ends(table.names or []):
+        raise table.file.error(
+            f"has no column named relation, so it is an edge list, not triples; {_AS_EDGES}"
+        )
     columns = columns or sorted(set(range(len(table.columns))) - set(table.row_numbers()))
     if not len(table):
         raise table.file.error("holds no triples")
     if len(columns) != 3:
-        fix = "give a head, a relation and a tail, separated by a tab"
+        fix = f"give a head, a relation and a tail, separated by a tab; {_AS_EDGES}"
         raise table.error(0, 0, f"starts a line of {len(columns)} cell(s); {fix}")
     check_named_rows(table)
     return columns
 
 
-def _check_order(table: Table, columns: list[int]) -> None:
-    """Heads and tails are the two columns that share the most names. Numbers tell nothing."""
-    if all(map(table.is_numeric, columns)):
+def _check_order(tables: list[TextTable], columns: list[list[int]], options: Options) -> None:
+    """Refuse a table without names whose middle column seems to hold entities."""
+    if options.header is not None:
         return
-    heads, middles, tails = _values(table, columns)
-    if max(len(middles & heads), len(middles & tails)) > len(heads & tails):
-        fix = "add a header such as head,tail,relation, or pass header=False if the relation is in the middle"
-        raise table.file.error(f"{table.title(columns[1])} holds entities, not relations; {fix}")
+    relations, entities = set[str](), set[str]()
+    for table, each in zip(tables, columns, strict=True):
+        heads, middles, tails = _values(table, each)
+        if all(map(table.is_numeric, each)):
+            # Relations and entities share their numbers, but there are fewer relations.
+            shared = len(middles & heads)
+            wrong = not (entities or options.triples) and shared > max(len(heads & tails), len(heads) / 2)
+        elif entities:
+            wrong = len(middles & entities) > len(middles & relations)
+        else:  # heads and tails are the two columns that share the most names
+            wrong = max(len(middles & heads), len(middles & tails)) > len(heads & tails)
+        if wrong and _named_columns(table.names or []) is None:
+            raise table.file.error(
+                f"{table.title(each[1])} holds entities, not relations; add a header such as "
+                "head,tail,relation, or pass header=False if the relation is in the middle"
+            )
+        relations |= middles
+        entities |= heads | tails
 
 
 def _joined(
     tables: list[TextTable], options: Options, entities: File | None = None, relations: File | None = None
 ) -> GraphData:
     columns = list(map(_columns, tables))
-    if options.header is None and _named_columns(tables[0].names or []) is None:
-        _check_order(tables[0], columns[0])
+    _check_order(tables, columns, options)
     ids, ends = _numbered(tables, [each[::2] for each in columns], entities, options.string_ids)
     names, types = _numbered(tables, [each[1:2] for each in columns], relations, False)
     if relations is None and names.dtype == STRING and not options.string_ids:
