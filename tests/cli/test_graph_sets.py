@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import nervure as nv
 from nervure._cli._splits import folds
 from tests.cli.samples import contents, predictions
 
@@ -69,3 +70,15 @@ def test_folds_report_their_mean_and_go_on_after_a_stop(nervure, refused, tmp_pa
 def test_mutag(nervure, shared):
     done = nervure("train --model gin --folds 10 --json", shared / "data/graphs/MUTAG")
     assert json.loads(done.out)["test_accuracy"] >= 0.8
+
+
+def test_labels_that_are_no_classes_of_nodes(refused):
+    g = nv.graph.graph(([0, 1], [1, 2]))
+    nv.io.save_graphs("energies.bin", [g, g], {"labels": np.array([0.5, 1.5])})
+    assert "no regression" in refused("train energies.bin")
+    g.ndata["label"] = np.array([0.5, 1.5, 2.5])
+    nv.io.save_graphs("prices.bin", g)
+    assert "no regression" in refused("train prices.bin")
+    g.ndata["label"] = np.array([0, 1, 2])
+    nv.io.save_graphs("both.bin", [g] * 4, {"labels": np.array([0, 1, 0, 1])})
+    assert "is for --task graph" in refused("train both.bin --task node")

@@ -139,6 +139,8 @@ def test_train_then_predict(nervure, refused, tmp_path, flags):
     assert "--pairs is empty" in refused("predict run g.txt --out p.csv --pairs", "")
     (tmp_path / "pairs.csv").write_text("n0,n1\nn2,n99\n")
     assert "'n99' is not a node of g.txt" in refused("predict run g.txt --out p.csv --pairs pairs.csv")
+    (tmp_path / "pairs.csv").write_text("user,item\nn0,n1\n")
+    assert "a header must be source,target" in refused("predict run g.txt --out p.csv --pairs pairs.csv")
 
 
 def test_triples_have_types_and_a_direction(nervure, refused, tmp_path):

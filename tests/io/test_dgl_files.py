@@ -299,3 +299,16 @@ def test_dgl_and_nervure_load_each_others_files(tmp_path, monkeypatch):
     assert_same(from_ours, from_theirs)
     for writer in ("ours", "theirs"):
         assert_same(described(names["loaded"](writer)), from_theirs)
+
+
+def test_read_graph_finds_classes_as_programs_save_them(path):
+    beside = {"labels": np.array([1, 0, 0, 1], np.float32), "valid_mask": np.arange(4) == 2, "n": np.ones(1)}
+    save_graphs(path, plain(), beside)
+    g = read_graph(path)
+    assert {name: (x.dtype, x.tolist()) for name, x in g.ndata.items() if name != "id"} == {
+        "label": (np.int64, [1, 0, 0, 1]),
+        "val_mask": (bool, [False, False, True, False]),
+    }
+    save_graphs(path, [plain(), plain()], {"y": np.array([[1.0], [0.0]])})
+    found = read_graph(path).metadata
+    assert (found["graph_labels"].tolist(), found["class_names"]) == ([1, 0], ["0", "1"])

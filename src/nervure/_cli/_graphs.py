@@ -41,7 +41,20 @@ def chosen_labels(scores: np.ndarray) -> np.ndarray:
 
 
 def _check_classes(source: str, data: GraphData) -> None:
-    label = data.ndata["label"]
+    if "graph_labels" in data.metadata:  # the names of the classes are then the graphs'
+        raise FileError(f"{source}: has a class for each graph, so it is for --task graph or link")
+    if (label := data.ndata.get("label")) is None and "graph_attributes" in data.metadata:
+        raise FileError(f"{source}: its graphs have numbers, not classes, and the command does no regression")
+    if label is None:
+        raise FileError(
+            f"{source}: has no labels to train on; give a node table with a label column, "
+            "put NAME_labels.txt beside NAME.txt, or predict edges with --task link"
+        )
+    if "class_names" not in data.metadata:
+        raise FileError(
+            f"{source}: the nodes' labels are {label.dtype} of shape {label.shape}; the command does no "
+            "regression, so save classes as integers"
+        )
     count = int(np.count_nonzero(label.any(axis=0) if label.ndim == 2 else np.bincount(label + 1)[1:]))
     if count < 2:
         raise FileError(f"{source}: needs labels of two classes or more, but has {count}")
@@ -54,14 +67,9 @@ def _check_classes(source: str, data: GraphData) -> None:
 
 
 def prepare(source: str, data: GraphData, settings: Settings) -> Task:
-    if "label" not in data.ndata:
-        raise FileError(
-            f"{source}: has no labels to train on; give a node table with a label column, "
-            "put NAME_labels.txt beside NAME.txt, or predict edges with --task link"
-        )
+    _check_classes(source, data)
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
-    _check_classes(source, data)
     classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(source, data)
     notes = _networks.described(source, data, plan, last=f"{len(names):,} classes")

@@ -59,7 +59,9 @@ def _asked(path: str, source: str, ids: np.ndarray, names: list[str] | None) -> 
     )
     places = positions(ids, data.ndata["id"])
     if (places < 0).any():
-        raise FileError(f"{path}: {quoted(str(data.ndata['id'][places.argmin()]))} is not a node of {source}")
+        header = "source,relation,target" if names else "source,target"
+        fix = f"; a header must be {header}" if places[data.src[0]] < 0 else ""
+        raise FileError(f"{path}: {quoted(data.ndata['id'][places.argmin()])} is not a node of {source}{fix}")
     return Edges(places[data.src], places[data.dst], _networks.edge_types(path, data, names))
 
 

@@ -176,7 +176,10 @@ def recipe_of(
     check_fits(settings, rows, plan.get("width", _EMBEDDING), outputs, heads)
     found = relations(data) if settings.model == "rgcn" or settings.task == "link" else None
     if found is None and settings.model == "rgcn":
-        raise FileError(f"{source}: has no edge types, which rgcn needs; give triples, or choose --model gcn")
+        raise FileError(
+            f"{source}: has no edge types, which rgcn needs; "
+            "give triples (a table of them may need --triples), or choose --model gcn"
+        )
     return {"settings": asdict(settings), "features": plan, "relations": found and found[0]}
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 
@@ -32,6 +31,9 @@ def read_bin(file: File, options: Options) -> GraphData:
     node_counts = np.array([g.counts for g in graphs], np.int64)
     edge_counts = np.array([[len(edges.src) for edges in g.edges] for g in graphs], np.int64)
     node_tables = [table for g in graphs for table in g.ndata]
+    if len(node_tables) == 1:  # the labels of a file of one graph are often its nodes'
+        beside = {name: x for name, x in stored.labels.items() if x.shape[:1] == (graphs[0].counts[0],)}
+        node_tables[0] = beside | node_tables[0]
     mapped = None
     if options.mmap and (name := _first(node_tables[0], _FEATURES)):
         if len(node_tables) > 1 or node_tables[0][name].dtype == BFLOAT16:
@@ -99,9 +101,12 @@ def _joined(file: File, tables: list[_Arrays], counts: np.ndarray) -> _Arrays:
 
 def _are_classes(values: np.ndarray) -> bool:
     """Whether labels are classes, one or several to a row, and not numbers to predict."""
+    if values.dtype.kind not in "iuf" or values.ndim > 2 or 0 in values.shape[1:]:
+        return False
     if values.ndim == 2 and values.shape[1] > 1:
-        return values.dtype.kind in "iuf" and bool(np.isin(values, (0, 1)).all())
-    return values.dtype.kind in "iu" and values.shape[1:] in ((), (1,))
+        return bool(np.isin(values, (0, 1)).all())
+    # Binary cross entropy takes its two classes as floats.
+    return values.dtype.kind != "f" or bool(np.isin(values, (-1, 0, 1)).all())
 
 
 def _name_roles(file: File, data: GraphData) -> None:
@@ -112,8 +117,10 @@ def _name_roles(file: File, data: GraphData) -> None:
         )
     if (name := _first(data.ndata, _LABELS)) and _are_classes(data.ndata[name]):
         data.set_labels(*checked_labels(file, data.ndata.pop(name), None))
-    for arrays, name in product((data.ndata, data.edata), MASKS):
-        if name in arrays:  # the format has no bool
+    for arrays in (data.ndata, data.edata):
+        if "valid_mask" in arrays and "val_mask" not in arrays:
+            arrays["val_mask"] = arrays.pop("valid_mask")
+        for name in arrays.keys() & set(MASKS):  # the format has no bool
             arrays[name] = checked_mask(file, name, arrays[name])
 
 
@@ -140,7 +147,8 @@ def _number_types(data: GraphData, like: StoredGraph, nodes: np.ndarray, edges: 
 
 def _add_graph_labels(file: File, data: GraphData, labels: _Arrays, count: int) -> None:
     labels = {name: widened(x).copy() for name, x in labels.items() if x.shape[:1] == (count,)}
-    if (name := _first(labels, _LABELS) or (len(labels) == 1 and next(iter(labels)))) is False:
+    name = next(iter(labels)) if len(labels) == 1 else _first(labels, _LABELS)
+    if name is None:
         if labels:
             cause = f"skipped the labels {', '.join(map(quoted, labels))}; name the classes 'labels'"
             warnings.warn(str(file.error(cause)), stacklevel=5)
@@ -150,4 +158,4 @@ def _add_graph_labels(file: File, data: GraphData, labels: _Arrays, count: int) 
         data.set_graph_labels(*checked_labels(file, values, None))
     else:
         classes, codes = np.unique(values.ravel(), return_inverse=True)
-        data.set_graph_labels(codes, list(map(str, classes.tolist())))
+        data.set_graph_labels(codes, [str(int(name)) for name in classes])

@@ -27,6 +27,7 @@ _ALIASES = {
     "y": "label",
     "edge_weight": "weight",
     "ids": "id",
+    "valid_mask": "val_mask",
 }
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _KEYS = {"src", "dst", "edge_index", "weight", "num_nodes", "id", "x", "label", "class_names", *_CSR, *MASKS}
