@@ -312,3 +312,11 @@ def test_read_graph_finds_classes_as_programs_save_them(path):
     save_graphs(path, [plain(), plain()], {"y": np.array([[1.0], [0.0]])})
     found = read_graph(path).metadata
     assert (found["graph_labels"].tolist(), found["class_names"]) == ([1, 0], ["0", "1"])
+
+
+def test_a_small_file_is_not_filled_out_to_a_huge_feature(path):
+    g = nv.graph.heterograph({("few", "to", "many"): ([0], [0])}, {"few": 1, "many": 500_000})
+    g.nodes["few"].data.update(feat=np.ones((1, 1000), np.float32), age=np.array([7]))
+    save_graphs(path, g)
+    with pytest.warns(UserWarning, match="skipped 'feat', which too few rows have"):
+        assert set(read_graph(path).ndata) == {"id", "age", "_TYPE"}

@@ -65,7 +65,7 @@ def test_tu_as_people_save_it(tmp_path, edges):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"A": None}, "needs set_A.txt"),
+        ({"A": None}, "needs SET_A.txt"),
         ({"A": "2, 1\n0, 1\n"}, "line 2, column 1: '0' is not a node"),
         ({"A": "2, 1\n1, 7\n"}, "has the nodes 1 to 6"),
         ({"A": "2, 1\n1, 3\n"}, "line 2, column 2: '3' and its source are in different graphs"),
@@ -76,7 +76,7 @@ def test_tu_as_people_save_it(tmp_path, edges):
         ({"graph_indicator": "1\n1\n1\n1\n1\n99999999999\n"}, "line 6"),
         ({"graph_labels": "#REF!\n1\n0\n"}, "2 rows below the header '#REF!'"),
         ({"graph_labels": "1\n0\n"}, "has 2 rows for 3 graphs"),
-        ({"node_labels": "0\n0\n0\n0\n0\n9999999999999999\n"}, "the limit is"),
+        ({"node_labels": "0\n0\n0\n0\n0\n4000000\n"}, "line 6, column 1: '4000000' leaves 3,999,999 labels"),
     ],
 )
 def test_tu_faults(tmp_path, changes, message):

@@ -116,7 +116,7 @@ class LegacyTUDataset(_TU):
         if (table := files.table("node_attributes")) is not None:
             self.data_mode, feat = "node_attr", _real(table).astype(np.float32)
         elif (table := files.table("node_labels")) is not None:
-            self.data_mode, feat = "node_label", one_hot(table.file, integers(table, 0))
+            self.data_mode, feat = "node_label", one_hot(table, 0)
         else:
             self.data_mode, feat = "constant", np.ones((len(files.graph_of), self.hidden_size), np.float32)
         graphs = self._parts(files.src, files.dst, files.graph_of, {"feat": feat}, {})

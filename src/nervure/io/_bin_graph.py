@@ -1,6 +1,8 @@
 """A DGL `.bin` file as the one graph that `read_graph` gives: graphs are batched, and types numbered."""
 
+import math
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +18,7 @@ _Arrays = dict[str, np.ndarray]
 _FEATURES = ("feat", "feats", "feature", "features", "x", "attr", "node_attr", "h")
 _LABELS = ("label", "labels", "y", "glabel", "glabels", "graph_labels")
 _RELATIONS = ("_TYPE", "etype")
+_MOST_GROWTH, _SMALL = 64, 1 << 27  # filled features may take so many times the file's bytes, plus these
 
 
 def read_bin(file: File, options: Options) -> GraphData:
@@ -40,10 +43,11 @@ def read_bin(file: File, options: Options) -> GraphData:
             raise file.error("has features that mmap=True cannot map: they are in several parts, or bfloat16")
         mapped = stored.mapped(node_tables[0].pop(name))
 
+    room = _MOST_GROWTH * len(stored.data) + _SMALL
     data = GraphData(
         *_ends(graphs, node_counts),
-        _joined(file, node_tables, node_counts.ravel()),
-        _joined(file, [table for g in graphs for table in g.edata], edge_counts.ravel()),
+        _joined(file, node_tables, node_counts.ravel(), room),
+        _joined(file, [table for g in graphs for table in g.edata], edge_counts.ravel(), room),
     )
     if mapped is not None:
         data.ndata["feat"] = mapped
@@ -74,25 +78,25 @@ def _ends(graphs: list[StoredGraph], counts: np.ndarray) -> tuple[np.ndarray, np
     return np.concatenate(src, dtype=np.int64), np.concatenate(dst, dtype=np.int64)
 
 
-def _joined(file: File, tables: list[_Arrays], counts: np.ndarray) -> _Arrays:
-    """Each feature over all the tables. Where one lacks it, a label is -1 and anything else is 0."""
-    joined = {}
-    starts = np.cumsum(counts) - counts
-    for name in {name: None for table in tables for name in table}:
-        parts = [
-            (at, widened(table[name])) for at, table in zip(starts, tables, strict=True) if name in table
-        ]
-        if len({x.shape[1:] for _, x in parts}) > 1:
-            cause = (
-                f"skipped {quoted(name)}, whose shape differs between types or graphs; load_graphs keeps it"
-            )
-            warnings.warn(str(file.error(cause)), stacklevel=5)
-            continue
+def _joined(file: File, tables: list[_Arrays], counts: np.ndarray, room: int) -> _Arrays:
+    """Each feature over all the tables, in `room` bytes. Where one lacks it, it is 0, or -1 for a label."""
+    found = defaultdict(list)
+    for at, table in zip(np.cumsum(counts) - counts, tables, strict=True):
+        for name, x in table.items():
+            found[name].append((at, widened(x)))
+    joined, rows = {}, int(counts.sum())
+    for name, parts in found.items():
         like = parts[0][1]
         unlabelled = name in _LABELS and like.ndim == 1 and len(parts) < len(tables)
         dtype = np.result_type(*{x.dtype for _, x in parts}, *[np.int8] * unlabelled)
-        rows = int(counts.sum())
-        file.check_fits(quoted(name), rows * dtype.itemsize * int(np.prod(like.shape[1:])))
+        size = rows * dtype.itemsize * math.prod(like.shape[1:])
+        if (differs := len({x.shape[1:] for _, x in parts}) > 1) or size > room:
+            cause = "whose shape differs between types or graphs" if differs else "which too few rows have"
+            warning = file.error(f"skipped {quoted(name)}, {cause}; load_graphs keeps it")
+            warnings.warn(str(warning), stacklevel=5)
+            continue
+        file.check_fits(quoted(name), size)
+        room -= size
         joined[name] = np.full((rows, *like.shape[1:]), -1 if unlabelled else 0, dtype)
         for at, x in parts:
             joined[name][at : at + len(x)] = x

@@ -1,5 +1,6 @@
 """The TU form of a set of graphs: `<name>_A.txt` lists all edges, `<name>_graph_indicator.txt` the nodes."""
 
+import posixpath
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from nervure.io._text_table import read_text_table
 
 INDICATOR = "_graph_indicator.txt"
 _ADVICE = "correct it"
+_MOST_UNUSED = 1024  # labels, each of which takes a column of zeros
 
 
 @dataclass
@@ -26,9 +28,9 @@ class TUFiles:
 
     @classmethod
     def read(cls, indicator: File) -> "TUFiles":
-        edge_file = _part(indicator, "a")
+        edge_file, name = _part(indicator, "a"), posixpath.basename(indicator.path)
         if edge_file is None:
-            raise indicator.error(f"needs {indicator.name.removesuffix(INDICATOR)}_A.txt in the same folder")
+            raise indicator.error(f"needs {name[: name.lower().rindex(INDICATOR)]}_A.txt in the same folder")
         nodes, edges = _table(indicator, 1), _table(edge_file, 2)
         graph_of = integers(nodes, 0) - 1
         if (bad := (graph_of < 0) | (graph_of >= len(nodes))).any():
@@ -38,12 +40,10 @@ class TUFiles:
         src, dst = (integers(edges, column) - 1 for column in (0, 1))
         for column, ends in enumerate((src, dst)):
             if (bad := (ends < 0) | (ends >= len(nodes))).any():
-                cause = (
-                    f"is not a node; {quoted(indicator.name)} has the nodes 1 to {len(nodes)}{_top(nodes)}"
-                )
+                cause = f"is not a node; {quoted(name)} has the nodes 1 to {len(nodes)}{_top(nodes)}"
                 raise edges.error(first(bad), column, cause)
         if (bad := graph_of[src] != graph_of[dst]).any():
-            cause = f"and its source are in different graphs of {quoted(indicator.name)}"
+            cause = f"and its source are in different graphs of {quoted(name)}"
             raise edges.error(first(bad), 1, cause)
         return cls(indicator, src, dst, graph_of)
 
@@ -88,10 +88,14 @@ def integers(table: Table, column: int) -> np.ndarray:
     return values[:, 0].astype(np.int64)
 
 
-def one_hot(file: File, labels: np.ndarray) -> np.ndarray:
+def one_hot(table: Table, column: int) -> np.ndarray:
     """float32 (R, C), with a column for each integer from the least label to the greatest."""
+    labels = integers(table, column)
     low, high = int(labels.min()), int(labels.max())
-    features = zero_features(file, len(labels), high - low + 1)
+    if (unused := high - low + 1 - len(np.unique(labels))) > _MOST_UNUSED:
+        row = first(labels == (high if high >= -low else low))
+        raise table.error(row, column, f"leaves {unused:,} labels unused; number the labels without gaps")
+    features = zero_features(table.file, len(labels), high - low + 1)
     features[np.arange(len(labels)), labels - low] = 1
     return features
 
@@ -105,7 +109,7 @@ def _features(files: TUFiles, kind: str) -> dict[str, np.ndarray]:
         columns = [integers(table, column) for column in range(len(table.columns))]
         found[f"{kind}_label"] = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
         if "feat" not in found:
-            found["feat"] = np.hstack([one_hot(table.file, labels) for labels in columns])
+            found["feat"] = np.hstack([one_hot(table, column) for column in range(len(columns))])
     return found
 
 
