@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nervure._frameworks import NUMPY, bridge_of
-from nervure._op import Array, Spec, float_dtype, op
+from nervure._frameworks import NUMPY, bridge_of, tracing
+from nervure._op import Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
-from nervure.graph._frame import join
+from nervure.graph._frame import LARGE, join
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
 from nervure.graph._relation import Edges, Relation
@@ -30,9 +31,22 @@ def softmax_edges(logits: Spec, edges: Edges) -> Spec:
 softmax_edges.cost(softmax_cost)
 
 
+@op(cpu=softmax.gradient_rows)
+def softmax_edges_gradient(grad: Spec, y: Spec, edges: Edges) -> Spec:
+    return Spec(y.shape, float_dtype("edge_softmax", grad=grad, y=y))
+
+
+@softmax_edges_gradient.cost
+def _(y: np.ndarray) -> Cost:
+    return Cost(4 * y.size, scratch=0, split="rows")
+
+
 @softmax_edges.vjp("logits")
 def _(grad: Array, out: Array, edges: Edges) -> Array:
-    shape = out.shape[1:]
+    bridge, shape = bridge_of("edge_softmax", grad=grad), out.shape[1:]
+    # One call in place of three. It does not split hubs, so it is kept to small graphs.
+    if not (tracing() or bridge.needs_grad(grad) or bridge.needs_grad(out)) and math.prod(out.shape) < LARGE:
+        return bridge.run(softmax_edges_gradient, (grad, out, edges), {})
     mean = contract("mul", grad, out, edges, "ee", "v", shape)
     return contract("mul", contract("sub", grad, mean, edges, "ev", "e", shape), out, edges, "ee", "e", shape)
 

@@ -15,7 +15,7 @@ from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
 from nervure._runtime.launch import launch
 from nervure._runtime.maths import exp_nonpositive
-from nervure._runtime.simd import full, greater_of, item, load, scalar, store, where
+from nervure._runtime.simd import fma, full, greater_of, item, load, scalar, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.operands import look_ahead
@@ -123,3 +123,27 @@ def softmax_rows(out: np.ndarray, x: np.ndarray, edges: Any) -> None:
     if tasks > 1:
         launch(weigh_pieces, tasks, 256 * tasks, ptr, span, width, partial, None)
         launch(_scale_pieces, tasks, out.size, ptr, span, eids, width, out, partial)
+
+
+@kernel
+def _gradient_rows(
+    start: int, stop: int, ptr: Ints, eids: Ints, grad: Floats, y: Floats, width: int, tile: Any, out: Floats
+) -> None:
+    for row in range(start, stop):
+        for step in range(0, width, len(tile)):
+            column, mean = min(step, width - len(tile)), full(out, 0, tile)
+            for slot in range(item(ptr, row), item(ptr, row + 1)):
+                stay_rolled(ptr)
+                at = item(eids, slot) * width + column
+                mean = fma(load(grad, at, tile), load(y, at, tile), mean)
+            for slot in range(item(ptr, row), item(ptr, row + 1)):
+                stay_rolled(ptr)
+                at = item(eids, slot) * width + column
+                store(out, at, (load(grad, at, tile) - mean) * load(y, at, tile), tile)
+
+
+def gradient_rows(out: np.ndarray, grad: np.ndarray, y: np.ndarray, edges: Any) -> None:
+    if out.size:
+        ptr, width = edges.in_ptr, out.size // len(out)
+        tile = tile_for(width, out.itemsize, 2)
+        launch(_gradient_rows, len(ptr) - 1, 4 * out.size, ptr, edges.in_eid, grad, y, width, tile, out)
