@@ -1,3 +1,4 @@
+import fsspec
 import numpy as np
 import pytest
 
@@ -47,6 +48,16 @@ def test_a_parser_gets_a_data_frame(tmp_path):
     assert (g.ndata["red"].tolist(), g.ndata["n"].tolist()) == ([False, True], [1, 0.5])
     with pytest.raises(ArgumentError, match=r"gave 'x' as float64 of shape \(3,\)"):
         toy(tmp_path, ndata_parser=lambda df: {"x": np.ones(3)})
+    with pytest.raises(ArgumentError, match="gave NoneType"):
+        toy(tmp_path, ndata_parser=lambda df: None)
+
+
+def test_tables_at_a_url_make_no_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in (("meta.yaml", META), ("nodes.csv", NODES), ("edges.csv", EDGES)):
+        fsspec.filesystem("memory").pipe(f"/toy-tables/{name}", text.encode())
+    assert CSVDataset("memory://toy-tables")[0].num_edges() == 2
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

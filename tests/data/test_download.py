@@ -62,6 +62,11 @@ def test_a_download_shows_progress_and_is_kept(server, tmp_path, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_path_with_a_final_slash_is_a_folder(server, tmp_path):
+    download(f"{server.url}/data.bin", f"{tmp_path}/new/", log=False)
+    assert (tmp_path / "new/data.bin").read_bytes() == BODY
+
+
 def test_a_broken_connection_is_tried_again(server, tmp_path):
     server.breaks = 2
     assert Path(download(f"{server.url}/data.bin", tmp_path / "new/copy")).read_bytes() == BODY

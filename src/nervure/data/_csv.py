@@ -100,6 +100,10 @@ class CSVDataset(Published):
         data: Mapping[str, Any] = typed_columns(table, columns, vectors=parser is None)
         if parser is not None:
             data = parser(self._library("pandas").DataFrame(data, range(len(table))))
+        if not isinstance(data, Mapping):
+            raise ArgumentError(
+                f"the parser of {table.file.shown} gave {type(data).__name__}. Return a dict of arrays."
+            )
         arrays = {name: to_host(values) for name, values in data.items()}
         for name, x in arrays.items():
             if x.shape[:1] != (len(table),) or x.dtype.kind not in "biuf":
@@ -120,9 +124,8 @@ class CSVDataset(Published):
             self.data = {name: self._array(x.reshape(len(x), -1)) for name, x in listed.data.items()}
             if len(self.data) == 1:
                 [self.labels] = self.data.values()
-            return read_unique_ids(listed.table, listed.ids[0], strings=False, mixed=True), quoted(
-                entry["file_name"]
-            )
+            ids = read_unique_ids(listed.table, listed.ids[0], strings=False, mixed=True)
+            return ids, quoted(entry["file_name"])
         if nodes.graph_id is None:
             return np.zeros(1, np.int64), quoted(nodes.table.file.name)
         ids, _ = read_ids(nodes.table, [nodes.graph_id], strings=False, mixed=True)
@@ -168,6 +171,6 @@ class CSVDataset(Published):
         g, place = super().__getitem__(idx), self._place(idx)
         if not self.data:
             return g
-        return g, self.labels[place] if len(self.data) == 1 else {
-            name: x[place] for name, x in self.data.items()
-        }
+        if len(self.data) == 1:
+            return g, self.labels[place]
+        return g, {name: x[place] for name, x in self.data.items()}

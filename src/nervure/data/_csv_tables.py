@@ -84,17 +84,13 @@ def read_table(folder: str, entry: Entry, separator: str, fields: list[str]) -> 
         text=text,
         separator=separator if declared and separator != "," else None,
     )
-    written = table.names or []
     for field, name in zip(fields, names, strict=True):
         if not table.find({key(name)}):
-            found = ", ".join(map(quoted, written[:12]))
+            found = ", ".join(map(quoted, (table.names or [])[:12]))
             raise file.error(
                 f"has no column {quoted(name)}; found {found}; rename one, or set {field} in meta.yaml"
             )
-    if len(set(filled := list(filter(None, written)))) < len(filled):
-        raise file.error(
-            f"has two columns named {quoted(max(filled, key=filled.count))}; rename or delete one"
-        )
+    table.check_distinct_names()
     check_named_rows(table)
     return table, table.named(names, "meta.yaml")
 

@@ -68,15 +68,16 @@ def download(
     verify_ssl: bool = True,
     log: bool = True,
 ) -> str:
-    """Fetch an HTTP or HTTPS `url` to `path`, a file or an existing folder, and give the file's path.
+    """Fetch an HTTP or HTTPS `url` to `path`, a file or a folder, and give the file's path.
 
-    The file appears only when it is whole and has the `sha1_hash`, if one is given. A good file that is
-    already there is kept unless `overwrite`, and also, with a warning, if the download fails. A broken
-    connection is tried `retries` times in all. `log` shows a progress bar.
+    A folder must exist, or end with a slash. The file appears only when it is whole and has the
+    `sha1_hash`, if one is given. A good file that is already there is kept unless `overwrite`, and also, with
+    a warning, if the download fails. A broken connection is tried `retries` times in all. `log` shows a
+    progress bar.
     """
     name = os.path.basename(urlsplit(url).path)
     target = name if path is None else os.path.expanduser(path)
-    target = os.path.join(target, name) if os.path.isdir(target) else target
+    target = os.path.join(target, name) if os.path.isdir(target) or not os.path.basename(target) else target
     if not os.path.basename(target):
         raise ArgumentError(f"download: {url!r} ends with no file name. Give one in path.")
     present = os.path.isfile(target) and (not sha1_hash or check_sha1(target, sha1_hash))

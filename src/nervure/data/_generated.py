@@ -26,9 +26,6 @@ class KarateClubDataset(OneGraph):
     def __init__(self, transform: Transform = None, *, framework: str | None = None) -> None:
         super().__init__("karate_club", None, None, False, False, transform, framework)
 
-    def _download(self) -> None:
-        """It needs no folder."""
-
     def process(self) -> None:
         club = self._library("networkx").karate_club_graph()
         label = np.array([side != "Mr. Hi" for _, side in club.nodes(data="club")], np.int64)
@@ -55,16 +52,9 @@ class MiniGCDataset(Published):
                 "MiniGCDataset needs num_graphs >= 0 and 0 < min_num_v < max_num_v, "
                 f"got {num_graphs}, {min_num_v} and {max_num_v}."
             )
-        key = self.num_graphs, self.min_num_v, self.max_num_v, self.seed = (
-            num_graphs,
-            min_num_v,
-            max_num_v,
-            seed,
-        )
+        key = num_graphs, min_num_v, max_num_v, seed
+        self.num_graphs, self.min_num_v, self.max_num_v, self.seed = key
         super().__init__("minigc", None, None, force_reload, verbose, transform, framework, key)
-
-    def _download(self) -> None:
-        """It needs no folder."""
 
     def process(self) -> None:
         nx = self._library("networkx")

@@ -37,6 +37,10 @@ class Published(DGLBuiltinDataset):
         if verbose:
             print(f"{self.name}: {self._summary()}")
 
+    def _download(self) -> None:
+        if self.url is not None:  # otherwise no folder is needed
+            super()._download()
+
     def _summary(self) -> str:
         return f"{len(self):,} graphs"
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
@@ -78,6 +78,11 @@ class Table:
     def find(self, keys: Collection[str]) -> list[int]:
         """The columns whose name has one of these keys."""
         return [column for column, name in enumerate(self.names or ()) if key(name) in keys]
+
+    def check_distinct_names(self) -> None:
+        for name, times in Counter(filter(None, self.names or ())).items():
+            if times > 1:
+                raise self.file.error(f"has two columns named {quoted(name)}; rename or delete one")
 
     def take(self, free: dict[int, None], keys: Collection[str], fix: str) -> int | None:
         """Remove from the `free` columns the one whose name has one of these keys."""

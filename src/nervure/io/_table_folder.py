@@ -139,11 +139,7 @@ def _read_node_table(file: File) -> Table:
         raise file.error(f"starts with {quoted(names[0])}, not a header; add a line such as id,x1,x2,label")
     if not len(table):
         raise file.error("holds no nodes")
-    seen = set()
-    for name in filter(None, names):
-        if name in seen:
-            raise file.error(f"has two columns named {quoted(name)}; rename or delete one")
-        seen.add(name)
+    table.check_distinct_names()
     return table
 
 
