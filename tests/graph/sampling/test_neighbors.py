@@ -14,9 +14,7 @@ import nervure as nv
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError, NervureError, TooLargeError
 from nervure.graph import EID, create_block, graph, sampling
 from nervure.graph.sampling import sample_labors, sample_neighbors, select_topk
-from nervure.graph.sampling._cpu.numbering import Numbering
 from tests.graph.sampling.checks import (
-    array,
     assert_distributed,
     assert_edges_are_real,
     frameworks,
@@ -281,14 +279,3 @@ def test_importance_sampling_reaches_fewer_nodes():
         for n in (0, 1, -1)
     ]
     assert len(set(sample_neighbors(g, np.arange(500), 5).edges()[0])) > reached[0] > reached[1] > reached[2]
-
-
-@given(st.lists(st.integers(0, 40)), st.lists(st.integers(0, 40)), st.sampled_from([1, 2**20, 2**34]))
-def test_ids_are_numbered_by_first_appearance_in_either_table(first, more, stride):
-    first, more = np.array(first, int) * stride, np.array(more, int) * stride
-    numbering = Numbering(first, len(more), 41 * stride, np.int64 if stride > 2**20 else np.int32)
-    expected = [*first, *(x for x in dict.fromkeys(more) if x not in first)]
-    assert numbering.add(more).tolist() == [expected.index(x) for x in more]
-    assert array(numbering.ids).tolist() == expected
-    every = np.arange(41) * stride
-    assert numbering.find(every).tolist() == [expected.index(x) if x in expected else -1 for x in every]

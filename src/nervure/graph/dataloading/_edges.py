@@ -15,8 +15,8 @@ from nervure.graph._graph import Graph
 from nervure.graph.dataloading._blocks import Sampler
 from nervure.graph.sampling._arguments import Ids, edge_ids, samples
 from nervure.graph.sampling._picks import NO_IDS
-from nervure.graph.sampling._results import exported, numberings
-from nervure.graph.transforms._parts import assemble, check_graph, inherit
+from nervure.graph.sampling._results import exported
+from nervure.graph.transforms._parts import assemble, check_graph, ends_among, inherit, numberings
 
 _Pairs = list[tuple[np.ndarray, np.ndarray]]  # the two ends of each relation's edges
 
@@ -107,8 +107,8 @@ class EdgePredictionSampler(Sampler):
         graphs = [[(r.src[ids], r.dst[ids]) for r, ids in zip(g._relations, eids, strict=True)]]
         if self.negative_sampler is not None:
             graphs.append(self._negatives(g, seed_edges))
-        room = 2 * sum(len(src) for pairs in graphs for src, _ in pairs)
-        numbered = numberings(g, {}, [room] * len(g._node_frames))
+        sizes = [sum(len(src) for src, _ in pairs) for pairs in zip(*graphs, strict=True)]
+        numbered = numberings(g, more=ends_among(g, sizes))
         places = [
             [(numbered[s].add(u), numbered[d].add(v)) for (u, v), (s, d) in zip(pairs, ends, strict=True)]
             for pairs in graphs

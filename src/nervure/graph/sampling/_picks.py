@@ -23,7 +23,7 @@ from nervure.graph.sampling._arguments import (
     fresh_key,
 )
 from nervure.graph.sampling._cpu import uniform, weighted
-from nervure.graph.sampling._cpu.numbering import Numbering
+from nervure.graph.transforms._cpu.numbering import Numbering
 
 NO_IDS = np.zeros(0, np.int32)
 
@@ -129,7 +129,7 @@ def seed_side(caller: str, edge_dir: str) -> str:
 def barred(g: Graph, eids: Ids) -> dict[int, Numbering]:
     """Each relation's excluded edges, as a set."""
     relations = g._relations
-    return {i: Numbering(ids, 0, relations[i].num_edges, relations[i].src.dtype) for i, ids in eids.items()}
+    return {i: Numbering(relations[i].num_edges, relations[i].src.dtype, ids) for i, ids in eids.items()}
 
 
 def picked(g: Graph, seeds: Ids, side: str, rule: Rule, excluded: dict[int, Numbering]) -> list[Picks]:

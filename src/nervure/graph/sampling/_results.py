@@ -9,15 +9,8 @@ import numpy as np
 
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import Ids
-from nervure.graph.sampling._cpu.numbering import Numbering
 from nervure.graph.sampling._picks import NO_IDS, Picks, ends_of
-from nervure.graph.transforms._parts import assemble, index_type, inherit, share
-
-
-def numberings(g: Graph, first: Ids, more: Sequence[int]) -> list[Numbering]:
-    """One for each node set, which starts with `first` and has room for `more`."""
-    sets = [(first.get(at, NO_IDS), more[at], count) for at, count in enumerate(g._counts)]
-    return [Numbering(ids, room, count, index_type(count, len(ids) + room)) for ids, room, count in sets]
+from nervure.graph.transforms._parts import assemble, inherit, numberings, share
 
 
 def reached(g: Graph, seeds: Ids, side: str, picks: list[Picks]) -> tuple[Ids, list[np.ndarray]]:
@@ -26,7 +19,7 @@ def reached(g: Graph, seeds: Ids, side: str, picks: list[Picks]) -> tuple[Ids, l
     more = [0] * len(g._node_frames)
     for at, each in zip(sets, picks, strict=True):
         more[at] += len(each.others)
-    numbered = numberings(g, seeds, more)
+    numbered = numberings(g, [seeds.get(at, NO_IDS) for at in range(len(more))], more)
     places = [numbered[at].add(each.others) for at, each in zip(sets, picks, strict=True)]
     return {at: numbering.ids for at, numbering in enumerate(numbered)}, places
 

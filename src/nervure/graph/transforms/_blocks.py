@@ -18,14 +18,15 @@ from nervure.graph.transforms._subgraphs import renumber
 
 
 def _numbered(g: Graph, nodes: Sequence[np.ndarray]) -> list[Numbering]:
-    numbers = _parts.numberings(g, g.num_edges() + sum(map(len, nodes)))
-    for numbering, ids in zip(numbers, nodes, strict=True):
-        numbering.add(ids, repeats=True)
-    return numbers
+    """With room for the source of every edge."""
+    more = [0] * len(nodes)
+    for relation, (u, _) in zip(g._relations, g._types.ends, strict=True):
+        more[u] += relation.num_edges
+    return _parts.numberings(g, nodes, more, g.num_edges())
 
 
 def _receivers(g: Graph) -> list[np.ndarray]:
-    numbers = _parts.numberings(g, g.num_edges())
+    numbers = _parts.numberings(g)
     for relation, (_, v) in zip(g._relations, g._types.ends, strict=True):
         numbers[v].add(relation.dst)
     return [np.sort(numbering.ids) for numbering in numbers]
@@ -111,7 +112,7 @@ def compact_graphs(
         return []
     first = members[0]
     kept = _parts.chosen_nodes(first, {} if always_preserve is None else always_preserve, "always_preserve")
-    numbers = _parts.numberings(first, sum(map(len, kept)) + 2 * sum(g.num_edges() for g in members))
+    numbers = _parts.numberings(first, more=_parts.ends_among(first, [r.num_edges for r in first._relations]))
     for numbering, ids in zip(numbers, kept, strict=True):
         numbering.add(ids)
     by_name = dict(zip(first._types.ntypes, numbers, strict=True))

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -99,9 +100,21 @@ def index_type(*counts: int) -> np.dtype:
     return INT64 if is_wide(*counts) else INT32
 
 
-def numberings(g: Graph, probes: int) -> list[Numbering]:
-    """An empty numbering for each node set, each of which will see at most about `probes` ids."""
-    return [Numbering(count, probes, index_type(count + probes)) for count in g._counts]
+def numberings(
+    g: Graph, first: Sequence[np.ndarray] | None = None, more: Sequence[int] | None = None, probes: int = 0
+) -> list[Numbering]:
+    """A `Numbering` for each node set, from that set's entries in `first` and `more`."""
+    sets = zip(g._counts, first or repeat(NO_IDS), more or repeat(0), strict=False)
+    return [Numbering(count, index_type(count + len(ids)), ids, room, probes) for count, ids, room in sets]
+
+
+def ends_among(g: Graph, edges: Iterable[int]) -> list[int]:
+    """How many ends of edges lie in each node set, from the number of edges in each relation."""
+    totals = [0] * len(g._node_frames)
+    for count, ends in zip(edges, g._types.ends, strict=True):
+        for at in ends:
+            totals[at] += count
+    return totals
 
 
 def relation(src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> Relation:

@@ -46,7 +46,7 @@ def _subgraph(g: G, cuts: Sequence[Cut], nodes: Sequence[np.ndarray] | None, sto
 def _of_edges(g: G, cuts: Sequence[Cut], relabel: bool, store_ids: bool) -> G:
     if not relabel:
         return _subgraph(g, cuts, None, store_ids)
-    numbers = _parts.numberings(g, 2 * sum(len(cut.eids) for cut in cuts))
+    numbers = _parts.numberings(g, more=_parts.ends_among(g, [len(cut.eids) for cut in cuts]))
     pairs = renumber(cuts, g._types.ends, numbers)
     cuts = [Cut(src, dst, cut.eids) for (src, dst), cut in zip(pairs, cuts, strict=True)]
     return _subgraph(g, cuts, [each.ids for each in numbers], store_ids)
@@ -65,9 +65,7 @@ def induced(g: G, nodes: Sequence[np.ndarray], relabel: bool, store_ids: bool) -
         if len(nodes[u]) and len(nodes[v])
     }
     runs = {i: spans(ptr, nodes[ends[i][0]]) for i, (ptr, _, _) in rows.items()}
-    numbers = _parts.numberings(g, sum(map(len, nodes)) + sum(int(run[1][-1]) for run in runs.values()))
-    for numbering, ids in zip(numbers, nodes, strict=True):
-        numbering.add(ids, repeats=True)
+    numbers = _parts.numberings(g, nodes, probes=sum(int(run[1][-1]) for run in runs.values()))
     for i, (starts, offsets) in runs.items():
         counts, *kept = numbers[ends[i][1]].sift(starts, offsets, *rows[i][1:])
         cut = Cut(*pack(offsets[:-1], offsets_of(counts), np.arange(len(counts)), *kept))
@@ -136,9 +134,7 @@ def out_subgraph(
 
 def _reach(g: Graph, seeds: Sequence[np.ndarray], hops: int, side: str) -> list[np.ndarray]:
     """The nodes of each set within `hops` of the seeds, in ascending order."""
-    numbers = _parts.numberings(g, sum(map(len, seeds)))
-    for numbering, ids in zip(numbers, seeds, strict=True):
-        numbering.add(ids)
+    numbers = _parts.numberings(g, [np.unique(ids) for ids in seeds])
     done, far = [0] * len(numbers), 0 if side == "in" else 1
     for _ in range(hops):
         frontier = [numbering.ids[start:] for numbering, start in zip(numbers, done, strict=True)]

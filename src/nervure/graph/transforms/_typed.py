@@ -135,7 +135,7 @@ def to_heterogeneous(
     # An edge type may be named twice, and is then one type.
     links = np.array([etypes.index(name) for name in etypes], np.int64)[links]
     shape = len(ntypes), len(etypes), len(ntypes)
-    numbering = Numbering(math.prod(shape), len(links), INT64)
+    numbering = Numbering(math.prod(shape), INT64, _parts.NO_IDS, len(links))
     labels = numbering.add((kinds[old.src] * shape[1] + links) * shape[2] + kinds[old.dst])
     triples = [
         (ntypes[u], etypes[e], ntypes[v]) for u, e, v in (np.unravel_index(x, shape) for x in numbering.ids)
