@@ -161,6 +161,15 @@ def test_triples_have_types_and_a_direction(nervure, refused, tmp_path):
     assert "edge type 'below'" in refused("predict run kg --out p.csv --pairs asked.txt")
 
 
+def test_types_that_no_edge_has_take_no_weights():
+    names = list(map(str, range(1001)))
+    data = GraphData(
+        *np.zeros((2, 3), int), {}, {"_TYPE": np.array([1000, 2, 1000])}, {"relation_names": names}
+    )
+    found, places = _networks.relations(data)
+    assert (found, places.tolist()) == (["2", "1000"], [1, 0, 1])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("data", "least"), [("cora.npz", 0.88), ("umls", 0.95)])
 def test_published_graphs(nervure, shared, data, least):

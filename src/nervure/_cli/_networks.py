@@ -1,6 +1,7 @@
 """What the tasks on graphs share: the edges that messages take, and the network that passes them."""
 
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,13 @@ def sample(settings: Settings, classes: int) -> GraphData:
 
 
 def relations(data: GraphData) -> tuple[list[str], np.ndarray] | None:
-    """The names of the edge types, and each edge's place (E,) among them. A TU set's edge labels count."""
+    """The edge types that occur, and each edge's place (E,) among them. A TU set's edge labels count."""
     types = data.edata.get(TYPE, data.edata.get("edge_label"))
     if types is None or types.ndim != 1 or not types.size:
         return None
     if "relation_names" in data.metadata:
-        return data.metadata["relation_names"], types
+        occurs = np.bincount(types) > 0
+        return list(compress(data.metadata["relation_names"], occurs)), (np.cumsum(occurs) - 1)[types]
     names, places = np.unique(types, return_inverse=True)
     return list(map(str, names.tolist())), places
 
