@@ -57,9 +57,13 @@ class BlockSampler(Sampler):
             f"{type(self).__name__} must define sample_blocks(g, seed_nodes, exclude_eids)."
         )
 
+    def assign_lazy_features(self, result: Blocks) -> Blocks:
+        """`result` as it is. DGL's samplers mark the features to prefetch here, and subclasses call it."""
+        return result
+
     def sample(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Blocks:
         """See `sample_blocks`."""
-        return self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids)
+        return self.assign_lazy_features(self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids))
 
 
 def checked_fanouts(caller: str, fanouts: Any) -> list[Any]:

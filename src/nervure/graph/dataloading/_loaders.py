@@ -15,7 +15,7 @@ from nervure.graph._arguments import check_graph
 from nervure.graph._base import check_device
 from nervure.graph._batch import batch
 from nervure.graph._graph import Graph
-from nervure.graph.transforms._parts import whole
+from nervure.graph.transforms._parts import selection, whole
 
 
 def place_in_group() -> tuple[int, int]:
@@ -67,8 +67,22 @@ class _Epochs:
         )
 
 
+def _items(g: Graph, indices: Any) -> np.ndarray:
+    """A private copy. Only the sampler knows what the integers number, and how many make an item."""
+    array = np.atleast_1d(selection(indices, "indices"))
+    flat = _ids.as_numpy(array.reshape(-1), "indices")
+    copy = flat.astype(np.int64 if g._int64 else np.int32)
+    if (wrapped := copy != flat).any():
+        raise ArgumentError(
+            f"DataLoader: indices reach {flat[wrapped][0]}, beyond the graph's {copy.dtype} ids."
+        )
+    return copy.reshape(array.shape)
+
+
 class DataLoader(_Epochs):
     """Yields `graph_sampler.sample(graph, ids)` for each batch of `indices`: ids, or a dict of them by type.
+
+    A sampler of your own may take rows of integers, such as pairs of nodes, in place of ids.
 
     Each iteration is one epoch. Its order, if `shuffle` is set, and its samples follow `nervure.manual_seed`.
     With `use_ddp`, each process of `torch.distributed` gets an equal share, in an order that follows
@@ -93,21 +107,17 @@ class DataLoader(_Epochs):
             graph.device,
         )
         given = indices.values() if isinstance(indices, Mapping) else [indices]
-        parts = [_ids.as_numpy(ids, "indices").astype(np.int64) for ids in given]
-        self._ids = np.concatenate([np.zeros(0, np.int64), *parts])
-        self._ends = np.cumsum([len(part) for part in parts])
-        if not graph._int64 and (self._ids != self._ids.astype(np.int32)).any():
-            raise ArgumentError(
-                f"DataLoader: indices reach {abs(self._ids).max()}, beyond the graph's int32 ids."
-            )
-        super().__init__(len(self._ids), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
+        self._items = [_items(graph, ids) for ids in given]
+        self._starts = np.cumsum([0, *map(len, self._items)])
+        super().__init__(int(self._starts[-1]), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
 
     def _sample(self, places: np.ndarray) -> Any:
-        g, ids = self.graph, self._ids[places]
+        g, items, starts = self.graph, self._items, self._starts
         if not isinstance(self.indices, Mapping):
-            return self.graph_sampler.sample(g, g._export(ids))
-        keys, kinds = list(self.indices), np.searchsorted(self._ends, places, "right")
-        return self.graph_sampler.sample(g, {keys[k]: g._export(ids[kinds == k]) for k in np.unique(kinds)})
+            return self.graph_sampler.sample(g, g._asarray(items[0][places]))
+        keys, kinds = list(self.indices), np.searchsorted(starts[1:], places, "right")
+        chosen = {keys[k]: items[k][places[kinds == k] - starts[k]] for k in np.unique(kinds)}
+        return self.graph_sampler.sample(g, {key: g._asarray(ids) for key, ids in chosen.items()})
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._sample, self._batches())

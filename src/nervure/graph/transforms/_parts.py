@@ -68,11 +68,22 @@ def check_room(caller: str, count: float, what: str, itemsize: int) -> None:
         )
 
 
+def selection(value: Any, name: str) -> np.ndarray:
+    """Ids or a mask, unchecked but for a mask of bytes, which would pass for the ids 0 and 1."""
+    array = _ids.as_array(value, name)
+    array = owner(array).to_numpy(array)  # type: ignore[union-attr]
+    if array.dtype == np.uint8 and array.size > 2 and array.max() <= 1:
+        raise DTypeError(
+            f"{name} holds only 0 and 1 as uint8, as does a mask from load_graphs. "
+            "Pass the positions at which a mask is true, or cast ids to int64."
+        )
+    return array
+
+
 def _rows(value: Any, frame: Frame, name: str) -> np.ndarray:
     if _ids.is_all(value):
         return np.arange(frame._rows)
-    array = _ids.as_array(value, name)
-    array = owner(array).to_numpy(array)  # type: ignore[union-attr]
+    array = selection(value, name)
     if array.dtype != bool or not array.ndim:
         return _ids.checked(array if array.ndim else value, frame._rows, name, frame._what)
     if array.shape != (frame._rows,):
