@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks import Bridge, bridge_of, owner
 from nervure._frameworks.eager import eager
 from nervure.errors import ArgumentError
 from nervure.graph._ids import as_array
@@ -35,6 +35,15 @@ def checked_kinds(layer: Any, name: str, kinds: Any, rows: int, count: int) -> n
         found = None if kinds is None else tuple(kinds.shape)
         raise ArgumentError(f"{name} must have shape ({rows},), a type for each row, got {found}.")
     return build(bridge, checked_ids, kinds, count=count, wide=is_wide(rows, count), name=name, what="types")
+
+
+@eager
+def whole_numbers(kinds: Any) -> Any:
+    """Types that are given as a mask or as whole floats, as integers. Anything else is returned as it is."""
+    if (home := owner(kinds)) is None or (values := home.to_numpy(kinds)).dtype.kind not in "bf":
+        return kinds
+    whole = (values == np.floor(values, dtype=np.float64)) & (abs(values) < 2**31)
+    return values.astype(np.int64) if whole.all() else kinds
 
 
 def _by_destination(bridge: Bridge, relation: Relation, kinds: np.ndarray, count: int) -> Pairs:

@@ -22,7 +22,7 @@ from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
 from nervure.graph._relation import Relation
 from nervure.graph._segments import gather_mm, multiply_groups
-from nervure.nn._graph_kinds import checked_kinds, pairs
+from nervure.nn._graph_kinds import checked_kinds, pairs, whole_numbers
 from nervure.nn._graph_layer import (
     RELU_GAIN,
     Function,
@@ -235,7 +235,7 @@ class GatedGraphConv(GraphLayer):
         h = xp.concat([h, xp.zeros((h.shape[0], spare), dtype=h.dtype)], axis=1) if spare else h
         senders: list[tuple[Any, Any]] = [(self.linears[0], None)]
         if self._n_etypes > 1:
-            found = pairs(self, "etypes", relation, etypes, self._n_etypes, "out")
+            found = pairs(self, "etypes", relation, whole_numbers(etypes), self._n_etypes, "out")
             relation, nodes = found.edges, [found.nodes.src[a:b] for a, b in pairwise(found.offsets)]
             senders = list(zip(self.linears, nodes, strict=True))
             senders = [sender for sender in senders if len(sender[1])] or senders[:1]
