@@ -45,7 +45,7 @@ def test_modules_are_importable_and_reachable_as_attributes(path):
 )
 def test_every_graph_is_a_dglgraph_of_tensors(build):
     for g in (build(), build().int().long(), pickle.loads(pickle.dumps(build()))):
-        assert type(g) is dgl.DGLGraph
+        assert type(g) is (dgl.DGLBlock if g.is_block else dgl.DGLGraph)
         assert (g.idtype, g.device, g.num_edges()) == (torch.int64, torch.device("cpu"), 2)
         assert type(g.edges()[0]) is type(g.in_degrees()) is torch.Tensor
 

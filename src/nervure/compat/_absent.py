@@ -16,7 +16,7 @@ _ADVICE = {
 }
 # DGL defines its names in these inner modules, which programs and pickles name. Each stands for its parent.
 _INNER = {
-    "dgl": "_ffi _ffi.base batch generators heterograph merge readout",
+    "dgl": "_ffi _ffi.base batch generators heterograph merge readout udf",
     "dgl.dataloading": "cluster_gcn graphsaint labor_sampler shadow",
     "dgl.function": "message reducer",
     "dgl.geometry": "fps",

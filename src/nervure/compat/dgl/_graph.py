@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nervure import graph as native
+from nervure.graph._arguments import check_graph
 
 
 class DGLGraph(native.Graph):
@@ -21,6 +22,28 @@ class DGLGraph(native.Graph):
             data, options = g.edges(), {"num_nodes": g.num_nodes(), **options}
         super().__init__(data, **options)
 
+    def _like(self, *arguments: Any, **options: Any) -> Any:
+        """A derived graph is not of a user's subclass, whose methods would miss what its constructor sets."""
+        new = super()._like(*arguments, **options)
+        new.__class__ = DGLBlock if new.is_block else DGLGraph
+        return new
+
+    def reverse(
+        self, copy_ndata: bool = True, copy_edata: bool = False, *, share_ndata: bool | None = None,
+        share_edata: bool | None = None,
+    ) -> Self:  # fmt: skip
+        """See `nervure.graph.Graph.reverse`. The last two are old names of the first two."""
+        return super().reverse(
+            copy_ndata if share_ndata is None else share_ndata,
+            copy_edata if share_edata is None else share_edata,
+        )
+
+    def materialize_data(self) -> Self:
+        """Gather now the features that a subgraph or block would gather when they are first read."""
+        for frame in self._node_frames + self._edge_frames:
+            frame.update(dict(frame))
+        return self
+
     def add_edge(self, u: Any, v: Any, data: Any = None, etype: Any = None) -> None:
         """An old name of `add_edges`."""
         self.add_edges(u, v, data, etype)
@@ -33,6 +56,12 @@ class DGLGraph(native.Graph):
 
     def is_pinned(self) -> bool:
         return False
+
+
+class DGLBlock(DGLGraph):
+    """The class of blocks, which `create_block`, `to_block` and the samplers make."""
+
+    __module__ = "nervure.compat.dgl"
 
 
 def bound(g: native.Graph) -> DGLGraph:
@@ -66,7 +95,12 @@ def create_block(
     device: Any = None, node_count_check: bool = True,
 ) -> DGLGraph:  # fmt: skip
     """See `nervure.graph.create_block`. Ids are checked whatever `node_count_check` says."""
-    return DGLGraph._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, None)
+    return DGLBlock._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, None)
+
+
+def reverse(g: DGLGraph, *arguments: Any, **options: Any) -> DGLGraph:
+    """See `DGLGraph.reverse`."""
+    return check_graph("reverse", g).reverse(*arguments, **options)
 
 
 heterograph = _binding(native.heterograph)

@@ -1,12 +1,21 @@
 """`dgl.utils`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nervure._runtime.threads import get_num_threads, set_num_threads
 from nervure.errors import ArgumentError
 
-__all__ = ["check_eq_shape", "expand_as_pair", "get_num_threads", "set_num_threads"]
+__all__ = ["apply_each", "check_eq_shape", "expand_as_pair", "get_num_threads", "set_num_threads"]
+
+
+def apply_each(data: Any, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`fn(x, *args, **kwargs)` for each value of a dict or a list, or else for `data` itself."""
+    if isinstance(data, Mapping):
+        return {key: fn(x, *args, **kwargs) for key, x in data.items()}
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        return [fn(x, *args, **kwargs) for x in data]
+    return fn(data, *args, **kwargs)
 
 
 def expand_as_pair(input_: Any, g: Any = None) -> tuple[Any, Any]:
