@@ -279,3 +279,11 @@ def test_importance_sampling_reaches_fewer_nodes():
         for n in (0, 1, -1)
     ]
     assert len(set(sample_neighbors(g, np.arange(500), 5).edges()[0])) > reached[0] > reached[1] > reached[2]
+
+
+def test_any_number_of_importance_rounds_ends():
+    g = graph(np.random.default_rng(0).integers(20, size=(200, 2)).tolist())
+    endless, settled = (
+        sample_labors(g, np.arange(10), 3, importance_sampling=n, random_seed=1)[1][0] for n in (2**40, -1)
+    )
+    np.testing.assert_array_equal(endless, settled)

@@ -69,11 +69,11 @@ def _chances(picks: Picks, weights: np.ndarray, most: int, rounds: int) -> np.nd
     chances = _scaled(picks, np.sqrt(squares), squares, target)
     if rounds:
         nodes, places = np.unique(picks.others, return_inverse=True)
-        expected = math.inf
-        for _ in range(_MOST_ROUNDS if rounds < 0 else rounds):
+        expected, until_settled = math.inf, not 0 < rounds <= _MOST_ROUNDS
+        for _ in range(_MOST_ROUNDS if until_settled else rounds):
             needed = np.zeros(len(nodes))  # the probability that a neighbour is fetched for any seed
             np.maximum.at(needed, places, chances)
-            if rounds < 0 and needed.sum() >= (1 - _SETTLED) * expected:
+            if until_settled and needed.sum() >= (1 - _SETTLED) * expected:
                 break
             expected, chances = needed.sum(), _scaled(picks, needed[places], squares, target)
     return chances
@@ -127,8 +127,8 @@ def sample_labors(
 ) -> tuple[Graph, list[Array]]:  # fmt: skip
     """As `sample_neighbors`, but a node keeps `fanout` edges on average, and fewer neighbours are reached.
 
-    `importance_sampling` rounds reduce them further; -1 goes on until they settle. With it or with `prob`,
-    the second result has each relation's edge weights, which keep a mean over the edges nearly unbiased.
+    `importance_sampling` rounds reduce them further; -1, or more than 100, goes on until they settle. With
+    it or `prob`, the second result has each relation's edge weights, which keep a mean nearly unbiased.
     `random_seed` fixes each neighbour's number. Given two, `seed2_contribution` moves from one to the other.
     """
     check_device(output_device)
