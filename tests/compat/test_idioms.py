@@ -4,6 +4,7 @@ import copy
 import importlib
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -111,3 +112,14 @@ def test_gated_steps_take_types_as_floats_or_a_mask():
     for wrong in (0.5, float("nan"), float("inf")):
         with pytest.raises(dgl.DGLError, match="etypes must hold integers"):
             layer(g, x, torch.tensor([wrong, 0]))
+
+
+@pytest.mark.parametrize("column", [np.float32, np.float64, list, tuple])
+def test_graphs_are_built_from_whole_floats(column):
+    edges = column([0.0, 2.0]), column([1.0, 1.0])
+    typed = dgl.heterograph({("a", "b", "c"): edges})
+    for g in (dgl.graph(edges), typed, dgl.create_block(edges), dgl.DGLGraph(edges, multigraph=True)):
+        assert (g.idtype, [end.tolist() for end in g.edges()]) == (torch.int64, [[0, 2], [1, 1]])
+    for wrong in (0.5, np.nan, np.inf, 1e30):
+        with pytest.raises(dgl.DGLError, match="must hold integers"):
+            dgl.graph((column([0.0, wrong]), column([1.0, 1.0])))

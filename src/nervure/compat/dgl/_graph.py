@@ -1,13 +1,29 @@
 """DGL's constructors. Their graphs are `DGLGraph`s, which return PyTorch tensors whatever built them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from nervure import graph as native
 from nervure.graph._arguments import check_graph
+
+
+def _integral(data: Any) -> Any:
+    """Edges with integers for ids that are whole floats, which DGL takes from NumPy, pandas and lists."""
+    if isinstance(data, Mapping):
+        return {etype: _integral(edges) for etype, edges in data.items()}
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], float):
+        return _integral(data[0]), _integral(data[1])
+    listed = isinstance(data, list | tuple) and {*map(type, data[:1])} & {float, np.float64}
+    if listed or getattr(getattr(data, "dtype", None), "kind", None) == "f":
+        with suppress(TypeError, ValueError):  # the graph says what is wrong
+            values = np.asarray(data, np.float64)
+            if ((values == np.floor(values)) & (abs(values) < 2**53)).all():
+                return values.astype(np.int64)
+    return data
 
 
 class DGLGraph(native.Graph):
@@ -17,10 +33,12 @@ class DGLGraph(native.Graph):
     _default_framework = "torch"
 
     def __init__(self, data: Any = None, **options: Any) -> None:
+        for outdated in ("multigraph", "readonly", "sort_csr"):  # which DGL also ignores
+            options.pop(outdated, None)
         if hasattr(data, "tocoo") or hasattr(data, "to_directed"):
             g = (native.from_scipy if hasattr(data, "tocoo") else native.from_networkx)(data)
             data, options = g.edges(), {"num_nodes": g.num_nodes(), **options}
-        super().__init__(data, **options)
+        super().__init__(_integral(data), **options)
 
     def _like(self, *arguments: Any, **options: Any) -> Any:
         """A derived graph is not of a user's subclass, whose methods would miss what its constructor sets."""
@@ -95,7 +113,14 @@ def create_block(
     device: Any = None, node_count_check: bool = True,
 ) -> DGLGraph:  # fmt: skip
     """See `nervure.graph.create_block`. Ids are checked whatever `node_count_check` says."""
-    return DGLBlock._block(data_dict, (num_src_nodes, num_dst_nodes), idtype, device, None)
+    return DGLBlock._block(_integral(data_dict), (num_src_nodes, num_dst_nodes), idtype, device, None)
+
+
+def heterograph(
+    data_dict: Any, num_nodes_dict: Any = None, idtype: Any = None, device: Any = None
+) -> DGLGraph:
+    """See `nervure.graph.heterograph`."""
+    return bound(native.heterograph(_integral(data_dict), num_nodes_dict, idtype, device))
 
 
 def reverse(g: DGLGraph, *arguments: Any, **options: Any) -> DGLGraph:
@@ -103,7 +128,6 @@ def reverse(g: DGLGraph, *arguments: Any, **options: Any) -> DGLGraph:
     return check_graph("reverse", g).reverse(*arguments, **options)
 
 
-heterograph = _binding(native.heterograph)
 from_scipy = _binding(native.from_scipy)
 from_networkx = _binding(native.from_networkx)
 bipartite_from_scipy = _binding(native.bipartite_from_scipy)
