@@ -221,3 +221,17 @@ def test_no_framework_is_imported_unasked():
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+def test_without_pytorch_numpy_works_and_asking_for_it_names_the_extra():
+    code = """
+import sys
+sys.modules["torch"] = None
+import nervure as nv
+print(nv.graph.graph([(0, 1)]).in_degrees())
+nv.graph.graph([(0, 1)], framework="torch")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "[0 1]\n"
+    assert "MissingExtraError" in done.stderr
+    assert "nervure[torch]" in done.stderr

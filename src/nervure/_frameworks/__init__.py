@@ -11,7 +11,7 @@ import numpy as np
 from nervure._frameworks import numpy as _numpy
 from nervure._op import Array, Op
 from nervure._runtime.team import Team
-from nervure.errors import ArgumentError, DTypeError
+from nervure.errors import ArgumentError, DTypeError, MissingExtraError
 
 
 class Bridge(Protocol):
@@ -52,7 +52,7 @@ _by_type: dict[type, Bridge] = {}
 
 def tracing() -> bool:
     """Whether `torch.compile` or `torch.export` is recording the caller instead of running it."""
-    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
+    return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
 
 
 def named(name: str) -> Bridge:
@@ -64,8 +64,14 @@ def named(name: str) -> Bridge:
 
         return cast(Bridge, builtin)
     if name == "torch":
-        import nervure._frameworks.torch as torch
-
+        try:
+            import nervure._frameworks.torch as torch
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise MissingExtraError(
+                'this needs PyTorch. Install it with: pip install "nervure[torch]"'
+            ) from None
         return cast(Bridge, torch)
     raise ArgumentError(f"framework must be 'numpy', 'nervure' or 'torch', got {name!r}.")
 
@@ -74,7 +80,7 @@ def owner(array: object) -> Bridge | None:
     """The bridge of the framework that `array` belongs to, or None if it is not an array."""
     if isinstance(array, np.ndarray):
         return NUMPY
-    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+    if sys.modules.get("torch") is not None and isinstance(array, sys.modules["torch"].Tensor):
         return named("torch")
     if "nervure._autograd" in sys.modules and isinstance(array, sys.modules["nervure._autograd"].Tensor):
         return named("nervure")
