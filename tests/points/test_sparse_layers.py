@@ -144,6 +144,16 @@ def test_repeats_make_no_more_pairs():
         assert 0 < operations < 216 * 27 * 2 * 5 * 6  # at most 216 distinct places
 
 
+def test_repeats_of_places_whose_digests_are_equal_are_merged_too():
+    layer, places = make(), torch.tensor([[0.0, 0.3, 0.4], [1e-30, 0.3, 0.4], [0.5, 0.1, 0.2]])
+    cloud, x = places.repeat(100, 1), features(300)
+    with nv.profile() as profile:
+        got = layer(x, cloud, cloud, 1)
+    (operations,) = (row.operations for row in profile.rows if row.name == "pair_convolution")
+    assert 0 < operations <= 3 * 3 * 2 * 5 * 6
+    torch.testing.assert_close(got, brute_force(layer, x, cloud, cloud, 1, 1), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["lattice", "free"])
 def test_a_stack_shares_its_map_until_the_positions_change(kind, built):
     first, second, back, x = make(), make(normalize=True), make(transposed=True), features(30)

@@ -43,6 +43,13 @@ class Neighbourhood(NamedTuple):
     merge_centres: KernelMap | None
 
 
+def _moves(positions: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Whether each position in that order, from the second, differs from the one before."""
+    ordered = positions.take(order, axis=0)
+    x, y, z = (ordered[1:] != ordered[:-1]).T
+    return x | y | z
+
+
 class Cloud:
     """A private copy of positions and their row splits, with all that is derived from them."""
 
@@ -76,16 +83,22 @@ class Cloud:
     def distinct(self) -> tuple[np.ndarray, np.ndarray, KernelMap | None]:
         """Positions and splits, without the repeats if those would make many pairs."""
         with np.errstate(all="ignore"):
-            digests = (self.positions * [1, math.e, math.pi]).sum(axis=1)
+            x, y, z = self.positions.T
+            digests = x + y * np.float64(math.e) + z * np.float64(math.pi)
         repeats = np.unique(digests, return_counts=True)[1]
         if repeats @ repeats <= 2 * len(digests):
             return self.positions, self.splits, None
         items = lattice.blank_cells(self.splits)[0]
-        order = np.lexsort((*self.positions.T, items))  # which leaves `items` as it is
-        ordered = self.positions[order]
-        fresh = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1) | (items[1:] != items[:-1]))
+        order = digests.argsort()
+        order = order[items[order].argsort(kind="stable")]  # either order leaves `items` as it is
+        moves = _moves(self.positions, order)
+        if (moves & (digests[order[1:]] == digests[order[:-1]])).any():  # two places share a digest
+            order = np.lexsort((*self.positions.T, items))
+            moves = _moves(self.positions, order)
+        fresh = np.append(True, moves | (items[1:] != items[:-1]))
         splits = np.append(0, np.cumsum(fresh))[self.splits]
-        return ordered[fresh], splits, KernelMap.onto(lattice.ranks(order, fresh), int(splits[-1]))
+        merge = KernelMap.onto(lattice.ranks(order, fresh), int(splits[-1]))
+        return self.positions[order[fresh]], splits, merge
 
     def around(self, centres: Cloud, side: int, offset: np.ndarray) -> Neighbourhood:
         """These points in the windows of `centres`."""

@@ -13,9 +13,10 @@ import numpy as np
 from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import greater_of, item, lesser_of, scalar, store
+from nervure._runtime.simd import greater_of, item, lesser_of, prefetch, scalar, store
 
 _CHUNK = 2048  # points that stay in cache while their axes take turns
+AHEAD = 32  # voxels between a prefetch and its use
 _DROPPED = 2**63 - 1
 
 
@@ -132,7 +133,9 @@ def _list_voxels(
     count = len(numbers) // width
     for row in range(start, stop):
         first, to = item(starts, item(voxels, row)), item(splits, row)
+        soon = item(order, item(starts, item(voxels, min(row + AHEAD, stop - 1))))
         for axis in range(width):
+            prefetch(numbers, axis * count + soon)
             store(coords, row * width + axis, item(numbers, axis * count + item(order, first)))
         while to < item(splits, row + 1):
             store(indices, to, item(order, first))

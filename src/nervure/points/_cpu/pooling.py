@@ -8,7 +8,8 @@ import numpy as np
 
 from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import cast, full, item, load, scalar, store, where
+from nervure._runtime.simd import cast, full, item, load, prefetch, scalar, store, where
+from nervure.points._cpu.cells import AHEAD
 
 
 @kernel
@@ -17,6 +18,7 @@ def _means(
 ) -> None:
     for voxel in range(start, stop):
         low, high = item(starts, voxel), item(starts, voxel + 1)
+        prefetch(x, item(order, item(starts, min(voxel + AHEAD, stop - 1))) * width)
         for step in range(0, width, len(tile)):
             column = min(step, width - len(tile))
             # Offsets from the first row are small even where coordinates are large.
