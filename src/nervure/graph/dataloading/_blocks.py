@@ -13,7 +13,6 @@ from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
     Ids,
-    edge_ids,
     fanouts_of,
     fresh_key,
     node_ids,
@@ -87,7 +86,7 @@ def _layers(
 ) -> Blocks:  # fmt: skip
     check_graph("sample_blocks", g, block=False)
     seeds = nodes = node_ids(g, seed_nodes, "seed_nodes")
-    excluded = barred(g, edge_ids(g, exclude_eids, "exclude_eids"))
+    excluded = barred(g, exclude_eids, "exclude_eids")
     blocks = []
     for hop, fanout in enumerate(reversed(fanouts)):
         rule = rule_for(hop, fanouts_of("sample_blocks", g, fanout, "fanouts"))

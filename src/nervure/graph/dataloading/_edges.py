@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sized
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,8 +90,10 @@ class EdgePredictionSampler(Sampler):
 
     def _negatives(self, g: Graph, seed_edges: Any) -> _Pairs:
         pairs = [(NO_IDS, NO_IDS)] * len(g._relations)
-        for index, (u, v) in g._by_etype(self.negative_sampler(g, seed_edges), "the negative pairs").items():
-            relation = g._relations[index]
+        for index, pair in g._by_etype(self.negative_sampler(g, seed_edges), "the negative pairs").items():
+            if not (isinstance(pair, Sized) and getattr(pair, "ndim", 2) == 2 and len(pair) == 2):
+                raise DTypeError(f"negative_sampler must return (sources, destinations), got {pair!r:.80}.")
+            relation, (u, v) = g._relations[index], cast(Any, pair)
             src = _ids.checked(u, relation.num_src, "the negative sources", "nodes")
             dst = _ids.checked(v, relation.num_dst, "the negative destinations", "nodes")
             pairs[index] = _ids.pair_up(src, dst)

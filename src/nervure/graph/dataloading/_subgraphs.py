@@ -21,7 +21,6 @@ from nervure.graph.dataloading._partition import cached_partition
 from nervure.graph.sampling import random_walk
 from nervure.graph.sampling._arguments import (
     check_size,
-    edge_ids,
     fanouts_of,
     fresh_generator,
     node_ids,
@@ -50,7 +49,7 @@ class ShaDowKHopSampler(Sampler):
     def sample(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> tuple[Any, Any, Graph]:
         check_graph("ShaDowKHopSampler", g, block=False)
         seeds = nodes = node_ids(g, seed_nodes, "seed_nodes")
-        excluded = barred(g, edge_ids(g, exclude_eids, "exclude_eids"))
+        excluded = barred(g, exclude_eids, "exclude_eids")
         for fanout in reversed(self.fanouts):
             rule = neighbours(
                 g, fanouts_of("ShaDowKHopSampler", g, fanout, "fanouts"), "in", self.prob, self.replace

@@ -88,7 +88,7 @@ def node_ids(g: Graph, nodes: Any, name: str, side: str = "") -> Ids:
 
 
 def edge_ids(g: Graph, edges: Any, name: str) -> Ids:
-    given = {} if edges is None else g._by_etype(edges, name)
+    given = g._by_etype(edges, name)
     return {i: _ids.checked(ids, g._relations[i].num_edges, name, "edges") for i, ids in given.items()}
 
 

@@ -20,7 +20,6 @@ from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
     columns_of,
-    edge_ids,
     fanouts_of,
     fresh_key,
     node_ids,
@@ -146,7 +145,7 @@ def sample_labors(
         )
     rounds = whole("sample_labors", "importance_sampling", importance_sampling, -EVERY)
     rule = labors(g, fanouts_of("sample_labors", g, fanout, "fanout"), edge_dir, prob, rounds, keys, blend)
-    picks = picked(g, seeds, edge_dir, rule, barred(g, edge_ids(g, exclude_edges, "exclude_edges")))
+    picks = picked(g, seeds, edge_dir, rule, barred(g, exclude_edges, "exclude_edges"))
     weights = [
         g._asarray(np.zeros(0, np.float32) if each.weights is None else each.weights) for each in picks
     ]

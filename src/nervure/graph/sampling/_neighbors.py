@@ -9,7 +9,7 @@ import numpy as np
 from nervure.errors import ArgumentError, MissingFieldError
 from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
-from nervure.graph.sampling._arguments import columns_of, edge_ids, fanouts_of, node_ids, samples
+from nervure.graph.sampling._arguments import columns_of, fanouts_of, node_ids, samples
 from nervure.graph.sampling._cpu.weighted import best
 from nervure.graph.sampling._picks import Picks, barred, neighbours, picked, seed_side, with_values
 from nervure.graph.sampling._results import frontier
@@ -34,7 +34,7 @@ def sample_neighbors(
     check_device(output_device)
     seeds = node_ids(g, nodes, "nodes", seed_side("sample_neighbors", edge_dir))
     rule = neighbours(g, fanouts_of("sample_neighbors", g, fanout, "fanout"), edge_dir, prob, replace)
-    picks = picked(g, seeds, edge_dir, rule, barred(g, edge_ids(g, exclude_edges, "exclude_edges")))
+    picks = picked(g, seeds, edge_dir, rule, barred(g, exclude_edges, "exclude_edges"))
     return frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata)
 
 

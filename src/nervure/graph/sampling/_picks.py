@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from nervure.graph.sampling._arguments import (
     check_size,
     check_weights,
     columns_of,
+    edge_ids,
     fresh_key,
 )
 from nervure.graph.sampling._cpu import uniform, weighted
@@ -126,9 +127,9 @@ def seed_side(caller: str, edge_dir: str) -> str:
     return "dst" if edge_dir == "in" else "src"
 
 
-def barred(g: Graph, eids: Ids) -> dict[int, Numbering]:
+def barred(g: Graph, edges: Any, name: str) -> dict[int, Numbering]:
     """Each relation's excluded edges, as a set."""
-    relations = g._relations
+    relations, eids = g._relations, {} if edges is None else edge_ids(g, edges, name)
     return {i: Numbering(relations[i].num_edges, relations[i].src.dtype, ids) for i, ids in eids.items()}
 
 
