@@ -1,5 +1,7 @@
 """Graphs, their kernels and message passing, with DGL's names."""
 
+# ruff: noqa: F405
+
 from typing import TYPE_CHECKING
 
 from nervure import _lazy
@@ -48,64 +50,8 @@ from nervure.graph.geometry import knn_graph, radius_graph, segmented_knn_graph
 if TYPE_CHECKING:
     from nervure.graph import dataloading, sampling, sparse, transforms, traversal
     from nervure.graph._adjacency import adj, adjacency_matrix, inc
-    from nervure.graph.transforms import (
-        AddEdge,
-        AddMetaPaths,
-        AddReverse,
-        AddSelfLoop,
-        BaseTransform,
-        Compose,
-        DropEdge,
-        DropNode,
-        FeatMask,
-        GCNNorm,
-        KHopGraph,
-        LapPE,
-        LineGraph,
-        NodeShuffle,
-        RandomWalkPE,
-        RemoveSelfLoop,
-        RowFeatNormalizer,
-        ToLevi,
-        ToSimple,
-        add_reverse_edges,
-        block_to_graph,
-        compact_graphs,
-        edge_subgraph,
-        edge_type_subgraph,
-        in_subgraph,
-        khop_adj,
-        khop_graph,
-        khop_in_subgraph,
-        khop_out_subgraph,
-        lap_pe,
-        laplacian_lambda_max,
-        line_graph,
-        metapath_reachable_graph,
-        node_subgraph,
-        node_type_subgraph,
-        norm_by_dst,
-        out_subgraph,
-        random_walk_pe,
-        reorder_graph,
-        to_bidirected,
-        to_block,
-        to_heterogeneous,
-        to_homogeneous,
-        to_simple,
-    )
-    from nervure.graph.traversal import (
-        bfs_edges_generator,
-        bfs_nodes_generator,
-        dfs_edges_generator,
-        dfs_labeled_edges_generator,
-        prop_edges,
-        prop_edges_dfs,
-        prop_nodes,
-        prop_nodes_bfs,
-        prop_nodes_topo,
-        topological_nodes_generator,
-    )
+    from nervure.graph.transforms import *  # noqa: F403
+    from nervure.graph.traversal import *  # noqa: F403
 
 __all__ = [
     "ALL",
