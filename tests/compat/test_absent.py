@@ -48,3 +48,10 @@ def test_a_name_is_also_where_dgl_defines_it(inner, name, public):
 def test_other_packages_keep_pythons_errors():
     with pytest.raises(ModuleNotFoundError, match="No module named"):
         importlib.import_module("nervure.graph.unheard")
+
+
+def test_a_method_that_graphs_lack_says_so():
+    import nervure.compat.dgl as dgl
+
+    with pytest.raises(AttributeError, match=r"'shared_memory'.*nervure lacks it"):
+        dgl.graph([(0, 1)]).shared_memory("name")

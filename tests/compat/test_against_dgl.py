@@ -23,6 +23,9 @@ def rings():
 def after(g, change):
     change(g)
     return g
+gather = fn.copy_u("x", "m"), fn.sum("m", "x")
+def rename(nodes):
+    return {"y": nodes.data["x"]}
 def sides(g):
     return g.ntypes, g.srctypes, g.dsttypes, g.is_unibipartite, g.is_block, g.num_src_nodes()
 def counts(g):
@@ -65,6 +68,11 @@ CALLS = [
     "after(shop(), lambda g: g.send_and_recv([0, 2], fn.copy_u('x', 'm'), fn.sum('m', 'x'), etype='shown'))",
     "after(shop(), lambda g: g.apply_nodes(lambda n: {'y': n.data['x'] * 2}, [1], ntype='item'))",
     "shop().filter_edges(lambda e: e.data['w'] > 1, etype='rates')",
+    "list(shop().to_networkx(['x']).nodes(data=True)), list(shop().to_networkx(None, ['w']).edges(data=True))",
+    "after(rings(), lambda g: g.update_all(*gather, rename))",
+    "after(rings(), lambda g: g.pull([1], *gather, rename))",
+    "after(shop(), lambda g: g.multi_update_all({'shown': (*gather, rename)}, 'sum'))",
+    "after(shop(), lambda g: g.multi_update_all({'shown': gather}, 'sum', rename))",
     "sorted(shop().metagraph().edges)",
 ]
 

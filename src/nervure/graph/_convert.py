@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from nervure._frameworks import owner
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError, MissingExtraError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_graph, relation_of
+from nervure.graph._arguments import check_graph
+from nervure.graph._frame import Frame
 from nervure.graph._graph import Graph
 from nervure.graph._types import Types
 
@@ -158,18 +160,32 @@ def metagraph(g: Graph) -> Any:
     return result
 
 
+def _listed(frames: Sequence[Frame], names: Sequence[str] | None) -> list[dict[str, Any]]:
+    """The named features that each frame has. One that none has is an error."""
+    for name in names or ():
+        if not any(name in frame for frame in frames):
+            frames[0][name]
+    return [{name: frame[name] for name in names or () if name in frame} for frame in frames]
+
+
 def to_networkx(
-    g: Graph, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None
-) -> Any:
-    """A `networkx.MultiDiGraph` with the listed features as attributes, and each edge's id as `id`."""
-    relation, result = relation_of("to_networkx", g), _multigraph("to_networkx")
-    if not g.is_homogeneous:
-        raise ArgumentError(f"to_networkx needs one node type, got {g.ntypes}. Call to_homogeneous first.")
-    nodes, edges = (
-        {name: g.ndata[name] for name in node_attrs or ()},
-        {name: g.edata[name] for name in edge_attrs or ()},
-    )
-    result.add_nodes_from((i, {name: x[i] for name, x in nodes.items()}) for i in range(len(g.nodes())))
-    for i, (u, v) in enumerate(zip(relation.src.tolist(), relation.dst.tolist(), strict=True)):
-        result.add_edge(u, v, **{"id": i, **{name: x[i] for name, x in edges.items()}})
+    g: Graph, node_attrs: Sequence[str] | None = None, edge_attrs: Sequence[str] | None = None,
+    ntype_attr: str = "ntype", etype_attr: str = "etype", eid_attr: str = "id",
+) -> Any:  # fmt: skip
+    """A `networkx.MultiDiGraph` with the listed features as attributes, and each edge's id as `eid_attr`.
+
+    With several types, nodes are numbered type after type, and `ntype_attr` and `etype_attr` name the types.
+    """
+    typed, result = not check_graph("to_networkx", g).is_homogeneous, _multigraph("to_networkx")
+    starts = [0, *accumulate(g._counts)]
+    for i, (ntype, columns) in enumerate(zip(g.ntypes, _listed(g._node_frames, node_attrs), strict=True)):
+        kind = {ntype_attr: ntype} if typed else {}
+        for row in range(starts[i + 1] - starts[i]):
+            result.add_nodes_from([(starts[i] + row, kind | {name: x[row] for name, x in columns.items()})])
+    for i, columns in enumerate(_listed(g._edge_frames, edge_attrs)):
+        relation, (u, v) = g._relations[i], g._types.ends[i]
+        of_type = {etype_attr: g._types.etypes[i]} if typed else {}
+        for e, (src, dst) in enumerate(zip(relation.src.tolist(), relation.dst.tolist(), strict=True)):
+            attributes = {eid_attr: e, **of_type, **{name: x[e] for name, x in columns.items()}}
+            result.add_edges_from([(starts[u] + src, starts[v] + dst, attributes)])
     return result

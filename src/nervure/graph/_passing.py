@@ -28,11 +28,11 @@ class Passing(Queries):
         return NodeBatch(self, np.arange(frame._rows) if ids is None else ids, data)
 
     def _then(self, function: Any, frame: Frame, ids: np.ndarray | None, results: Features) -> Features:
-        """`results` for the nodes `ids`, with what a node function makes of them."""
+        """`results` for the nodes `ids` or, in their place as in DGL, what a node function makes of them."""
         if function is None:
             return results
         batch = self._node_batch(frame, ids, results)
-        return {**results, **call(function, "node", batch, len(batch), "nodes")}
+        return call(function, "node", batch, len(batch), "nodes")
 
     def _pass(self, part: Part, message: Any, reducer: Any, node_function: Any) -> None:
         relations = self._relations
@@ -49,7 +49,7 @@ class Passing(Queries):
         """Send a message along every edge, and write what each destination reduces them to: 0 for none.
 
         The first two are built-ins from `nervure.graph.function`, or functions from an `EdgeBatch` and a
-        `NodeBatch` to a dict of arrays. `apply_node_func` then maps a `NodeBatch` to more features.
+        `NodeBatch` to a dict of arrays. `apply_node_func` sees those, and its result is stored instead.
         With several relations and no `etype`, a built-in reducer takes the messages of them all.
         """
         if etype is not None or len(self._relations) == 1:
@@ -100,7 +100,7 @@ class Passing(Queries):
             frame = self._node_frames[node_set]
             results = {name: combine(name, cross, parts) for name, parts in fields.items()}
             check_columns(results, frame._rows, frame._what)
-            updates.append((frame, self._then(node_function, frame, None, results)))
+            updates.append((frame, {**results, **self._then(node_function, frame, None, results)}))
         for frame, results in updates:
             frame.update(results)
 

@@ -40,6 +40,14 @@ class DGLGraph(native.Graph):
             data, options = g.edges(), {"num_nodes": g.num_nodes(), **options}
         super().__init__(_integral(data), **options)
 
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self), name):  # a property that failed: its own error says more
+            return object.__getattribute__(self, name)
+        raise AttributeError(
+            f"{type(self).__name__!r} object has no attribute {name!r}. If DGL's graphs have it, nervure "
+            "lacks it: docs/dgl.md lists the names that it has."
+        )
+
     def _like(self, *arguments: Any, **options: Any) -> Any:
         """A derived graph is not of a user's subclass, whose methods would miss what its constructor sets."""
         new = super()._like(*arguments, **options)
