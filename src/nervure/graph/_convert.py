@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
@@ -174,10 +174,10 @@ def to_networkx(
 ) -> Any:  # fmt: skip
     """A `networkx.MultiDiGraph` with the listed features as attributes, and each edge's id as `eid_attr`.
 
-    With several types, nodes are numbered type after type, and `ntype_attr` and `etype_attr` name the types.
+    With several types, ids run on from type to type, and `ntype_attr` and `etype_attr` name the types.
     """
     typed, result = not check_graph("to_networkx", g).is_homogeneous, _multigraph("to_networkx")
-    starts = [0, *accumulate(g._counts)]
+    starts, ids = [0, *accumulate(g._counts)], count()
     for i, (ntype, columns) in enumerate(zip(g.ntypes, _listed(g._node_frames, node_attrs), strict=True)):
         kind = {ntype_attr: ntype} if typed else {}
         for row in range(starts[i + 1] - starts[i]):
@@ -186,6 +186,6 @@ def to_networkx(
         relation, (u, v) = g._relations[i], g._types.ends[i]
         of_type = {etype_attr: g._types.etypes[i]} if typed else {}
         for e, (src, dst) in enumerate(zip(relation.src.tolist(), relation.dst.tolist(), strict=True)):
-            attributes = {eid_attr: e, **of_type, **{name: x[e] for name, x in columns.items()}}
+            attributes = {eid_attr: next(ids), **of_type, **{name: x[e] for name, x in columns.items()}}
             result.add_edges_from([(starts[u] + src, starts[v] + dst, attributes)])
     return result
