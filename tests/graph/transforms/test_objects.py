@@ -101,7 +101,7 @@ def test_bad_settings_are_explained():
 def test_dgls_modules_hold_the_same_names():
     g = dgl.transform.remove_self_loop(dgl.convert.graph(([0, 1], [0, 0])))
     results = dgl.subgraph.in_subgraph(g, [0]), dgl.transforms.AddReverse()(g), dgl.to_block(g)
-    assert {type(each) for each in results} == {dgl.DGLGraph}
+    assert [type(each).__name__ for each in results] == ["DGLGraph", "DGLGraph", "DGLBlock"]
     assert dgl.propagate.prop_nodes_topo is graph.prop_nodes_topo
     assert torch.equal(dgl.traversal.bfs_nodes_generator(g, 1)[1], torch.tensor([0]))
     assert torch.equal(dgl.sparse.identity((2, 3)).to_dense(), torch.eye(2, 3))
