@@ -29,6 +29,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nervure._runtime import memory
+from nervure._runtime.precision import HALVES
 from nervure._watch import Cost as Cost
 from nervure._watch import Watch, check_limit, observe, watching
 from nervure._watch import scratch_limit as scratch_limit
@@ -38,6 +39,7 @@ Array: TypeAlias = Any  # a NumPy array, a Tensor or a PyTorch tensor
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_AUTOCAST = HALVES | {FLOAT32}
 UNKNOWN = -1  # in the `Spec` of an output: a size that depends on the inputs' values
 
 
@@ -64,7 +66,14 @@ listeners: list[Callable[["Op"], None]] = []
 
 
 class Op:
-    def __init__(self, describe: Callable[..., Any], cpu: Callable[..., Any], strided: bool) -> None:
+    def __init__(
+        self,
+        describe: Callable[..., Any],
+        cpu: Callable[..., Any],
+        strided: bool,
+        half: tuple[str, ...] = (),
+        lowers: bool = False,
+    ) -> None:
         self.name, self.describe, self._cpu, self._strided = describe.__name__, describe, cpu, strided
         self.__doc__ = describe.__doc__
         signature = inspect.signature(describe, eval_str=True)
@@ -76,6 +85,7 @@ class Op:
             for position, kind in enumerate(self.inputs.values())
             if kind is not Spec and hasattr(kind, "_fields")
         }
+        self.half, self._lowers = frozenset(map(list(self.inputs).index, half)), lowers
         self.single = signature.return_annotation is Spec
         self.outputs = 1 if self.single else len(signature.return_annotation.__args__)
         self.rules: list[_Rule] = []
@@ -120,6 +130,17 @@ class Op:
         shapes = tuple(a.shape for a in loose)
         return observe(watch, label, shapes, lambda: self._fill(specs, arrays, attributes), lambda _: cost)
 
+    def autocast(self, dtypes: Sequence[np.dtype | None], low: np.dtype) -> list[np.dtype | None]:
+        """The dtype to cast each input to under autocast to `low`, or None to leave it."""
+        lowered = self._lowers or any(dtypes[position] in HALVES for position in self.half)
+        if any(dtypes[position] is FLOAT64 for position in self.half):
+            return [None] * len(dtypes)
+        targets = [low if lowered and position in self.half else FLOAT32 for position in range(len(dtypes))]
+        return [
+            target if dtype in _AUTOCAST and dtype != target else None
+            for dtype, target in zip(dtypes, targets, strict=True)
+        ]
+
     def label(self, attributes: dict[str, Any]) -> str:
         """The name in plans and profiles, with the attributes that choose among the op's forms."""
         forms = [value for name in self.attributes if isinstance(value := attributes[name], str) and value]
@@ -163,17 +184,26 @@ class _AllocatingOp(Op):
 
 
 def op(
-    *, cpu: Callable[..., Any], strided: bool = False, allocates: bool = False
+    *,
+    cpu: Callable[..., Any],
+    strided: bool = False,
+    allocates: bool = False,
+    half: tuple[str, ...] = (),
+    lowers: bool = False,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Declare an op by the function that checks its inputs' `Spec`s and returns those of its outputs.
 
     `cpu(out, *inputs, **attributes)` checks values and fills `out`. Its arrays are C-contiguous, unless
     `strided` says that it copes with any. An op with `UNKNOWN` sizes `allocates`: its `cpu` gets the `Spec`s
     in place of `out`, and returns new contiguous arrays.
+
+    `half` names the inputs that the kernel reads as float16 or bfloat16, and that must then agree. Autocast
+    lowers them all if one is low already, or always if the op `lowers`, as products do. It makes every
+    other floating input float32. A rule may return float32 for a half input: the bridges round it.
     """
 
     def declare(describe: Callable[..., Any]) -> Op:
-        declaration = (_AllocatingOp if allocates else Op)(describe, cpu, strided)
+        declaration = (_AllocatingOp if allocates else Op)(describe, cpu, strided, half, lowers)
         declared.append(declaration)
         for listener in listeners:
             listener(declaration)
@@ -263,15 +293,23 @@ class Backward:
 
 
 def float_dtype(caller: str, **arrays: Spec | None) -> np.dtype:
-    """The one floating dtype of all the arrays that are not None."""
+    """The one dtype, float32 or float64, of all the arrays that are not None."""
+    return _one_dtype(caller, arrays, False)
+
+
+def any_float_dtype(caller: str, **arrays: Spec | None) -> np.dtype:
+    """As `float_dtype`, for kernels that also read float16 and bfloat16."""
+    return _one_dtype(caller, arrays, True)
+
+
+def _one_dtype(caller: str, arrays: dict[str, Spec | None], half: bool) -> np.dtype:
     found = None
     for name, array in arrays.items():
         if array is None or array.dtype is found:
             continue
-        if array.dtype != FLOAT32 and array.dtype != FLOAT64:
-            raise DTypeError(
-                f"{caller}: {name} must be float32 or float64, got {array.dtype}. Cast it first."
-            )
+        if array.dtype != FLOAT32 and array.dtype != FLOAT64 and not (half and array.dtype in HALVES):
+            allowed = "float16, bfloat16, float32 or float64" if half else "float32 or float64"
+            raise DTypeError(f"{caller}: {name} must be {allowed}, got {array.dtype}. Cast it first.")
         if found is not None and array.dtype != found:
             listed = ", ".join(
                 f"{key} is {value.dtype}" for key, value in arrays.items() if value is not None

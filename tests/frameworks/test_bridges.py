@@ -198,10 +198,8 @@ def test_torch_never_loses_a_tangent_silently():
             transform(lambda x: product(x, x).sum())(x)
 
 
-@pytest.mark.parametrize(
-    "convert", [torch.Tensor.bfloat16, torch.Tensor.to_sparse], ids=["bfloat16", "sparse"]
-)
-def test_torch_tensors_that_kernels_cannot_read(convert):
+def test_torch_tensors_that_kernels_cannot_read():
+    convert = torch.Tensor.to_sparse
     with pytest.raises(DTypeError, match="read dense CPU tensors"):
         product(convert(torch.tensor(A)), B)
 

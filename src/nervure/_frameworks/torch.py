@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from nervure import _op
 from nervure._op import Array, Backward, Op, Spec
+from nervure._runtime.precision import BFLOAT16
 from nervure._runtime.team import find_team, host_team
 from nervure.errors import DTypeError
 
@@ -48,18 +49,25 @@ def from_numpy(array: Array) -> Array:
         return array
     if not torch.compiler.is_compiling() and (not array.flags.writeable or min(array.strides, default=0) < 0):
         array = array.copy()  # PyTorch can represent neither
+    return torch.from_numpy(array) if torch.compiler.is_compiling() else _tensor(array)
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.kind == "V" and array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
 def to_numpy(array: Array) -> np.ndarray:
     if not isinstance(array, torch.Tensor):
         return np.asarray(array)
-    if not array.is_cpu or array.layout is not torch.strided or array.dtype is torch.bfloat16:
+    if not array.is_cpu or array.layout is not torch.strided:
         raise DTypeError(
-            f"nervure's kernels read dense CPU tensors of float32, float64 or integers, got a {array.dtype} "
-            f"tensor with layout {array.layout} on {array.device}. "
-            "Convert it with .cpu(), .to_dense() or .float()."
+            f"nervure's kernels read dense CPU tensors, got layout {array.layout} on {array.device}. "
+            "Convert it with .cpu() or .to_dense()."
         )
+    if array.dtype is torch.bfloat16:
+        return array.detach().view(torch.int16).numpy().view(BFLOAT16)
     return array.detach().numpy() if torch.compiler.is_compiling() else array.numpy(force=True)
 
 
@@ -76,7 +84,7 @@ def grad(outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Arra
 
 
 def _view(array: Any) -> Any:
-    if type(array) in _PLAIN:
+    if type(array) in _PLAIN and array.dtype is not torch.bfloat16:
         try:
             return array.numpy()
         except (RuntimeError, TypeError):  # it needs detaching, or a clearer error
@@ -93,14 +101,14 @@ def _compute(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
         results = op.run([*map(_view, arrays)], attributes)
     finally:
         host_team.reset(token)
-    return torch.from_numpy(results) if op.single else tuple(map(torch.from_numpy, results))
+    return _tensor(results) if op.single else tuple(map(_tensor, results))
 
 
 def _remember(ctx: Any, op: Op, arrays: Any, attributes: Any, results: Any, needs: Sequence[bool]) -> None:
     ctx.rules = Backward(op, attributes, needs)
     saved = ctx.rules.select(arrays, [results] if op.single else results)
     # A NumPy input is copied if it is saved: PyTorch cannot see later writes to it.
-    ctx.save_for_backward(*[torch.from_numpy(np.array(x)) if isinstance(x, np.ndarray) else x for x in saved])
+    ctx.save_for_backward(*[_tensor(np.array(x)) if isinstance(x, np.ndarray) else x for x in saved])
     ctx.set_materialize_grads(False)
 
 
@@ -126,8 +134,6 @@ def _call_operator(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) ->
 def _spec(tensor: torch.Tensor | None) -> Spec | None:
     if tensor is None:
         return None
-    if tensor.dtype is torch.bfloat16:
-        to_numpy(tensor)  # raises
     return Spec(tuple(tensor.shape), np.dtype(str(tensor.dtype).removeprefix("torch.")))
 
 

@@ -22,6 +22,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from nervure._runtime import cache, cpu
+from nervure._runtime.halves import HalfType
+from nervure._runtime.precision import HALVES
 from nervure._runtime.tracing import TileType
 from nervure._runtime.values import I32, I64
 
@@ -41,7 +43,7 @@ if hasattr(os, "register_at_fork"):
 def _numba_type(kind: Any) -> Any:
     """`kind` is an argument as `Kernel` describes it: a dtype, a Python type, or a tagged tuple."""
     if isinstance(kind, np.dtype):
-        return types.Array(from_dtype(kind), 1, "C")
+        return types.Array(HalfType(kind.name) if kind in HALVES else from_dtype(kind), 1, "C")
     if isinstance(kind, tuple):
         return TileType(*kind[1:]) if kind[0] == "tile" else _numba_type(kind[1])
     return {int: types.int64, float: types.float64, None: types.none}[kind]

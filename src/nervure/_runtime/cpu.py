@@ -15,6 +15,9 @@ _FLAGS = set(FEATURES.split(","))
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 REGISTERS = 16 if X86 and "+avx512f" not in _FLAGS else 32
 HAS_MASKED_LOADS = "+avx" in _FLAGS
+HAS_MASKED_HALVES = "+avx512bw" in _FLAGS and "+avx512vl" in _FLAGS
+# Without the instructions LLVM would call a routine that is not linked in.
+CONVERTS_FLOAT16 = "+f16c" in _FLAGS or platform.machine().lower() in ("aarch64", "arm64")
 CACHE_LINE = 64
 
 # Every access to an array is checked, vector loads and stores included.

@@ -41,7 +41,7 @@ def tile_for(width: int, itemsize: int, most: int = 8) -> Tile:
     """
     if width <= 1:
         return Tile(1, 1, 1)
-    lanes = cpu.VECTOR_BYTES // itemsize
+    lanes = cpu.VECTOR_BYTES // max(itemsize, 4)  # half precision is float32 in registers
     vectors = -(-width // lanes)
     parts = -(-vectors // -(-vectors // most))
     return Tile(lanes, parts, min(width, parts * lanes))

@@ -76,7 +76,8 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     if size >= _POOLED_FROM:
-        return np.asarray(_Lease(_take(size), tuple(shape), dtype))
+        array = np.asarray(_Lease(_take(size), tuple(shape), dtype))
+        return array.view(dtype) if dtype.kind == "V" else array  # the interface cannot name bfloat16
     raw, _, offset = _aligned(size, ALIGNMENT)
     return np.ndarray(shape, dtype, raw, offset)
 

@@ -3,6 +3,9 @@
 Vectors take the usual operators, with a scalar on either side. Arrays are flat, and `at` counts elements.
 A `tile` says how many lanes move: leave it out for one full machine vector, give a number for the first
 lanes of one, or pass a `Tile` (several vectors, the last one masked). Lanes outside it load as zero.
+
+A float16 or bfloat16 array behaves as a float32 one: `load` and `item` widen, `store` rounds, and a vector
+has float32's lanes. Plain `x[i]` does not compile for it.
 """
 
 from __future__ import annotations
@@ -39,7 +42,7 @@ def _lane_numbers(scalar: Value, lanes: int, parts: int) -> Value:
 
 def _pointers(array: Memory, at: Value | int, tile: Extent) -> list[Any]:
     array.check(at, tile.lanes * tile.parts if tile.count is None else tile.count)
-    kind = ir.VectorType(element_type(array.dtype), tile.lanes).as_pointer()
+    kind = ir.VectorType(element_type(array.stored), tile.lanes).as_pointer()
     return [array.builder.bitcast(array.pointer(at + i * tile.lanes), kind) for i in range(tile.parts)]
 
 
@@ -59,22 +62,22 @@ def block(array: Memory, parts: int) -> Extent:
 def item(array: Memory, at: Value | int) -> Value:
     """`array[at]` without the test for a negative index. Signed integers come back as int64."""
     array.check(at, 1)
-    value = Value(array.builder, array.dtype, [array.builder.load(array.pointer(at))])
+    value = array.from_stored([array.builder.load(array.pointer(at))])
     return value.cast(types.int64) if value.is_signed else value
 
 
 @traced
 def load(array: Memory, at: Value | int, tile: Any = None) -> Value:
     builder, tile = array.builder, _extent(array, tile)
-    kind = ir.VectorType(element_type(array.dtype), tile.lanes)
+    kind = ir.VectorType(element_type(array.stored), tile.lanes)
     *whole, last = _pointers(array, at, tile)
     parts = [builder.load(pointer, typ=kind, align=1) for pointer in whole]
     if tile.count is None:
-        return Value(builder, array.dtype, [*parts, builder.load(last, typ=kind, align=1)], tile.lanes)
+        return array.from_stored([*parts, builder.load(last, typ=kind, align=1)], tile.lanes)
 
     full, mask = _tail(tile, tile.count)
     name = f"llvm.masked.load.{mangled(kind)}.p0"
-    if cpu.HAS_MASKED_LOADS and array.dtype.bitwidth >= 32:
+    if cpu.HAS_MASKED_HALVES if array.half else cpu.HAS_MASKED_LOADS and array.dtype.bitwidth >= 32:
         tail = call_intrinsic(builder, name, kind, last, I32(1), mask, kind(None))
     else:  # LLVM emulates the mask lane by lane, so keep full vectors away from it
         slot = cgutils.alloca_once(builder, kind)
@@ -84,14 +87,14 @@ def load(array: Memory, at: Value | int, tile: Any = None) -> Value:
             with otherwise:
                 builder.store(call_intrinsic(builder, name, kind, last, I32(1), mask, kind(None)), slot)
         tail = builder.load(slot)
-    return Value(builder, array.dtype, [*parts, tail], tile.lanes)
+    return array.from_stored([*parts, tail], tile.lanes)
 
 
 @traced
 def store(array: Memory, at: Value | int, value: Value, tile: Any = None) -> None:
     """Write a vector or a scalar, converted to the array's dtype."""
     builder = array.builder
-    value = value.cast(array.dtype) if isinstance(value, Value) else constant(builder, array.dtype, value)
+    value = array.to_stored(value if isinstance(value, Value) else constant(builder, array.dtype, value))
     if tile is None and not value.lanes:
         array.check(at, 1)
         builder.store(value.parts[0], array.pointer(at))
@@ -124,7 +127,7 @@ def prefetch(array: Memory, at: Value | int) -> None:
 @traced
 def prefetch_run(array: Memory, at: Value | int, count: Value | int) -> None:
     """Ask for every cache line of `array[at : at + count]`."""
-    builder, step = array.builder, array.index(cpu.CACHE_LINE * 8 // array.dtype.bitwidth)
+    builder, step = array.builder, array.index(array.per_line)
     start, stop = array.index(at), array.index(at + count)
     with cgutils.for_range_slice(builder, start.parts[0], stop.parts[0], step.parts[0]) as (line, _):
         prefetch(array, Value(builder, types.int64, [line]))

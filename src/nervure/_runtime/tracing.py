@@ -19,7 +19,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from nervure._runtime import cpu
+from nervure._runtime import cpu, halves
 from nervure._runtime.values import I64, Value, constant, element_type
 
 
@@ -60,14 +60,33 @@ class Extent:
 
 
 class Memory:
-    """A flat array as a traced function sees it."""
+    """A flat array as a traced function sees it.
+
+    `dtype` is that of the values loaded from it, and `stored` that of its elements. They differ for half
+    precision, which is float32 in registers and uint16 in memory.
+    """
 
     def __init__(self, context: Any, builder: Any, kind: Any, array: Any, checked: bool) -> None:
         self._context, self._checked = context, checked
         self._array = context.make_array(kind)(context, builder, array)
         self.builder = builder
-        self.dtype = types.uint8 if kind.dtype == types.boolean else kind.dtype
+        self.half = kind.dtype if isinstance(kind.dtype, halves.HalfType) else None
+        self.stored = (
+            types.uint16 if self.half else types.uint8 if kind.dtype == types.boolean else kind.dtype
+        )
+        self.dtype = types.float32 if self.half else self.stored
         self.lanes = cpu.VECTOR_BYTES * 8 // self.dtype.bitwidth
+        self.per_line = cpu.CACHE_LINE * 8 // self.stored.bitwidth
+
+    def from_stored(self, parts: list[Any], lanes: int = 0) -> Value:
+        """The value of elements that were read through `pointer`."""
+        value = Value(self.builder, self.stored, parts, lanes)
+        return halves.widen(value, self.half) if self.half else value
+
+    def to_stored(self, value: Value) -> Value:
+        """`value` as elements that can be written through `pointer`."""
+        value = value.cast(self.dtype)
+        return halves.narrow(value, self.half) if self.half else value
 
     def index(self, at: Value | int) -> Value:
         return at.cast(types.int64) if isinstance(at, Value) else constant(self.builder, types.int64, at)
