@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nervure import blas, data, dense, graph, io, models, nn, optim, points, sequence
     from nervure import compat as compat
     from nervure import torch as torch
-    from nervure._autograd import Tensor, grad, no_grad, tensor
+    from nervure._autograd import Tensor, autocast, grad, no_grad, tensor
     from nervure._profiling import Plan, Profile, memory_limit, plan, profile
     from nervure._runtime.memory import empty_cache
     from nervure._training import History, fit, predict, summary
@@ -23,6 +23,7 @@ __all__ = [
     "Plan",
     "Profile",
     "Tensor",
+    "autocast",
     "blas",
     "data",
     "dense",
@@ -69,7 +70,7 @@ __getattr__, __dir__ = _lazy.exports(
                 "torch",
             )
         },
-        **{name: f"._autograd:{name}" for name in ("Tensor", "grad", "no_grad", "tensor")},
+        **{name: f"._autograd:{name}" for name in ("Tensor", "autocast", "grad", "no_grad", "tensor")},
         **{name: f"._training:{name}" for name in ("History", "fit", "predict", "summary")},
         **{name: f"._profiling:{name}" for name in ("Plan", "Profile", "memory_limit", "plan", "profile")},
         "empty_cache": "._runtime.memory:empty_cache",

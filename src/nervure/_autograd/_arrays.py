@@ -9,13 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nervure._runtime import memory
+from nervure._runtime.precision import HALVES, wide
 from nervure._watch import Cost, check_limit, watched, watching
 
 Array = NDArray[Any]
 
+FLOATING = "fV"  # the kinds of floating dtypes: NumPy calls bfloat16 "V", and no other tensor is that
 POOLED_BYTES = 256 * 1024  # below this, NumPy's own allocator is the quicker one
 _THREADED_BYTES = 4 << 20  # from here a sum repays loading a kernel
+_CONVERTED_FROM = 1 << 12  # elements from which a half-precision cast is quicker in a kernel
 _SCATTER_CHUNK = 1 << 16  # flat positions built at a time, so that they stay in cache
+
+_CONVERTED = HALVES | {np.dtype(np.float32)}
 
 _reduce: Callable[..., Any] = np.add.reduce
 quiet = np.errstate(all="ignore")  # only as a decorator, which is re-entrant and safe among threads
@@ -50,13 +55,23 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return memory.empty(shape, dtype)
 
 
+def cast_into(out: Array, a: Array) -> None:
+    """`out[...] = a`, for arrays of one shape."""
+    if a.size >= _CONVERTED_FROM and a.dtype != out.dtype and {a.dtype, out.dtype} <= _CONVERTED:
+        from nervure._runtime.convert import convert_into  # loads Numba
+
+        convert_into(out, a)
+    else:
+        out[...] = a
+
+
 @quiet
 def copy(a: Array, dtype: np.dtype[Any]) -> Array:
     """A writable C-contiguous copy in `dtype`."""
-    if a.nbytes < POOLED_BYTES:
+    if a.size < _CONVERTED_FROM:
         return a.astype(dtype, order="C")
     out = empty(a.shape, dtype)
-    out[...] = a
+    cast_into(out, a)
     return out
 
 
@@ -64,6 +79,8 @@ def copy(a: Array, dtype: np.dtype[Any]) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     """The product of two matrices, or stacks of them, of one dtype."""
     if a.dtype.char not in "fd":
+        if a.dtype in HALVES:
+            return copy(matmul(copy(a, wide(a.dtype)), copy(b, wide(b.dtype))), a.dtype)
         return np.matmul(a, b)
     from nervure._runtime import gemm  # loads Numba
 
@@ -80,10 +97,10 @@ def matmul(a: Array, b: Array) -> Array:
 
 @quiet
 def add_up(a: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
-    """The sum over `axes`, in the dtype of `a`."""
+    """The sum over `axes`, in the dtype of `a`, or in float32 if that is half."""
     leading = len(axes) < a.ndim and axes and max(axes) == len(axes) - 1
     if a.nbytes < _THREADED_BYTES or not (leading and a.flags.c_contiguous and a.dtype.char in "fd"):
-        return np.asarray(_reduce(a, axes, a.dtype, keepdims=keepdims))
+        return np.asarray(_reduce(a, axes, wide(a.dtype), keepdims=keepdims))
     from nervure._runtime.sums import column_sums  # loads Numba
 
     out = np.empty((1,) * len(axes) * keepdims + a.shape[len(axes) :], a.dtype)
@@ -120,16 +137,17 @@ def gather(a: Array, key: tuple[Any, ...]) -> Array:
 @quiet
 def scatter_add(values: Array, key: tuple[Any, ...], shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with `values` added at `key`: the transpose of `gather`."""
-    out = empty(shape, values.dtype)
+    repeats = any(map(is_integer_array, key))
+    out = empty(shape, wide(values.dtype) if repeats else values.dtype)
     out.fill(0)
-    if not any(map(is_integer_array, key)):
+    if not repeats:
         out[key] = values
     elif len(key) == 1 and len(shape) > 1 and values.size > 512:
         rows = key[0].ravel().astype(np.intp) % shape[0]
         _add_rows(out.reshape(shape[0], -1), rows, values.reshape(len(rows), -1))
     else:
-        np.add.at(out, key, values)
-    return out
+        np.add.at(out, key, values.astype(out.dtype, copy=False))
+    return out if out.dtype == values.dtype else copy(out, values.dtype)
 
 
 def _add_rows(out: Array, rows: Array, values: Array) -> None:
@@ -141,4 +159,5 @@ def _add_rows(out: Array, rows: Array, values: Array) -> None:
     columns, step = np.arange(width), max(1, _SCATTER_CHUNK // width)
     for start in range(0, len(rows), step):
         positions = rows[start : start + step, None] * width + columns
-        np.add.at(out.reshape(-1), positions.ravel(), values[start : start + step].ravel())
+        chunk = values[start : start + step].ravel()
+        np.add.at(out.reshape(-1), positions.ravel(), chunk.astype(out.dtype, copy=False))

@@ -11,14 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from nervure._autograd import _half
 from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet, reported, select
-from nervure._autograd._operands import BOOL, astype, floating, operand, promote, wrap
+from nervure._autograd._operands import BOOL, astype, floating, in_float32, operand, promote, unrounded, wrap
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
 Rule = Callable[..., Tensor]
 Unary = Callable[[Any], Tensor]
+
+# These do not round a number beside a half tensor first: `x / 100_000` must not divide by infinity.
+_ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.power)
 
 _select = reported("where", select)
 
@@ -30,8 +35,13 @@ def _uses(rule: Rule | None, names: tuple[str, ...]) -> list[int]:
     )
 
 
+def _in_half(name: str, forward: Any, is_test: bool) -> dict[np.dtype[Any], Callable[..., Array]]:
+    return {dtype: reported(name, _half.elementwise(forward, BOOL if is_test else dtype)) for dtype in HALVES}
+
+
 def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) -> Unary:
     name, uses = forward.__name__.lstrip("_"), _uses(rule, ("a", "out"))
+    halved = _in_half(name, forward, rule is None)
     convert, forward = floating if to_float else operand, reported(name, forward)
 
     @quiet
@@ -40,7 +50,10 @@ def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) ->
         a = x._data
         pooled = rule is not None and a.nbytes >= POOLED_BYTES and a.flags.c_contiguous
         try:
-            out = wrap(forward(a, out=empty(a.shape, a.dtype)) if pooled else np.asarray(forward(a)))
+            if a.dtype in halved:
+                out = wrap(halved[a.dtype](a))
+            else:
+                out = wrap(forward(a, out=empty(a.shape, a.dtype)) if pooled else np.asarray(forward(a)))
         except TypeError:
             raise DTypeError(f"{name} is not defined for {a.dtype}. Convert with to(dtype).") from None
         if rule is None or x._node is None:
@@ -53,17 +66,22 @@ def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) ->
 
 def _binary(forward: Any, *rules: Rule, to_float: bool = False) -> Callable[[Any, Any], Tensor]:
     name, uses = forward.__name__, [_uses(rule, ("a", "b", "out")) for rule in rules]
+    halved, arithmetic = _in_half(name, forward, not rules), forward in _ARITHMETIC
     forward = reported(name, forward)
 
     def backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor | None]:
         return [rules[k](grads[0], *[saved[i] for i in uses[k]]) if needs[k] else None for k in (0, 1)]
 
     @quiet
-    def op(x1: Any, x2: Any, /) -> Tensor:
-        x1, x2 = promote(x1, x2, to_float)
+    def op(first: Any, second: Any, /) -> Tensor:
+        x1, x2 = promote(first, second, to_float)
         a, b = x1._data, x2._data
         try:
-            if (a.nbytes >= POOLED_BYTES or b.nbytes >= POOLED_BYTES) and rules and a.dtype.kind == "f":
+            if a.dtype in halved:
+                if arithmetic:
+                    x1, x2 = unrounded(first, x1), unrounded(second, x2)
+                out = wrap(halved[a.dtype](x1._data, x2._data))
+            elif (a.nbytes >= POOLED_BYTES or b.nbytes >= POOLED_BYTES) and rules and a.dtype.kind == "f":
                 out = wrap(forward(a, b, out=empty(np.broadcast_shapes(a.shape, b.shape), a.dtype)))
             else:
                 out = wrap(np.asarray(forward(a, b)))
@@ -111,6 +129,12 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         return operand(x).clone()
     x = x if min is None else _clip_below(x, min)
     return x if max is None else _clip_above(x, max)
+
+
+@in_float32
+def rsqrt(x: Tensor, /) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return reciprocal(sqrt(x))
 
 
 def _sigmoid(a: Array, out: Array | None = None) -> Array:

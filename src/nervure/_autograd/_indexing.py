@@ -6,7 +6,7 @@ import numpy as np
 
 from nervure._autograd import _arrays
 from nervure._autograd._elementwise import where
-from nervure._autograd._operands import axis_index, operand, wrap
+from nervure._autograd._operands import axis_index, operand, widened, wrap
 from nervure._autograd._shapes import reshape, view
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
@@ -121,7 +121,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that sort `x` along `axis`. The order is always stable."""
-    data = operand(x)._data
+    data = widened(operand(x).detach())._data  # NumPy does not put bfloat16's NaN last
     axis = axis_index("argsort", axis, data.ndim)
     if not descending:
         return wrap(np.argsort(data, axis, stable=True))

@@ -12,6 +12,7 @@ from nervure._autograd import _arrays, _elementwise, _indexing
 from nervure._autograd._operands import astype, operand, promote, to_array, wrap
 from nervure._autograd._tape import mark_written, mode
 from nervure._autograd._tensor import Tensor
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
 
@@ -47,17 +48,20 @@ def update(name: str, x: Tensor, other: Any) -> Tensor:
     ):
         raise ArgumentError(f"In-place {name}: shape {b.shape} cannot be broadcast to {x.shape}.")
     if recorded:
-        _become(x, astype(getattr(_elementwise, name)(a, b), x.dtype, copy=False))
+        _become(x, astype(getattr(_elementwise, name)(x, other), x.dtype, copy=False))
+        return x
+    if x.dtype in HALVES:
+        _arrays.cast_into(x._data, getattr(_elementwise, name)(x, other)._data)
     else:
         getattr(np, name)(a._data, b._data, out=x._data)
-        mark_written(x)
+    mark_written(x)
     return x
 
 
 def assign(x: Tensor, result: Tensor) -> None:
-    """`x[...] = result`, for a new result of the same shape and dtype. A recorded one is not copied."""
+    """`x[...] = result`, for a new result of the same shape. A recorded one is not copied."""
     if _is_recorded(x, result):
-        _become(x, result)
+        _become(x, astype(result, x.dtype, copy=False))  # autocast may have changed the dtype
     else:
         setitem(x, ..., result)
 

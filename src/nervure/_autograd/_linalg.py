@@ -4,13 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from nervure._autograd._operands import floating, promote, wrap
+from nervure._autograd._operands import floating, promote, widened, wrap
 from nervure._autograd._products import matmul
 from nervure._autograd._shapes import sole, tril
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
 from nervure._watch import Cost, watched
 from nervure.errors import ArgumentError, DTypeError
+
+
+def _raised(x: Any) -> Any:
+    """`x` as autocast would have it: LAPACK has no half precision."""
+    return x if mode.low is None or not isinstance(x, Tensor) else widened(x)
 
 
 def _check_square(name: str, x: Tensor) -> None:
@@ -41,7 +46,7 @@ def _solved(name: str, a: np.ndarray, b: np.ndarray) -> Tensor:
 
 def solve(x1: Any, x2: Any, /) -> Tensor:
     """The X for which `x1 @ X` is `x2`, from `x1` (..., N, N) and `x2` (..., N, K) or (N,)."""
-    a, b = promote(x1, x2, to_float=True)
+    a, b = promote(_raised(x1), _raised(x2), to_float=True)
     _check_square("solve", a)
     stacks = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     if b.shape[-2:][:1] != a.shape[-1:] or any(m != n and 1 not in (m, n) for m, n in stacks):
@@ -64,7 +69,7 @@ def _solve_backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Ten
 
 def inv(x: Any, /) -> Tensor:
     """The inverse of each matrix of `x` (..., N, N)."""
-    x = floating(x)
+    x = floating(_raised(x))
     _check_square("inv", x)
     out = _solved("inv", x._data, np.eye(x.shape[-1], dtype=x.dtype))
     return track("inv", out, x, lambda g, out: -(out.mT @ g @ out.mT), out)
@@ -75,7 +80,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
 
     `x` is taken to be symmetric: only the triangle of the result is read, and the gradient is symmetric.
     """
-    x = floating(x)
+    x = floating(_raised(x))
     _check_square("cholesky", x)
     if upper:
         return sole(cholesky(x.mT).mT)

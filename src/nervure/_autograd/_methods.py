@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nervure import _autograd
+from nervure._runtime.precision import BFLOAT16, is_float
 from nervure.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class TorchMethods:
         return self.numel() * self.element_size()
 
     def is_floating_point(self: Any) -> builtins.bool:
-        return self.dtype.kind == "f"
+        return is_float(self.dtype)
 
     def to(self: Any, target: Any = None, dtype: Any = None, *, device: Any = None) -> Tensor:
         """Convert to a dtype, to a device, or to those of another tensor."""
@@ -200,7 +201,7 @@ class TorchMethods:
         return _autograd._elementwise.relu(self)
 
     def rsqrt(self: Any) -> Tensor:
-        return self.sqrt().reciprocal()
+        return _autograd._elementwise.rsqrt(self)
 
     def cumsum(self: Any, dim: builtins.int) -> Tensor:
         return _autograd.namespace.cumulative_sum(self, axis=dim)
@@ -209,20 +210,19 @@ class TorchMethods:
         return _autograd._reductions.vector_norm(self, axis=dim, keepdims=keepdim, ord=p)
 
     def softmax(self: Any, dim: builtins.int) -> Tensor:
-        weights = (self - self.detach().amax(dim, True)).exp()
-        return weights / weights.sum(dim, True)
+        return _autograd._reductions.softmax(self, dim)
 
     def log_softmax(self: Any, dim: builtins.int) -> Tensor:
-        shifted = self - self.detach().amax(dim, True)
-        return shifted - shifted.exp().sum(dim, True).log()
+        return _autograd._reductions.log_softmax(self, dim)
 
     def dot(self: Any, other: Any) -> Tensor:
         other = _autograd._operands.operand(other)
         if self.ndim != 1 or other.shape != self.shape:
             raise ArgumentError(f"dot needs two vectors of one length, got {self.shape} and {other.shape}.")
-        return (self * other).sum()
+        return _autograd.namespace.vecdot(self, other)
 
     def addmm(self: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+        self, mat1, mat2 = _autograd._autocast.lowered(self, mat1, mat2)
         product = _autograd.namespace.matmul(mat1, mat2)
         product = product if alpha == 1 else alpha * product
         # As in BLAS, a `beta` of 0 drops even NaN.
@@ -259,7 +259,7 @@ class TorchMethods:
     amax, amin, argmax, argmin, any, all = map(_reduction, ("max", "min", "argmax", "argmin", "any", "all"))
     var, std = _spread("var"), _spread("std")
     max, min = _extreme("max", "maximum"), _extreme("min", "minimum")
-    half, float, double = map(_cast, (np.float16, np.float32, np.float64))
+    half, bfloat16, float, double = map(_cast, (np.float16, BFLOAT16.type, np.float32, np.float64))
     bool, int, long = map(_cast, (np.bool_, np.int32, np.int64))
 
 

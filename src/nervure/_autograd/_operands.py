@@ -1,22 +1,25 @@
 """Turning arguments into tensors, dtypes and axes, and PyTorch's rules of promotion."""
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nervure._autograd import _arrays
+from nervure._autograd._arrays import FLOATING
 from nervure._autograd._tape import track
 from nervure._autograd._tensor import Tensor
+from nervure._runtime.precision import BFLOAT16, HALVES
 from nervure.errors import ArgumentError, DTypeError
 
 DType = np.dtype[Any]
 Axes = int | Sequence[int] | None
 
 FLOAT32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
-_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
-_SCALARS = (float, int, np.floating, np.integer, np.bool_)
+_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2}
+_SCALARS = (float, int, np.floating, np.integer, np.bool_, BFLOAT16.type)
 
 wrap = Tensor._wrap
 
@@ -27,7 +30,7 @@ def as_dtype(dtype: Any) -> DType:
         found = np.dtype(dtype)
     except TypeError:
         raise DTypeError(f"dtype must be a NumPy dtype, such as 'float32', got {dtype!r}.") from None
-    if found.kind not in _RANK:
+    if found.kind not in "buif" and found != BFLOAT16:
         raise DTypeError(f"A tensor holds booleans, integers or floats, got dtype {found}.")
     return found if found.isnative else found.newbyteorder("=")
 
@@ -74,13 +77,41 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
 def floating(x: Any) -> Tensor:
     """`x`, in float32 unless it is floating already."""
     x = operand(x)
-    return x if x._data.dtype.kind == "f" else astype(x, FLOAT32)
+    return x if x._data.dtype.kind in FLOATING else astype(x, FLOAT32)
+
+
+def widened(x: Any) -> Tensor:
+    """`x`, in float32 if it is half."""
+    x = operand(x)
+    return astype(x, FLOAT32) if x._data.dtype in HALVES else x
+
+
+def unrounded(given: Any, promoted: Tensor) -> Tensor:
+    """An operand that `promote` made half. A single number stays float32, in which it is computed with."""
+    if promoted.ndim or getattr(given, "dtype", None) is promoted.dtype:
+        return promoted
+    return (
+        wrap(to_array(given, FLOAT32)) if isinstance(given, _SCALARS) else astype(given, FLOAT32, copy=False)
+    )
+
+
+def in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A function of several steps, made to round its result once if its first argument is half."""
+
+    @functools.wraps(function)
+    def call(x: Any, /, *arguments: Any, **options: Any) -> Tensor:
+        x = operand(x)
+        if x._data.dtype not in HALVES:
+            return function(x, *arguments, **options)
+        return astype(function(widened(x), *arguments, **options), x.dtype)
+
+    return call
 
 
 def _join(a: DType, b: DType) -> DType:
     if _RANK[a.kind] != _RANK[b.kind]:
         return a if _RANK[a.kind] > _RANK[b.kind] else b
-    return np.promote_types(a, b)
+    return FLOAT32 if a != b and {a, b} == HALVES else np.promote_types(a, b)
 
 
 def result_type(*items: Any) -> DType:
@@ -106,15 +137,15 @@ def promote(a: Any, b: Any, to_float: bool = False) -> tuple[Tensor, Tensor]:
     if isinstance(a, Tensor):
         dtype = a._data.dtype
         if isinstance(b, Tensor):
-            if dtype == b._data.dtype and (not to_float or dtype.kind == "f"):
+            if dtype == b._data.dtype and (not to_float or dtype.kind in FLOATING):
                 return a, b
-        elif isinstance(b, _SCALARS) and dtype.kind == "f":
+        elif isinstance(b, _SCALARS) and dtype.kind in FLOATING:
             return a, wrap(np.asarray(b, dtype))
-    elif isinstance(a, _SCALARS) and isinstance(b, Tensor) and b._data.dtype.kind == "f":
+    elif isinstance(a, _SCALARS) and isinstance(b, Tensor) and b._data.dtype.kind in FLOATING:
         return wrap(np.asarray(a, b._data.dtype)), b
     pair = [x if isinstance(x, _SCALARS) else operand(x) for x in (a, b)]
     dtype = result_type(*pair)
-    if to_float and dtype.kind != "f":
+    if to_float and dtype.kind not in FLOATING:
         dtype = FLOAT32
     a, b = (astype(x, dtype, copy=False) if isinstance(x, Tensor) else wrap(to_array(x, dtype)) for x in pair)
     return a, b

@@ -4,16 +4,18 @@ import math
 from typing import Any
 
 from nervure._autograd import _arrays
-from nervure._autograd._operands import operand, promote, wrap
+from nervure._autograd._autocast import lowered
+from nervure._autograd._operands import astype, operand, promote, result_type, widened, wrap
 from nervure._autograd._shapes import sole
 from nervure._autograd._tape import mode, record
 from nervure._autograd._tensor import Tensor
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError
 
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """The product of (..., M, K) and (..., K, N). Leading axes broadcast; a vector's axis is dropped."""
-    a, b = promote(x1, x2)
+    a, b = promote(x1, x2) if mode.low is None else promote(*lowered(x1, x2))
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
         raise ArgumentError(f"matmul: shapes {a.shape} and {b.shape} must be (..., M, K) and (..., K, N).")
     if b.ndim == 1:
@@ -39,4 +41,7 @@ def _backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor | 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """Dot products along `axis`."""
-    return (operand(x1) * x2).sum(axis)
+    a, b = operand(x1), operand(x2)
+    if a.dtype in HALVES or b.dtype in HALVES:
+        return astype((widened(a) * widened(b)).sum(axis), result_type(a, b), copy=False)
+    return (a * x2).sum(axis)

@@ -8,12 +8,26 @@ from typing import Any
 import numpy as np
 
 from nervure._autograd import _elementwise
-from nervure._autograd._arrays import add_up, quiet, reported
+from nervure._autograd._arrays import FLOATING, add_up, quiet, reported
 from nervure._autograd._elementwise import exp, isfinite, isnan, log, square, where
-from nervure._autograd._operands import INT64, Axes, astype, axis_index, axis_tuple, floating, operand, wrap
+from nervure._autograd._operands import (
+    FLOAT32,
+    INT64,
+    Axes,
+    as_dtype,
+    astype,
+    axis_index,
+    axis_tuple,
+    floating,
+    in_float32,
+    operand,
+    widened,
+    wrap,
+)
 from nervure._autograd._shapes import broadcast_to, concat, flip, moveaxis, reshape, sole, squeeze
 from nervure._autograd._tape import mode, track
 from nervure._autograd._tensor import Tensor
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError
 
 _add_up = reported("sum", add_up)
@@ -31,7 +45,7 @@ def _count(name: str, x: Tensor, axis: Axes) -> int:
 def _accumulated(x: Any, dtype: Any) -> Tensor:
     """`x` in the dtype in which it is added or multiplied up."""
     x = operand(x)
-    if dtype is None and x.dtype.kind == "f":
+    if dtype is None and x.dtype.kind in FLOATING:
         return x
     return astype(x, INT64 if dtype is None else dtype, copy=False)
 
@@ -41,22 +55,36 @@ def _check_not_empty(name: str, x: Tensor, axis: Axes) -> None:
         raise ArgumentError(f"{name} of no elements is not defined, got shape {x.shape} and axis {axis}.")
 
 
-def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. Integers and booleans add up in int64."""
-    x = _accumulated(x, dtype)
-    shape, axes = x.shape, axis_tuple("sum", axis, x.ndim)
+def _total(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """The sum, which for a half `x` is left in float32."""
+    shape, dtype, axes = x.shape, x.dtype, axis_tuple("sum", axis, x.ndim)
     out = wrap(_add_up(x._data, axes=axes, keepdims=keepdims))
-    return track("sum", out, x, lambda g: broadcast_to(reshape(g, _kept(shape, axes)), shape))
+
+    def rule(g: Tensor) -> Tensor:
+        g = g if g._data.dtype is dtype else astype(g, dtype, copy=False)  # while it is still small
+        return broadcast_to(reshape(g, _kept(shape, axes)), shape)
+
+    return track("sum", out, x, rule)
+
+
+def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum. Integers and booleans add up in int64, and half precision in float32."""
+    x = operand(x)
+    if dtype is not None and x.dtype in HALVES and as_dtype(dtype) == FLOAT32:
+        return _total(x, axis, keepdims)
+    x = _accumulated(x, dtype)
+    total = _total(x, axis, keepdims)
+    return astype(total, x.dtype) if x._data.dtype in HALVES else total
 
 
 def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean, which is NaN for no elements."""
     x = floating(x)
-    if x.dtype == np.float16:  # whose sums and counts overflow at 65504
-        return mean(x.float(), axis=axis, keepdims=keepdims).half()
-    return sum(x, axis=axis, keepdims=keepdims) / _count("mean", x, axis)
+    out = _total(x, axis, keepdims) / _count("mean", x, axis)
+    return astype(out, x.dtype) if x._data.dtype in HALVES else out
 
 
+@in_float32
 def var(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The variance, with the count less `correction` as divisor."""
     x = floating(x)
@@ -70,11 +98,13 @@ def _root(x: Tensor, degree: float) -> Tensor:
     return where(zero, 0, where(zero, 1, x) ** (1 / degree))
 
 
+@in_float32
 def std(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
     return _root(var(x, axis=axis, correction=correction, keepdims=keepdims), 2)
 
 
+@in_float32
 def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The norm of order `ord`, which is positive or infinite."""
     if isinstance(ord, str) or not ord > 0:
@@ -89,6 +119,8 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
 def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The product."""
     x = _accumulated(x, dtype)
+    if x.dtype in HALVES:
+        return astype(prod(widened(x), axis=axis, keepdims=keepdims), x.dtype)
     axes, count = axis_tuple("prod", axis, x.ndim), _count("prod", x, axis)
     if not (x.requires_grad and mode.enabled):
         return wrap(np.asarray(_multiply_up(x._data, axes, x.dtype, keepdims=keepdims)))
@@ -113,7 +145,8 @@ def _extreme(name: str, function: np.ufunc) -> Callable[..., Tensor]:
         def rule(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
             kept = _kept(x.shape, axes)
             ties = (x == reshape(out, kept)) | isnan(x)
-            return where(ties, reshape(g, kept) / sum(ties, axis=axes, keepdims=True), 0)
+            share = widened(reshape(g, kept)) / sum(ties, axis=axes, keepdims=True)
+            return where(ties, astype(share, x.dtype, copy=False), 0)
 
         return track(name, out, x, rule, x, out)
 
@@ -143,6 +176,7 @@ argmax, argmin = _position(np.argmax), _position(np.argmin)
 any, all, count_nonzero = _census(np.any), _census(np.all), _census(np.count_nonzero)
 
 
+@in_float32
 def logsumexp(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` without overflow."""
     x = floating(x)
@@ -153,12 +187,28 @@ def logsumexp(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor
     return out if keepdims else sole(squeeze(out, axes))
 
 
+@in_float32
+def softmax(x: Tensor, axis: int, /) -> Tensor:
+    """`exp(x)`, scaled to add up to 1 along `axis`."""
+    weights = exp(x - max(x.detach(), axis=axis, keepdims=True))
+    return weights / sum(weights, axis=axis, keepdims=True)
+
+
+@in_float32
+def log_softmax(x: Tensor, axis: int, /) -> Tensor:
+    """`log(softmax(x))` without underflow."""
+    shifted = x - max(x.detach(), axis=axis, keepdims=True)
+    return shifted - log(sum(exp(shifted), axis=axis, keepdims=True))
+
+
 @quiet
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
     """Running sums along `axis`, after a leading zero if `include_initial`."""
     x = _accumulated(x, dtype)
+    if x.dtype in HALVES:
+        return astype(cumulative_sum(widened(x), axis=axis, include_initial=include_initial), x.dtype)
     if axis is None and x.ndim != 1:
         raise ArgumentError(f"cumulative_sum needs an axis for shape {x.shape}.")
     along = axis_index("cumulative_sum", axis or 0, x.ndim)

@@ -31,6 +31,8 @@ class _Mode(threading.local):
     def __init__(self) -> None:
         self.enabled = True
         self.outer: list[bool] = []
+        self.low: np.dtype[Any] | None = None  # what autocast lowers to
+        self.outer_low: list[np.dtype[Any] | None] = []
 
 
 mode = _Mode()
@@ -137,7 +139,7 @@ def record(
         # Taken before the outputs are attached: a saved output that pointed at this node would be a cycle.
         node.saved = [None if x is None else x._snapshot() for x in saved]
     for index, out in enumerate(outputs):
-        if out._data.dtype.kind == "f":
+        if out._data.dtype.kind in _arrays.FLOATING:
             out._node, out._index = node, index
             for place, x in enumerate(saved):
                 if x is out:

@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from nervure import _autograd
-from nervure._autograd._arrays import Array
+from nervure._autograd._arrays import FLOATING, Array
 from nervure._autograd._methods import TorchMethods, in_place, operator
 from nervure._autograd._tape import Leaf, Node, mode
+from nervure._runtime.precision import BFLOAT16
 from nervure.errors import ArgumentError, DTypeError
 
 _new = object.__new__
@@ -117,7 +118,7 @@ class Tensor(TorchMethods):
             return
         if not self.is_leaf:
             raise ArgumentError("requires_grad can be changed only on a leaf tensor. Use detach().")
-        if wanted and self.dtype.kind != "f":
+        if wanted and self.dtype.kind not in FLOATING:
             raise DTypeError(f"requires_grad needs a floating dtype, got {self.dtype}. Use float().")
         self._leaf = self._leaf or Leaf(self)
         self._node = self._leaf if wanted else None
@@ -167,7 +168,7 @@ class Tensor(TorchMethods):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        if not isinstance(value, Tensor) or (self.requires_grad and value.dtype.kind != "f"):
+        if not isinstance(value, Tensor) or (self.requires_grad and value.dtype.kind not in FLOATING):
             raise DTypeError("data must be a Tensor, and a floating one where requires_grad is set.")
         self._data = value._data
 
@@ -234,7 +235,7 @@ class Tensor(TorchMethods):
         return int(self.item())
 
     def __index__(self) -> int:
-        if self.dtype.kind == "f" or self._data.size != 1:
+        if self.dtype.kind in FLOATING or self._data.size != 1:
             raise DTypeError(f"An index must be one integer, got {self.dtype} of shape {self.shape}.")
         return int(self)
 
@@ -242,7 +243,9 @@ class Tensor(TorchMethods):
         return format(self.item(), spec) if spec or self.ndim == 0 else repr(self)
 
     def __repr__(self) -> str:
-        parts = [np.array2string(self._data, separator=", ", prefix="tensor(")]
+        # NumPy aligns only its own floats, and would show bfloat16 with digits that it does not have.
+        data, digits = (self._data.astype(np.float32), 4) if self.dtype == BFLOAT16 else (self._data, None)
+        parts = [np.array2string(data, precision=digits, separator=", ", prefix="tensor(")]
         if self.dtype not in (np.float32, np.int64, np.bool_):
             parts.append(f"dtype={self.dtype}")
         if self.requires_grad:

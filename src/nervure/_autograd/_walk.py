@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from nervure._autograd._arrays import owner
-from nervure._autograd._operands import astype, operand, wrap
+from nervure._autograd._operands import FLOAT32, astype, operand, wrap
 from nervure._autograd._tape import Edge, Leaf, Node, edge, mode
 from nervure._autograd._tensor import Tensor
 from nervure._op import Backward
 from nervure._runtime import memory
+from nervure._runtime.precision import HALVES
 from nervure._watch import observe, watching
 from nervure.errors import ArgumentError, DTypeError
 
@@ -30,6 +31,17 @@ class _GradMode:
 
     def __exit__(self, *error: object) -> None:
         mode.enabled = self.outer
+
+
+class _Walking(_GradMode):
+    """Rules run without autocast: they are given what the forward pass had already cast."""
+
+    def __enter__(self) -> None:
+        self.outer, self.low = mode.enabled, mode.low
+        mode.enabled, mode.low = self.enabled, None
+
+    def __exit__(self, *error: object) -> None:
+        mode.enabled, mode.low = self.outer, self.low
 
 
 def _edge(name: str, x: Any) -> Edge:
@@ -61,7 +73,9 @@ def _send(pending: Pending, to: Edge, gradient: Tensor) -> None:
     if gradient._data.shape != shape:
         extra = gradient.ndim - len(shape)
         axes = [i for i, n in enumerate(gradient.shape) if i < extra or (shape[i - extra] == 1 and n != 1)]
-        gradient = gradient.sum(axes, True).reshape(shape)
+        gradient = gradient.sum(axes, True, dtype=FLOAT32 if gradient.dtype in HALVES else None).reshape(
+            shape
+        )
     if gradient._data.dtype != dtype:
         gradient = astype(gradient, dtype)
     slots = pending.get(node)
@@ -148,7 +162,7 @@ def _private(found: list[Any], place: int) -> Tensor:
 
 def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
     """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed."""
-    with _GradMode(create_graph):
+    with _Walking(create_graph):
         pending = _seed("backward", [output], [gradient])
         _run(pending, None, create_graph if retain_graph is None else retain_graph)
         while pending:
@@ -205,7 +219,7 @@ def grad(
     if len(gradients) != len(outputs):
         raise ArgumentError(f"grad: {len(outputs)} outputs need as many grad_outputs, got {len(gradients)}.")
     targets = [_edge(f"grad: input {i}", x)[:2] for i, x in enumerate(_listed(inputs))]
-    with _GradMode(create_graph):
+    with _Walking(create_graph):
         pending = _seed("grad", outputs, gradients)
         _run(pending, set(targets), create_graph if retain_graph is None else retain_graph)
         results = [pending[node][index] if node in pending else None for node, index in targets]

@@ -5,8 +5,8 @@ import types as _types
 import typing as _typing
 from math import e, inf, nan, pi
 
+import ml_dtypes as _ml_dtypes
 import numpy as _np
-from numpy import isdtype
 
 from nervure._autograd import _linalg, _reductions
 from nervure._autograd._creation import (
@@ -120,6 +120,7 @@ from nervure._autograd._shapes import (
     triu,
     unstack,
 )
+from nervure._runtime.precision import BFLOAT16 as bfloat16
 
 __array_api_version__ = "2024.12"
 
@@ -140,9 +141,21 @@ uint8, uint16, uint32, uint64 = map(_np.dtype, ("uint8", "uint16", "uint32", "ui
 float16, float32, float64 = map(_np.dtype, ("float16", "float32", "float64"))
 
 
+def isdtype(dtype: _typing.Any, kind: _typing.Any) -> _typing.Any:
+    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those."""
+    if isinstance(kind, tuple):
+        return True in [isdtype(dtype, one) for one in kind]
+    if isinstance(kind, str):  # NumPy knows no bfloat16, which is of the same kinds as float16
+        return _np.isdtype(float16 if bfloat16 == dtype else dtype, kind)
+    if bfloat16 in (dtype, kind):
+        return bfloat16 == dtype and bfloat16 == kind
+    return _np.isdtype(dtype, kind)
+
+
 def finfo(type: _typing.Any, /) -> _typing.Any:
     """The limits of a floating dtype, or of a tensor's."""
-    return _np.finfo(result_type(type))
+    dtype = result_type(type)
+    return (_ml_dtypes if dtype == bfloat16 else _np).finfo(dtype)
 
 
 def iinfo(type: _typing.Any, /) -> _typing.Any:

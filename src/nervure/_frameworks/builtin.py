@@ -8,6 +8,8 @@ import numpy as np
 
 from nervure import _autograd
 from nervure._autograd import Tensor, is_grad_enabled, record
+from nervure._autograd._operands import astype
+from nervure._autograd._tape import mode
 from nervure._frameworks import numpy as numpy_bridge
 from nervure._op import Array, Backward, Op
 
@@ -19,7 +21,15 @@ enable_grad = partial(_autograd._walk._GradMode, True)
 _wrap = Tensor._wrap
 
 
+def _autocast(op: Op, arrays: Sequence[Any], low: np.dtype) -> list[Any]:
+    dtypes = [a.dtype if isinstance(a, Tensor | np.ndarray) else None for a in arrays]
+    targets = op.autocast(dtypes, low)
+    return [a if dtype is None else astype(a, dtype) for a, dtype in zip(arrays, targets, strict=True)]
+
+
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    if mode.low is not None:
+        arrays = _autocast(op, arrays, mode.low)
     plain, recorded = [], False
     for a in arrays:
         if isinstance(a, Tensor):
@@ -29,7 +39,7 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
             plain.append(np.asarray(a) if isinstance(a, np.ndarray) else a)
     results = op.run(plain, attributes)
     outputs = (_wrap(results),) if op.single else tuple(map(_wrap, results))
-    if recorded and is_grad_enabled():
+    if recorded and mode.enabled:
         inputs = [a if isinstance(a, Tensor) else None for a in arrays]
         backward = Backward(op, attributes, [a is not None and a._node is not None for a in inputs])
         # A NumPy input is copied if it is saved: the tape cannot see later writes to it.

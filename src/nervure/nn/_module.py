@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nervure._autograd import Tensor
+from nervure._op import FLOAT32, FLOAT64
+from nervure._runtime.precision import BFLOAT16, FLOAT16
 from nervure.errors import ArgumentError, DTypeError
 from nervure.nn import _state
-from nervure.nn._authoring import Authoring, float_type
+from nervure.nn._authoring import Authoring
 from nervure.nn._parameter import Parameter
 
 __all__ = ["Module"]
 
 _KINDS = {"_parameters": Parameter, "_buffers": Tensor}
+_FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64
 
 
 class Hook:
@@ -183,13 +186,24 @@ class Module(Authoring):
         """Convert floating parameters, gradients and buffers in place. The device "cpu" changes nothing."""
         if isinstance(dtype, str) and dtype == "cpu":
             return self
-        dtype = float_type("to", dtype)
+        named = [known for known in _FLOATS if dtype in (known.type, known.name) or dtype is known]
+        if not named:
+            raise DTypeError(f"to: dtype must be float16, bfloat16, float32 or float64, got {dtype!r}.")
+        dtype = named[0]
         for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
-                tensor._data = tensor._data.astype(dtype)
+            if tensor.is_floating_point() and tensor.dtype != dtype:
+                tensor._data = tensor.detach().to(dtype)._data
                 if tensor.grad is not None:
-                    tensor.grad = Tensor._wrap(tensor.grad._data.astype(dtype))
+                    tensor.grad = tensor.grad.detach().to(dtype)
         return self
+
+    def half(self) -> Self:
+        """`to(np.float16)`."""
+        return self.to(FLOAT16)
+
+    def bfloat16(self) -> Self:
+        """`to("bfloat16")`."""
+        return self.to(BFLOAT16)
 
     def float(self) -> Self:
         """`to(np.float32)`."""

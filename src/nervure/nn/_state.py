@@ -7,6 +7,7 @@ import numpy as np
 
 from nervure._autograd import Tensor, mark_written
 from nervure._frameworks import owner
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
 
 
@@ -22,7 +23,7 @@ def _some(keys: list[str]) -> str:
 def _converted(key: str, value: Any, target: Tensor) -> np.ndarray:
     bridge = owner(value)
     array = np.asarray(value) if bridge is None else bridge.to_numpy(value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise DTypeError(f"load_state_dict: {key!r} must be an array of numbers, got {type(value).__name__}.")
     if array.shape != target.shape:
         raise ArgumentError(

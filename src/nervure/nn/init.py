@@ -11,6 +11,7 @@ import numpy as np
 
 from nervure._autograd import Tensor, mark_written
 from nervure._runtime import random
+from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
 
 __all__ = [
@@ -51,9 +52,9 @@ def _fill(tensor: Tensor, values: Any) -> Tensor:
 
 def _draw(tensor: Tensor, method: str, scale: float, shift: float, generator: Any) -> Tensor:
     shape = _shape(tensor)
-    if tensor.dtype not in (np.float32, np.float64):
-        raise DTypeError(f"nn.init draws float32 or float64 values, but the tensor is {tensor.dtype}.")
-    values = getattr(generator or random.generator(), method)(shape, dtype=tensor.dtype)
+    if wide(tensor.dtype) not in (np.float32, np.float64):
+        raise DTypeError(f"nn.init draws floating values, but the tensor is {tensor.dtype}.")
+    values = getattr(generator or random.generator(), method)(shape, dtype=wide(tensor.dtype))
     values *= scale
     values += shift
     return _fill(tensor, values)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nervure._autograd import Tensor, mark_written
+from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
@@ -47,13 +48,13 @@ def clip_grad_norm_(
         )
     scale = max_norm / (norm + 1e-6)  # PyTorch's guard against a norm of zero
     for grad in [] if scale >= 1 else grads:
-        grad._data *= scale
+        np.multiply(grad._data, scale, out=grad._data, dtype=wide(grad.dtype), casting="unsafe")
         mark_written(grad)
-    return Tensor._wrap(np.array(norm, grads[0].dtype if grads else np.float32))
+    return Tensor._wrap(np.array(norm, wide(grads[0].dtype) if grads else np.float32))
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Clamp every element of the gradients to ±`clip_value`, in place."""
     for grad in _gradients("clip_grad_value_", parameters, clip_value):
-        np.clip(grad._data, -clip_value, clip_value, out=grad._data)
+        np.clip(grad._data, -clip_value, clip_value, out=grad._data, casting="unsafe")
         mark_written(grad)

@@ -12,11 +12,16 @@ from nervure._autograd import Tensor, mark_written
 from nervure._frameworks import owner
 from nervure._op import FLOAT32, FLOAT64
 from nervure._runtime import memory
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
 Group = dict[str, Any]
 State = dict[str, Any]
 
+_MIXED = (
+    " Half precision would round most steps away: keep the model float32, "
+    "and use nervure.autocast() or fit(precision=...)."
+)
 _NUMBERS = (
     "lr",
     "lr_decay",
@@ -102,9 +107,10 @@ class Optimizer:
                     continue
                 data = parameter._data
                 if data.dtype not in (FLOAT32, FLOAT64) or not data.flags.writeable:
+                    advice = _MIXED if data.dtype in HALVES else ""
                     raise DTypeError(
                         f"{self._name}: parameters must be writable float32 or float64, but one of shape "
-                        f"{data.shape} is {'' if data.flags.writeable else 'read-only '}{data.dtype}."
+                        f"{data.shape} is {'' if data.flags.writeable else 'read-only '}{data.dtype}.{advice}"
                     )
                 weight = memory.contiguous(data)
                 self._update(
