@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from nervure._primitives.indirect_gemm import indirect_gemm, sort_pairs
 from nervure.errors import ArgumentError
+from tests.blas.whole_numbers import HALVES, assert_rounded_once, whole
 from tests.dense.elementwise import (
     assert_matches,
     assert_same_bits_at_any_thread_count,
@@ -46,6 +47,15 @@ def test_many_items_give_the_same_bits_at_any_thread_count():
     ours, theirs, *arrays = problem(3000, 2500, 3, 20_000, 33, 48)
     assert_matches(ours, theirs, *arrays)
     assert_same_bits_at_any_thread_count(ours, *arrays)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize(
+    "sizes", [(40, 90, 2, 5000, 13, 15), (9, 5, 3, 200, 3, 9), (4, 3, 2, 0, 9, 9)], ids=str
+)
+def test_half_precision_is_rounded_once(dtype, sizes):
+    ours, theirs, *arrays = problem(*sizes)
+    assert_rounded_once(ours, theirs, [whole(*array.shape) for array in arrays], dtype, second=True)
 
 
 def test_derivatives_match_finite_differences():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure._op import INT64, Array, Cost, Spec, float_dtype, op
+from nervure._op import INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure._primitives._cpu.indirect_gemm import multiply_pairs, outer_pairs
 from nervure.errors import ArgumentError
 
@@ -61,9 +61,9 @@ def _product_cpu(out: np.ndarray, a: np.ndarray, weight: np.ndarray, pairs: Pair
     multiply_pairs(out, a, weight, *map(np.ascontiguousarray, pairs[:3]))
 
 
-@op(cpu=_product_cpu)
+@op(cpu=_product_cpu, half=("a", "weight"), lowers=True)
 def indirect_product(a: Spec, weight: Spec, pairs: Pairs, *, rows: int) -> Spec:
-    dtype = float_dtype("indirect_gemm", input=a, weight=weight)
+    dtype = any_float_dtype("indirect_gemm", input=a, weight=weight)
     if a.ndim != 2 or weight.ndim != 3 or a.shape[1] != weight.shape[1]:
         raise ArgumentError(
             f"indirect_gemm: needs an input (N, C) and a weight (K, C, F), got {a.shape} and {weight.shape}."
@@ -76,10 +76,10 @@ def _outer_cpu(out: np.ndarray, a: np.ndarray, b: np.ndarray, pairs: Pairs, *, m
     outer_pairs(out, a, b, *map(np.ascontiguousarray, pairs[:3]))
 
 
-@op(cpu=_outer_cpu)
+@op(cpu=_outer_cpu, half=("a", "b"))
 def indirect_outer(a: Spec, b: Spec, pairs: Pairs, *, matrices: int) -> Spec:
     """For each matrix, the sum over its pairs of the outer product of `a[source]` and `b[target]`."""
-    return Spec((matrices, a.shape[1], b.shape[1]), float_dtype("indirect_gemm", input=a, gradient=b))
+    return Spec((matrices, a.shape[1], b.shape[1]), any_float_dtype("indirect_gemm", input=a, gradient=b))
 
 
 def indirect_gemm(a: Array, weight: Array, pairs: Pairs, rows: int) -> Array:

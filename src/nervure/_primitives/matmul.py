@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from nervure._frameworks import bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.bias import bias_gradient, product_dtype
 from nervure._runtime import gemm, memory
+from nervure._runtime.precision import wide
 from nervure._runtime.sums import column_sums
 from nervure.errors import ArgumentError
 
@@ -30,12 +32,12 @@ def _linear_cpu(
 
 
 # The transposes are flags, not views, so that each gradient is one op and is laid out like its input.
-@op(cpu=_linear_cpu, strided=True)
+@op(cpu=_linear_cpu, strided=True, half=("input", "weight", "addend"), lowers=True)
 def linear(
     input: Spec, weight: Spec, bias: Spec | None, addend: Spec | None, *, flip_input: bool, flip_weight: bool
 ) -> Spec:
     """`input` (..., K) times `weight` (K, N). A flipped operand is a matrix that is stored transposed."""
-    dtype = float_dtype("linear", input=input, weight=weight, bias=bias, addend=addend)
+    dtype = product_dtype("linear", ("bias",), input=input, weight=weight, bias=bias, addend=addend)
     left = input.shape[::-1] if flip_input else input.shape
     right = weight.shape[::-1] if flip_weight else weight.shape
     if len(right) != 2 or left[-1:] != right[:1] or (flip_input and len(left) != 2):
@@ -99,12 +101,12 @@ def _gradients_cpu(
         column_sums(_rows(grad), out[2])
 
 
-@op(cpu=_gradients_cpu, strided=True)
+@op(cpu=_gradients_cpu, strided=True, half=("grad", "input", "weight"))
 def linear_grad(
     grad: Spec, input: Spec | None, weight: Spec | None, *, flip_weight: bool, biased: bool
 ) -> tuple[Spec, Spec, Spec]:
     """The gradients of the input if `weight` is given, of the weight if `input` is, and of the bias."""
-    dtype = float_dtype("linear", grad=grad, input=input, weight=weight)
+    dtype = any_float_dtype("linear", grad=grad, input=input, weight=weight)
     if (weight is not None and (weight.ndim != 2 or grad.shape[-1:] != (weight.shape[not flip_weight],))) or (
         input is not None and input.shape[:-1] != grad.shape[:-1]
     ):
@@ -115,7 +117,7 @@ def linear_grad(
     if input is not None:
         sides = input.shape[-1], grad.shape[-1]
         by_weight = Spec(sides[::-1] if flip_weight else sides, dtype)
-    return by_input, by_weight, Spec(grad.shape[-1:], dtype) if biased else absent
+    return by_input, by_weight, Spec(grad.shape[-1:], wide(dtype)) if biased else absent
 
 
 @linear_grad.cost
@@ -150,4 +152,4 @@ def _(
         by_weight = matmul(_rows(grad), _rows(input), flip_a=True, flip_b=flip_input)
     elif needs[1]:
         by_weight = matmul(_rows(input), _rows(grad), flip_a=not flip_input)
-    return by_input, by_weight, _rows(grad).sum(0) if needs[2] else None, grad
+    return by_input, by_weight, bias_gradient(_rows(grad)) if needs[2] else None, grad

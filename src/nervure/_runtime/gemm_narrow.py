@@ -1,8 +1,9 @@
-"""Our own float32 product, for matrices with a short side.
+"""Our own product in float32, for matrices with a short side.
 
 A BLAS packs both operands and clears the result before it multiplies. Where one side is short those passes
 over memory cost as much as the arithmetic. This kernel reads the long operand once, where it lies, writes the
 result once, and asks for the memory of the next step while it computes the present one.
+Half precision is widened as it is packed, and that includes each strip of the long operand.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ from nervure._runtime import cpu
 from nervure._runtime.kernel import Floats, kernel
 from nervure._runtime.loops import Sum, loop, transposed
 from nervure._runtime.simd import block, fma, greater_of, item, lesser_of, load, prefetch, store
+from nervure._runtime.staging import copy_run, in_place_or, is_half
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 
@@ -20,12 +22,13 @@ ROWS, WIDTH = min(6 if cpu.REGISTERS == 16 else 8, LANES), 2 * LANES
 
 _LINE = cpu.CACHE_LINE // 4
 _MOST_AHEAD = 16 * _LINE  # a longer burst of prefetches would stall on the cache's miss buffers
-_PANELS = ROWS * WIDTH  # the scratch array holds one tile, then the panels of `b`, then a strip of `a`
+# The scratch array holds one tile, the panels of `b`, any sums that wait to be rounded, and a strip of `a`.
+_PANELS = ROWS * WIDTH
 
 
-def scratch_size(block_n: int, chunk: int) -> int:
-    """The floats that one thread needs."""
-    return _PANELS + chunk * (-(-block_n // WIDTH) * WIDTH + LANES)
+def scratch_size(block_n: int, chunk: int, held_rows: int) -> int:
+    """The floats that one thread needs, with the sums of `held_rows` kept from chunk to chunk."""
+    return _PANELS + (chunk + held_rows) * -(-block_n // WIDTH) * WIDTH + chunk * LANES
 
 
 @traced
@@ -90,12 +93,15 @@ def _share(floats: Any, tiles: Any) -> Any:
 
 @traced
 def _tile(
-    out: Memory, at: Any, pitch: Any, sizes: Any, left: Any, work: Memory, panel: Any, kept: Any, added: Any
-) -> None:
+    out: Memory, at: Any, pitch: Any, sizes: Any, left: Any, work: Memory, panel: Any, kept: Any, added: Any,
+    held: Any,
+) -> None:  # fmt: skip
     """Write one tile of the product to `out[at:]`, whose rows are `pitch` apart.
 
     `sizes` is (rows, columns, depth) and `left` is (array, start, row stride, column stride). `kept` is
     (whether to add, an array laid out like `out`), and `added` is (whether to add, the bias, its start).
+    A half-precision `out` cannot carry sums from chunk to chunk, so they wait in `work`: `held` is (whether
+    some are there, whether this chunk is the last, their place).
     """
     builder, tile = out.builder, block(out, 2)
     (rows, columns, depth), (a, a_at, a_row, a_step) = sizes, left
@@ -123,16 +129,31 @@ def _tile(
         for total, place in zip(totals, places, strict=True):
             store(out, place, total.get(), extent)
 
-    with builder.if_else((columns == WIDTH).parts[0], likely=True) as (whole, edge):
-        with whole:
-            finish(sums, [at + number * pitch for number in numbers], 0, tile)
-        with edge:
+    def write() -> None:
+        with builder.if_else((columns == WIDTH).parts[0], likely=True) as (whole, edge):
+            with whole:
+                finish(sums, [at + number * pitch for number in numbers], 0, tile)
+            with edge:
+                for line, total in enumerate(sums):
+                    store(work, line * WIDTH, total.get())
+                with loop(out, 0, rows) as i, loop(out, 0, columns, LANES) as j:
+                    part = Sum(out, 1)
+                    part.set(load(work, i * WIDTH + j))
+                    finish([part], [at + i * pitch + j], j, lesser_of(columns - j, LANES))
+
+    if not out.half:
+        write()
+        return
+    resumes, ends, waiting = held
+    with builder.if_then(resumes.parts[0]):
+        for line, total in enumerate(sums):
+            total.set(total.get() + load(work, waiting + line * WIDTH, tile))
+    with builder.if_else(ends.parts[0]) as (last, earlier):
+        with last:
+            write()
+        with earlier:
             for line, total in enumerate(sums):
-                store(work, line * WIDTH, total.get())
-            with loop(out, 0, rows) as i, loop(out, 0, columns, LANES) as j:
-                part = Sum(out, 1)
-                part.set(load(work, i * WIDTH + j))
-                finish([part], [at + i * pitch + j], j, lesser_of(columns - j, LANES))
+                store(work, waiting + line * WIDTH, total.get())
 
 
 @kernel
@@ -155,31 +176,37 @@ def multiply_narrow(
             a_share = _share(ROWS * k, count) if shallow else 0
         b_share = _share(chunk * n, tiles) if across == 1 and not (b_flipped or shallow) else 0
         for front in range(slab * block_k, end, chunk):
-            depth, first = min(chunk, end - front), front == 0
+            depth, resumes, ends = min(chunk, end - front), front > slab * block_k, front + chunk >= end
+            adds = ends if is_half(out) else front == 0  # the bias and the addend
             if b_flipped:
                 _pack_columns(work, b, j * k + front, k, columns, depth)
             else:
                 _pack_rows(work, b, front * n + j, n, columns, depth)
-            keep, base = (len(addend) > 0, addend) if first else (front > slab * block_k, out)
-            biased, a_next, b_next = first and len(bias) > 0, (front + depth) * m, (front + depth) * n
+            keep, base = (len(addend) > 0, addend) if adds else (resumes, out)
+            biased, a_next, b_next = adds and len(bias) > 0, (front + depth) * m, (front + depth) * n
             for top in range(i, bottom, ROWS):
                 rows, corner = min(ROWS, bottom - top), (slab * m + top) * n + j
+                waiting = _PANELS + (chunk + top - i) * count * WIDTH
                 if a_flipped:
                     _pack_strip(work, strip, a, front * m + top, m, rows, depth)
                     left, left_at, left_row, left_step = work, strip, 1, LANES
                 else:
-                    left, left_at, left_row, left_step = a, top * k + front, k, 1
+                    left, left_at, left_row, left_step = in_place_or(a, work), top * k + front, k, 1
+                    if is_half(a):
+                        for row in range(rows):
+                            copy_run(work, strip + row * depth, a, left_at + row * k, depth)
+                        left_at, left_row = strip, depth
                     a_next = (top + ROWS) * k
                 for column in range(0, columns, WIDTH):
                     _fetch(a, a_next, a_share)
                     _fetch(b, b_next, b_share)
                     a_next, b_next = a_next + a_share, b_next + b_share
-                    if front == slab * block_k:
+                    if ends if is_half(out) else not resumes:
                         _fetch_tile(out, corner + ROWS * n + column, n)
                         if keep:
                             _fetch_tile(base, corner + ROWS * n + column, n)
                     _tile(
                         out, corner + column, n, (rows, min(WIDTH, columns - column), depth),
                         (left, left_at, left_row, left_step), work, _PANELS + column * depth,
-                        (keep, base), (biased, bias, j + column),
+                        (keep, base), (biased, bias, j + column), (resumes, ends, waiting + column * ROWS),
                     )  # fmt: skip

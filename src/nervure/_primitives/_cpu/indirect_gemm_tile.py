@@ -24,7 +24,7 @@ def tile_rows(parts: int, diagonal: bool = False) -> int:
 
 
 def tile_parts(columns: int, itemsize: int) -> int:
-    """The vectors in a panel's row that cover `columns` in the least time."""
+    """The vectors in a panel's row that cover `columns` in the least time. `itemsize` is the panel's."""
 
     def time(parts: int) -> float:
         rows, panels = tile_rows(parts), -(-columns * itemsize // (parts * cpu.VECTOR_BYTES))
@@ -44,7 +44,8 @@ def accumulate(
 
     for `i < rows`, `k < depth` and each column `j`. With `diagonal`, `a` is a panel too and is read at `+ j`.
     Swapping the row tables with the depth tables, and `c` with `b`, gives the gradient of `b`.
-    Offsets may repeat in any table.
+    Offsets may repeat in any table. `a` may be half precision, but is then widened at every use: where it
+    can, a caller copies a block of it to scratch first.
     """
     builder, height, tile = c.builder, tile_rows(parts, diagonal), block(c, parts)
     with loop(c, 0, rows, height) as top:
@@ -59,7 +60,7 @@ def accumulate(
                     factor = load(a, start + offset, tile)
                 else:
                     a.check(start + offset, 1)
-                    factor = Value(builder, a.dtype, [builder.load(builder.gep(pointer, offset.parts))])
+                    factor = a.from_stored([builder.load(builder.gep(pointer, offset.parts))])
                 total.set(fma(factor, row, total.get()))
         for i, total in enumerate(sums):
             with builder.if_then((top + i < rows).parts[0], likely=True):

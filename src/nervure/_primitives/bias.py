@@ -1,0 +1,43 @@
+"""What products share about a bias, which may stay float32 beside half-precision operands."""
+
+import math
+
+import numpy as np
+
+from nervure._frameworks import apply, bridge_of
+from nervure._op import FLOAT32, Array, Cost, Spec, any_float_dtype, op
+from nervure._runtime.precision import HALVES, wide
+from nervure._runtime.sums import channel_sums
+
+
+def product_dtype(caller: str, small: tuple[str, ...], **arrays: Spec | None) -> np.dtype:
+    """As `any_float_dtype`, but if the first array is half precision, the `small` ones may be float32."""
+    first = next(iter(arrays.values()))
+    if first is not None and first.dtype in HALVES:
+        for name in small:
+            if (array := arrays[name]) is not None and array.dtype == FLOAT32:
+                arrays[name] = None
+    return any_float_dtype(caller, **arrays)
+
+
+@op(cpu=lambda out, x: channel_sums(x, out), half=("x",))
+def channel_totals(x: Spec) -> Spec:
+    return Spec(x.shape[1:2], wide(any_float_dtype("the gradient of a bias", gradient=x)))
+
+
+@channel_totals.cost
+def _(x: np.ndarray) -> Cost:
+    return Cost(math.prod(x.shape))
+
+
+@channel_totals.vjp("x")
+def _(grad: Array, x_shape: tuple[int, ...]) -> Array:
+    spread = grad.reshape(x_shape[1], *[1] * (len(x_shape) - 2))
+    return bridge_of("backward", grad=spread).namespace.broadcast_to(spread, x_shape)
+
+
+def bias_gradient(grad: Array) -> Array:
+    """The sum of `grad` (N, C, ...) over all axes but C. NumPy would add half precision in half precision."""
+    if grad.dtype.itemsize == 2:
+        return apply(channel_totals, grad)
+    return grad.sum((0, *range(2, grad.ndim)))
