@@ -15,7 +15,9 @@ from nervure.errors import ArgumentError
 
 def matmul(x1: Any, x2: Any, /) -> Tensor:
     """The product of (..., M, K) and (..., K, N). Leading axes broadcast; a vector's axis is dropped."""
-    a, b = promote(x1, x2) if mode.low is None else promote(*lowered(x1, x2))
+    if mode.low is not None:
+        x1, x2 = lowered(x1, x2)
+    a, b = promote(x1, x2)
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
         raise ArgumentError(f"matmul: shapes {a.shape} and {b.shape} must be (..., M, K) and (..., K, N).")
     if b.ndim == 1:

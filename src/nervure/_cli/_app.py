@@ -24,6 +24,10 @@ Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Decides ev
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="By default, every CPU.")]
 
+Precision = Annotated[
+    str | None, Option(metavar="float32|bfloat16|float16", help="Of the activations. By default, float32.")
+]
+
 Header = Annotated[bool | None, Option(help="Whether the edge table starts with column names.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The edges' weight column, or 'none'.")]
 StringIds = Annotated[bool, Option("--string-ids", help="Take every node id as a name.")]
@@ -124,6 +128,7 @@ def train(
     max_seconds: Annotated[
         float | None, Option(min=0, help="Stop after so long. The same command then goes on.")
     ] = None,
+    precision: Precision = None,
     threads: Threads = None,
     header: Header = None,
     weight: Weight = None,
@@ -160,6 +165,7 @@ def train(
         "task": task,
         "fanouts": None if fanouts is None else fanouts_in(fanouts),
         "folds": folds,
+        "precision": precision,
     }
     for name in ("augment", "weights", "voxel_size"):
         if model is None and flags[name] is not None:
@@ -256,11 +262,12 @@ def warmup(
     ] = None,
     task: Annotated[str | None, Option(metavar="node|graph|link", help="Graphs: by default, node.")] = None,
     fanouts: Fanouts = None,
+    precision: Precision = None,
 ) -> None:
     """Compile kernels now, so that training starts at once."""
     names = model or [name for name, settings in MODELS.items() if settings.kind == "graphs"]
     flags = {"epochs": 1, "task": task, "fanouts": None if fanouts is None else fanouts_in(fanouts)}
-    chosen = [choose(name, **flags) for name in names]
+    chosen = [choose(name, precision=precision, **flags) for name in names]
     if not (model or task or fanouts):  # and what train picks for sets, for links and with sampling
         usual = [
             ("gin", "graph", None),
@@ -268,7 +275,9 @@ def warmup(
             ("rgcn", "link", None),
             ("sage", "node", (10, 10)),
         ]
-        chosen += [choose(name, epochs=1, task=job, fanouts=drawn) for name, job, drawn in usual]
+        chosen += [
+            choose(name, epochs=1, task=job, fanouts=drawn, precision=precision) for name, job, drawn in usual
+        ]
     from nervure._cli import _warmup
 
     _warmup.warmup(chosen)

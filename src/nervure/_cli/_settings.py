@@ -1,7 +1,7 @@
 """The models that the command trains, with their default settings."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nervure._cli._output import flag
@@ -30,6 +30,7 @@ class Settings:
     fanouts: tuple[int, ...] | None = None  # (): the whole graph in every step
     folds: int | None = None  # 0: one split
     seed: int = 0
+    precision: str = field(default="float32", repr=False)  # the repr names checkpoints, older ones too
 
 
 def _graph(model: str, epochs: int, lr: float, dropout: float, patience: int) -> Settings:
@@ -66,6 +67,7 @@ MODELS = {
 }
 
 
+PRECISIONS = ("float32", "bfloat16", "float16")
 TASKS = {"node": "graphs", "graph": "graph_sets", "link": "links"}  # with the module of each
 _BY_TASK: dict[str, dict[str, Any]] = {
     "graph": {"epochs": 100, "lr": 0.003, "weight_decay": 0.0, "dropout": 0.5, "layers": 3, "batch_size": 32},
@@ -81,6 +83,8 @@ def choose(model: str, **flags: Any) -> Settings:
     if name not in MODELS:
         raise ArgumentError(f"unknown model {model!r}; --model is one of {', '.join(MODELS)}")
     given = {key: value for key, value in flags.items() if value is not None}
+    if (precision := given.get("precision", "float32")) not in PRECISIONS:
+        raise ArgumentError(f"unknown precision {precision!r}; --precision is one of {', '.join(PRECISIONS)}")
     for key in given:
         if getattr(MODELS[name], key) is None:
             raise ArgumentError(f"{flag(key)} does not apply to --model {name}")

@@ -131,6 +131,7 @@ def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: flo
         loss=task.loss,
         metrics=task.metrics,
         epochs=settings.epochs,
+        precision=settings.precision,
         max_seconds=max_seconds,
         checkpoint=checkpoint,
         checkpoint_seconds=None if checkpoint is None else _interval(task.model),
@@ -155,7 +156,8 @@ def _checkpoint_name(task: Task, settings: Settings) -> str:
     """A name that only the same training has, so that no other continues or overwrites it."""
     arrays = [*task.arrays, *(value.numpy() for value in task.model.state_dict().values())]
     sums = [(array.shape, _checksum(np.atleast_1d(array))) for array in arrays]
-    digest = hashlib.sha256(repr((_folder.VERSION, settings, sums)).encode()).hexdigest()
+    mixed = () if settings.precision == "float32" else (settings.precision,)
+    digest = hashlib.sha256(repr((_folder.VERSION, settings, sums, *mixed)).encode()).hexdigest()
     return f"checkpoint-{digest[:12]}.safetensors"
 
 

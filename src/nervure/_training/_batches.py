@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import owner
+from nervure._runtime.precision import BFLOAT16
 from nervure._training._engine import Engine
 from nervure.errors import ArgumentError, DTypeError
 from nervure.io._checkpoint import to_host
@@ -64,7 +65,7 @@ def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
 
 def number(name: str, value: Any) -> float:
     """The value of a loss or a metric."""
-    if isinstance(value, int | float | np.number):
+    if isinstance(value, int | float | np.number | BFLOAT16.type):
         return float(value)
     if owner(value) is None or any(size != 1 for size in value.shape):
         got = type(value).__name__ if owner(value) is None else f"shape {tuple(value.shape)}"

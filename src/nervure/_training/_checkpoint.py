@@ -127,6 +127,7 @@ class Checkpoint:
             "position": run.position,
             "rate": run.rate,
             "means": vars(run.means),
+            "loss_scale": run.scale and vars(run.scale),
         }
         save(state, self.file.shown)
         self.written = time.monotonic()
@@ -153,6 +154,8 @@ class Checkpoint:
                 run.scheduler.load_state_dict(state["scheduler"])
             if run.best is not None:
                 vars(run.best).update(state["best"])
+            if run.scale is not None:  # a run may go on in another precision
+                vars(run.scale).update(state.get("loss_scale") or {})
             run.history.update(state["history"])
             vars(run.history).update(state["totals"])
             vars(run.means).update(state["means"])

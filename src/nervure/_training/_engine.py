@@ -1,24 +1,31 @@
 """All that the trainer does differently for a built-in model and a PyTorch one."""
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from nervure import _autograd
-from nervure._frameworks import named
+from nervure._frameworks import named, owner
 from nervure.errors import ArgumentError, DTypeError
 from nervure.nn import utils
 from nervure.nn._module import Module, builtin_member
 from nervure.optim import Optimizer
 
+_PRECISIONS = ("float32", "bfloat16", "float16")
+
 
 class Engine:
-    def __init__(self, caller: str, model: Any) -> None:
+    def __init__(self, caller: str, model: Any, precision: str = "float32") -> None:
+        if not isinstance(precision, str) or precision not in _PRECISIONS:
+            raise ArgumentError(
+                f"{caller}: precision must be 'float32', 'bfloat16' or 'float16', got {precision!r}."
+            )
         torch = sys.modules.get("torch")
-        self.caller, self.model = caller, model
+        self.caller, self.model, self.precision = caller, model, precision
         self.torch: Any = torch if torch is not None and isinstance(model, torch.nn.Module) else None
         if self.torch is None and not isinstance(model, Module):
             raise DTypeError(
@@ -48,6 +55,15 @@ class Engine:
                 "fit: the optimizer has none of this model's parameters. Give it model.parameters()."
             )
 
+    def check_master_weights(self) -> None:
+        """Half-precision weights would lose their small updates, and autocast leaves float64 alone."""
+        for name, parameter in () if self.precision == "float32" else self.model.named_parameters():
+            if parameter.requires_grad and parameter.dtype != self.bridge.namespace.float32:
+                raise DTypeError(
+                    f"fit: precision={self.precision!r} trains float32 parameters, but {name!r} is "
+                    f"{parameter.dtype}. Call model.float() first."
+                )
+
     def tensors(self, value: Any) -> Any:
         """`value` with the NumPy arrays in its dicts and lists as tensors of this engine."""
         if isinstance(value, Mapping):
@@ -55,8 +71,30 @@ class Engine:
         return [*map(self.tensors, value)] if isinstance(value, list) else self.bridge.from_numpy(value)
 
     def forward(self, inputs: Any) -> Any:
-        arguments = inputs if isinstance(inputs, tuple) else (inputs,)
-        return self.model(*[self.bridge.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments])
+        """The model's output. Under mixed precision it is made float32, for losses and metrics."""
+        given = inputs if isinstance(inputs, tuple) else (inputs,)
+        arguments = [self.bridge.from_numpy(x) if isinstance(x, np.ndarray) else x for x in given]
+        if self.precision == "float32":
+            return self.model(*arguments)
+        with self._autocast():
+            return self._widened(self.model(*arguments))
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        if self.torch is None:
+            return _autograd.autocast(self.precision)
+        device = next((parameter.device.type for parameter in self.model.parameters()), "cpu")
+        return self.torch.autocast(device, getattr(self.torch, self.precision))
+
+    def _widened(self, output: Any) -> Any:
+        if isinstance(output, tuple | list):
+            return getattr(type(output), "_make", type(output))([*map(self._widened, output)])
+        if isinstance(output, dict):
+            output = copy.copy(output)
+            for key, item in list(output.items()):
+                output[key] = self._widened(item)
+        elif owner(output) is self.bridge and output.is_floating_point() and output.element_size() < 4:
+            return output.float()
+        return output
 
     @contextmanager
     def mode(self, training: bool) -> Iterator[None]:

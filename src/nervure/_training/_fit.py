@@ -13,6 +13,7 @@ from nervure._training._engine import Engine
 from nervure._training._history import Best, History
 from nervure._training._progress import Bar
 from nervure._training._run import Run, is_a
+from nervure._training._scaling import LossScale
 from nervure.errors import ArgumentError, DTypeError
 
 
@@ -32,6 +33,7 @@ def fit(
     scheduler: Any = None,
     scheduler_interval: str | None = None,
     clip_norm: float | None = None,
+    precision: str = "float32",
     callbacks: Sequence[Callable[[History], Any]] = (),
     max_steps: int | None = None,
     max_seconds: float | None = None,
@@ -61,6 +63,9 @@ def fit(
         scheduler: A learning-rate schedule. `ReduceLROnPlateau` is given `monitor`.
         scheduler_interval: "step" or "epoch". By default "step" for a cyclic schedule, and otherwise "epoch".
         clip_norm: The largest joint norm of the gradients.
+        precision: "bfloat16" or "float16" runs the model under autocast. Its parameters stay float32, and the
+            loss and the metrics are given float32. "float16" also scales the loss, and skips the update of a
+            step whose gradients overflow.
         callbacks: Each is called with the history after every epoch, and returns True to stop.
         max_steps: The most optimiser steps in all, resumed ones included.
         max_seconds: Stop after the step during which this call has run so long.
@@ -71,8 +76,9 @@ def fit(
         progress: Show a bar if standard error is a terminal.
     """
     began = time.monotonic()
-    engine = Engine("fit", model)
+    engine = Engine("fit", model, precision)
     engine.check_optimizer(optimizer)
+    engine.check_master_weights()
     _check_numbers(Integral, 0, epochs=epochs, max_steps=max_steps)
     _check_numbers(Integral, 1, patience=patience, checkpoint_steps=checkpoint_steps)
     _check_numbers(Real, 0, min_delta=min_delta, clip_norm=clip_norm, max_seconds=max_seconds)
@@ -113,6 +119,7 @@ def fit(
         monitor=watched,
         best=Best(watched, mode, min_delta) if monitor or patience else None,
         clip_norm=clip_norm,
+        scale=LossScale() if precision == "float16" else None,
         callbacks=callbacks,
         checkpoint_steps=checkpoint_steps,
         checkpoint_seconds=checkpoint_seconds,

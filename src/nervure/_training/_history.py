@@ -14,6 +14,7 @@ class History(dict[str, list[float]]):
 
     Attributes:
         steps: The optimiser steps taken.
+        skipped: How many of those changed nothing, because their float16 gradients overflowed.
         seconds: The time taken, over all resumed runs.
         best_epoch: The place in the lists of the epoch with the best monitored figure, or None.
         stopped: Why the run ended: "epochs", "patience", "callback", "max_steps" or "max_seconds".
@@ -22,6 +23,7 @@ class History(dict[str, list[float]]):
     def __init__(self) -> None:
         super().__init__()
         self.steps = 0
+        self.skipped = 0
         self.seconds = 0.0
         self.best_epoch: int | None = None
         self.stopped: str | None = None

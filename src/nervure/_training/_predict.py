@@ -11,13 +11,14 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.io._checkpoint import to_host
 
 
-def predict(model: Any, batches: Iterable[Any]) -> np.ndarray:
+def predict(model: Any, batches: Iterable[Any], *, precision: str = "float32") -> np.ndarray:
     """The outputs (n, ...) of all the batches, joined into one NumPy array (N, ...). Runs in eval mode.
 
     A batch is the model's one argument, or is laid out as for `fit`: `(inputs,)`, `(inputs, target)` or
     `(inputs, target, mask)`, of which only `inputs` is read. An array given for `batches` is one batch.
+    With a `precision` of "bfloat16" or "float16", the model runs under autocast and the result is float32.
     """
-    engine = Engine("predict", model)
+    engine = Engine("predict", model, precision)
     if not isinstance(batches, Iterable):
         raise DTypeError(f"predict: batches must be a list or a loader, got {type(batches).__name__}.")
     outputs: list[np.ndarray] = []

@@ -13,6 +13,7 @@ from nervure._training._checkpoint import Checkpoint
 from nervure._training._engine import Engine
 from nervure._training._history import Best, History
 from nervure._training._progress import Bar
+from nervure._training._scaling import LossScale
 from nervure.errors import ArgumentError, NervureError
 from nervure.io._checkpoint import to_host
 
@@ -37,6 +38,7 @@ class Run:
     monitor: str
     best: Best | None
     clip_norm: float | None
+    scale: LossScale | None
     callbacks: Sequence[Callable[[History], Any]]
     checkpoint_steps: int | None
     checkpoint_seconds: float | None
@@ -130,11 +132,7 @@ class Run:
         with self.engine.no_grad():
             figures = {"loss": value, **measure(self.metrics, output, target)}
         del output
-        loss.backward()
-        if self.clip_norm is not None:
-            self.engine.clip(
-                [p for group in self.optimizer.param_groups for p in group["params"]], self.clip_norm
-            )
+        self._find_gradients(loss)
         self.means.add(figures, count)
         self.rate = float(self.optimizer.param_groups[0]["lr"])
         self.optimizer.step()
@@ -144,6 +142,17 @@ class Run:
         self.stepped = True
         bar.show(self.history.epochs, self.position + 1, figures)
         return True
+
+    def _find_gradients(self, loss: Any) -> None:
+        (loss if self.scale is None else loss * self.scale.factor).backward()
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        if self.scale is not None and not self.scale.unscale(parameters):
+            if self.scale.exhausted:
+                raise self._diverged("the gradients are not finite at any loss scale", self.history.steps + 1)
+            self.optimizer.zero_grad()  # a parameter with no gradient is left alone, and so is its state
+            self.history.skipped += 1
+        elif self.clip_norm is not None:
+            self.engine.clip(parameters, self.clip_norm)
 
     def _record(self, bar: Bar) -> None:
         row = {**self.means.result(), "lr": self.rate}
@@ -176,7 +185,8 @@ class Run:
 
     def _diverged(self, what: str, step: int) -> NervureError:
         epoch = self.history.epochs + (step > self.history.steps or self.position > 0)
+        narrow = "" if self.scale is None else " float16 overflows above 65504, and bfloat16 does not."
         return NervureError(
             f"fit: {what} at epoch {epoch}, step {step}. Look for NaN in the data, lower the learning rate "
-            "or set clip_norm."
+            f"or set clip_norm.{narrow}"
         )

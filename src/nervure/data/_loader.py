@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import owner
+from nervure._runtime.precision import BFLOAT16
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError
 
@@ -157,7 +158,7 @@ def _stack(items: list[Any]) -> Any:
         if len(lengths := {len(item) for item in items}) > 1:
             raise ArgumentError(f"DataLoader: items have the lengths {sorted(lengths)}. Pass a collate_fn.")
         return tuple(_stack(list(column)) for column in zip(*items, strict=True))
-    if isinstance(first, int | float | np.number | np.bool_):
+    if isinstance(first, int | float | np.number | np.bool_ | BFLOAT16.type):
         return np.asarray(items)
     if (bridge := owner(first)) is None:
         return items

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import owner
+from nervure._runtime.precision import BFLOAT16
 from nervure.errors import ArgumentError, DTypeError
 from nervure.io._files import File, quoted
 
@@ -28,17 +29,21 @@ _DTYPES = {
     "BOOL": np.dtype(bool),
     **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BF16": BFLOAT16,
 }
 
 
-def to_host(array: Any) -> np.ndarray:
-    """An array of any framework and device in NumPy, which widens bfloat16 to float32."""
+def _on_host(array: Any) -> np.ndarray:
     bridge = owner(array)
     if bridge is None:
         return np.asarray(array)
-    if bridge.NAME == "torch":
-        array = array.cpu().float() if str(array.dtype) == "torch.bfloat16" else array.cpu()
-    return bridge.to_numpy(array)
+    return bridge.to_numpy(array.cpu() if bridge.NAME == "torch" else array)
+
+
+def to_host(array: Any) -> np.ndarray:
+    """An array of any framework and device in NumPy. A bfloat16 tensor is widened to float32."""
+    host = _on_host(array)
+    return host.astype(np.float32) if host.dtype == BFLOAT16 and not isinstance(array, np.ndarray) else host
 
 
 def _encode(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
@@ -50,7 +55,7 @@ def _encode(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) ->
     if value is None or isinstance(value, int | float | str):
         return value
     if owner(value) is not None:
-        array = to_host(value)
+        array = _on_host(value)
         dtype = array.dtype.newbyteorder("<")
         if dtype not in _DTYPES.values():
             raise DTypeError(
@@ -88,7 +93,8 @@ def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
     total = zlib.crc32(json.dumps(tree).encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(
-            array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype.str}{array.shape}".encode(), total)
+            array.reshape(-1).view(np.uint8).data,
+            zlib.crc32(f"{name}{array.dtype.str}{array.shape}".encode(), total),
         )
     return total
 
@@ -152,17 +158,16 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
-    if entry["dtype"] == "BF16":  # the upper half of a float32
-        flat = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif entry["dtype"] in _DTYPES:
-        flat = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
-    else:
+    if entry["dtype"] not in _DTYPES:
         raise file.error(f"{quoted(name)} has the type {entry['dtype']}, which NumPy lacks; save it as F32")
-    return flat.reshape(entry["shape"])
+    return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """What `save` wrote, with NumPy arrays. Other safetensors files give a flat dict. It never unpickles."""
+    """What `save` wrote, with NumPy arrays of the same dtypes. It never unpickles.
+
+    Any other safetensors file gives a flat dict, in which bfloat16 is widened to float32.
+    """
     import safetensors
 
     file = File.at(path)
@@ -174,7 +179,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         arrays = {name: _array(file, name, entries[name]) for name in header if name in entries}
         if "nervure" not in (header.get("__metadata__") or {}):
-            return arrays
+            return {name: a.astype(np.float32) if a.dtype == BFLOAT16 else a for name, a in arrays.items()}
         record = json.loads(header["__metadata__"]["nervure"])
         if record["version"] != _VERSION:
             raise file.error(
