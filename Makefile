@@ -61,5 +61,5 @@ $(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
 
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/python
 	$(INSTALL) "$(TORCH)"
-	$(INSTALL) --editable ".[io,demo,dev]"
+	$(INSTALL) --editable ".[io,demo,dev,tensorflow,jax]"
 	touch $@

@@ -23,6 +23,7 @@ declares it.
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
@@ -35,7 +36,7 @@ from nervure._watch import Watch, check_limit, observe, watching
 from nervure._watch import scratch_limit as scratch_limit
 from nervure.errors import DTypeError, NervureError
 
-Array: TypeAlias = Any  # a NumPy array, a Tensor or a PyTorch tensor
+Array: TypeAlias = Any  # a NumPy array, a Tensor, or a PyTorch, TensorFlow or JAX array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -63,6 +64,10 @@ class _Rule(NamedTuple):
 
 declared: list["Op"] = []
 listeners: list[Callable[["Op"], None]] = []
+# A bridge whose framework has already allocated the results sets this, to have them written in place.
+allocator: ContextVar[Callable[[tuple[int, ...], np.dtype], np.ndarray]] = ContextVar(
+    "allocator", default=memory.empty
+)
 
 
 class Op:
@@ -103,7 +108,8 @@ class Op:
         return self._fill(specs, arrays, attributes)
 
     def _fill(self, specs: Any, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        out = memory.empty(*specs) if self.single else tuple(starmap(memory.empty, specs))
+        empty = allocator.get()
+        out = empty(*specs) if self.single else tuple(starmap(empty, specs))
         if not self._strided:
             arrays = [
                 memory.contiguous(a) if type(a) is np.ndarray and not a.flags.c_contiguous else a
@@ -259,6 +265,11 @@ class Backward:
             value = inputs[position]
             self._known[name] = tuple(value.shape) if as_shape and value is not None else value
         return [*map(inputs.__getitem__, recipe.inputs), *map(outputs.__getitem__, recipe.outputs)]
+
+    @property
+    def reads(self) -> tuple[list[int], list[int]]:
+        """The places of the inputs, and of the outputs, that `select` returns."""
+        return self._recipe.inputs, self._recipe.outputs
 
     @property
     def label(self) -> str:

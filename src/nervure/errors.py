@@ -9,6 +9,7 @@ __all__ = [
     "MissingFieldError",
     "NervureError",
     "TooLargeError",
+    "UnsupportedError",
 ]
 
 
@@ -44,3 +45,7 @@ class MissingExtraError(NervureError, ImportError):
 
 class TooLargeError(NervureError, MemoryError):
     """A result would not fit in this machine's memory."""
+
+
+class UnsupportedError(NervureError, NotImplementedError):
+    """A framework asks for what an op cannot give, such as a forward-mode derivative."""

@@ -191,11 +191,12 @@ def test_every_form_of_the_product_is_twice_differentiable(flip_a, flip_b):
 
 def test_torch_never_loses_a_tangent_silently():
     x = torch.tensor(A)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
         product(forward_ad.make_dual(x, x), B)
-    for transform in (torch.func.grad, torch.func.vmap, torch.func.jacfwd):
-        with pytest.raises(RuntimeError, match="functorch transforms"):
-            transform(lambda x: product(x, x).sum())(x)
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jacfwd(lambda x: product(x, x))(x)
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(lambda x: torch.ops.nervure.sample_product(x, x, 1.0), (x,), (x,))
 
 
 def test_torch_tensors_that_kernels_cannot_read():

@@ -139,7 +139,7 @@ def test_the_thread_counts_of_torch_and_blas_are_left_alone(one_thread):
 
 
 def test_torch_ops_need_no_openmp(one_thread, monkeypatch):
-    monkeypatch.setattr("nervure._frameworks.torch.TEAM", None)
+    monkeypatch.setattr("nervure._frameworks.torch_eager.TEAM", None)
     assert _layer(torch.from_numpy) == one_thread
 
 

@@ -3,12 +3,15 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from nervure._frameworks import numpy as _numpy
+from nervure._frameworks.hosted import is_tensor_type
 from nervure._op import Array, Op
 from nervure._runtime.team import Team
 from nervure.errors import ArgumentError, DTypeError, MissingExtraError
@@ -29,7 +32,13 @@ class Bridge(Protocol):
         """A NumPy array as one of this framework, without a copy. Anything else is returned as it is."""
 
     def to_numpy(self, array: Array) -> np.ndarray:
-        """The same memory, cut off from any gradient."""
+        """The same memory, cut off from any gradient. It raises for an array that is being traced."""
+
+    def detach(self, array: Array) -> Array:
+        """The same array of this framework, cut off from any gradient."""
+
+    def constant(self, array: Array) -> Array:
+        """For an input that gets no gradient: `to_numpy` if its values are known, and otherwise `detach`."""
 
     def assign(self, target: Array, result: Array) -> None:
         """Give `target` the values and the history of `result`, a new array of the same shape and dtype."""
@@ -43,16 +52,27 @@ class Bridge(Protocol):
     def grad(
         self, outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Array]
     ) -> Sequence[Array]:
-        """A vector-Jacobian product that can itself be differentiated. None for an unused input."""
+        """A vector-Jacobian product that can itself be differentiated. None for an unused input.
+
+        Only the engines that backward rules run on have it: the built-in one and PyTorch.
+        """
 
 
 NUMPY = cast(Bridge, _numpy)
 _by_type: dict[type, Bridge] = {}
+_TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def tracing() -> bool:
     """Whether `torch.compile` or `torch.export` is recording the caller instead of running it."""
     return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+def require(name: str, feature: str = "this") -> None:
+    if sys.modules.get(name) is None and (name in sys.modules or find_spec(name) is None):
+        raise MissingExtraError(
+            f'{feature} needs {_TITLES[name]}. Install it with: pip install "nervure[{name}]"'
+        )
 
 
 def named(name: str) -> Bridge:
@@ -63,28 +83,37 @@ def named(name: str) -> Bridge:
         import nervure._frameworks.builtin as builtin
 
         return cast(Bridge, builtin)
+    if name not in _TITLES:
+        raise ArgumentError(
+            f"framework must be 'numpy', 'nervure', 'torch', 'tensorflow' or 'jax', got {name!r}."
+        )
+    require(name)
     if name == "torch":
-        try:
-            import nervure._frameworks.torch as torch
-        except ModuleNotFoundError as error:
-            if error.name != "torch":
-                raise
-            raise MissingExtraError(
-                'this needs PyTorch. Install it with: pip install "nervure[torch]"'
-            ) from None
+        import nervure._frameworks.torch as torch  # a statement, which `torch.compile` can trace
+
         return cast(Bridge, torch)
-    raise ArgumentError(f"framework must be 'numpy', 'nervure' or 'torch', got {name!r}.")
+    return cast(Bridge, import_module(f"{__name__}.{name}"))
+
+
+def _is_instance(array: object, module: str, kind: str) -> bool:
+    return sys.modules.get(module) is not None and isinstance(array, getattr(sys.modules[module], kind))
 
 
 def owner(array: object) -> Bridge | None:
     """The bridge of the framework that `array` belongs to, or None if it is not an array."""
     if isinstance(array, np.ndarray):
         return NUMPY
-    if sys.modules.get("torch") is not None and isinstance(array, sys.modules["torch"].Tensor):
+    if _is_instance(array, "torch", "Tensor"):
         return named("torch")
-    if "nervure._autograd" in sys.modules and isinstance(array, sys.modules["nervure._autograd"].Tensor):
+    if _is_instance(array, "nervure._autograd", "Tensor"):
         return named("nervure")
-    return None
+    if tracing():
+        return None
+    if _is_instance(array, "jax", "Array"):
+        return named("jax")
+    if _is_instance(array, f"{__name__}.abstract", "Abstract"):
+        return cast(Bridge, sys.modules[f"{__name__}.abstract"])
+    return named("tensorflow") if is_tensor_type(type(array)) else None
 
 
 def bridge_of(caller: str, **arrays: object) -> Bridge:
@@ -99,7 +128,8 @@ def bridge_of(caller: str, **arrays: object) -> Bridge:
         bridge = _by_type.get(kind) or owner(array)
         if bridge is None:
             raise DTypeError(
-                f"{caller}: {name} must be a NumPy array, a Tensor or a PyTorch tensor, got {kind.__name__}."
+                f"{caller}: {name} must be a NumPy array, a Tensor or a PyTorch, TensorFlow or JAX array, "
+                f"got {kind.__name__}."
             )
         _by_type[kind] = bridge
         if chosen is NUMPY:
@@ -118,6 +148,25 @@ def apply(op: Op, *arrays: Any, **attributes: Any) -> Any:
         name: array for name, array in zip(op.inputs, arrays, strict=True) if not isinstance(array, tuple)
     }
     return bridge_of(op.name, **loose).run(op, arrays, attributes)
+
+
+def seed_for(caller: str, bridge: Bridge, seed: Any) -> Array:
+    """The seed (1,) of a random op: the framework's draw, a number, an array of one or a JAX key."""
+    if seed is None:
+        return bridge.seed()
+    if isinstance(seed, int | np.integer):
+        if not 0 <= seed < 2**63:
+            raise ArgumentError(f"{caller}: seed must be from 0 to 2**63 - 1, got {seed}.")
+        return np.array([seed], np.int64)
+    home: Any = bridge_of(caller, seed=seed)
+    if home is not NUMPY and home is not bridge:
+        raise DTypeError(f"{caller}: seed is a {home.NAME} array, but the input is a {bridge.NAME} one.")
+    seed = home.seed_from(seed) if home.NAME == "jax" else seed
+    if tuple(seed.shape) not in ((), (1,)) or "int" not in str(seed.dtype):
+        raise DTypeError(
+            f"{caller}: seed must be one integer, got {seed.dtype} of shape {tuple(seed.shape)}."
+        )
+    return seed.reshape(1)
 
 
 def differentiate(

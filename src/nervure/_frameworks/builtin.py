@@ -62,6 +62,13 @@ def to_numpy(array: Array) -> np.ndarray:
     return array._data if isinstance(array, Tensor) else np.asarray(array)
 
 
+def detach(array: Array) -> Array:
+    return array.detach() if isinstance(array, Tensor) else array
+
+
+constant = to_numpy
+
+
 def assign(target: Array, result: Array) -> None:
     _autograd._inplace.assign(target, result)
 

@@ -30,6 +30,10 @@ def to_numpy(array: Array) -> np.ndarray:
     return np.asarray(array)
 
 
+detach = from_numpy
+constant = to_numpy
+
+
 def assign(target: Array, result: Array) -> None:
     target[...] = result
 

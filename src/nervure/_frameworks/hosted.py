@@ -1,0 +1,65 @@
+"""Functions that TensorFlow runs as one step on the host.
+
+Its tensors have few methods, and in a graph no sizes. So a public function is not traced there: it runs
+whole, on the built-in engine, when the sizes are real.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@overload
+def hosted(function: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]: ...
+@overload
+def hosted(
+    *, describe: Callable[..., Any] | None = None, updates: tuple[str, ...] = ()
+) -> Callable[[_Function], _Function]: ...
+def hosted(function: Any = None, /, *, describe: Any = None, updates: tuple[str, ...] = ()) -> Any:
+    """Let `function` take TensorFlow tensors, alone or in tuples, lists and dicts, and return them.
+
+    In a graph it is first run on `abstract.Abstract` arrays, for the shapes of its results. If it must read
+    values to get there, `describe` takes the same arguments and does that instead. `updates` names the
+    arguments that it may write to. If it has a parameter `seed` that is None, TensorFlow draws one.
+    """
+    if function is None:
+        return functools.partial(hosted, describe=describe, updates=updates)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "tensorflow" in sys.modules and not _tracing() and _holds_tensors((*arguments, *options.values())):
+            from nervure._frameworks import tensorflow
+
+            return tensorflow.host(function, describe or function, updates, arguments, options)
+        return function(*arguments, **options)
+
+    return call
+
+
+def _tracing() -> bool:
+    return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+@functools.cache
+def is_tensor_type(kind: type) -> bool:
+    """Whether TensorFlow converts this class to a dense tensor. A Keras variable does it by the protocol."""
+    tf = sys.modules.get("tensorflow")
+    if tf is None:
+        return False
+    keras = kind.__module__.startswith("keras.src.backend.tensorflow") and hasattr(kind, "__tf_tensor__")
+    return keras or issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
+
+
+def _holds_tensors(values: Any) -> bool:
+    for value in values:
+        if isinstance(value, tuple | list | dict):
+            if _holds_tensors(value.values() if isinstance(value, dict) else value):
+                return True
+        elif is_tensor_type(type(value)):
+            return True
+    return False
