@@ -1,0 +1,80 @@
+"""All the samples, what is expected of each, and the calls of declared ops that they lead to."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import nervure as nv
+from nervure import _op
+from nervure._frameworks import builtin
+from tests.conformance import routes
+
+SAMPLES = {
+    sample.name: sample
+    for module in pkgutil.iter_modules([str(Path(__file__).with_name("samples"))])
+    for sample in import_module(f"tests.conformance.samples.{module.name}").SAMPLES
+}
+for _module in pkgutil.walk_packages(nv.__path__, "nervure."):
+    if _module.name.startswith(
+        tuple(f"nervure.{x}." for x in ("_primitives", "dense", "graph", "points", "sequence"))
+    ):
+        import_module(_module.name)
+OPS = {op.name: op for op in _op.declared if op.describe.__module__.startswith("nervure.")}
+ROUTES = [pytest.param(name, marks=[pytest.mark.slow] * (name in routes.SLOW)) for name in routes.ROUTES]
+
+
+def refusal(sample, route):
+    """A pattern of the error that `route` must raise, or None if it must work."""
+    return "size=" if not sample.sized and route in routes.FIXED_SIZES else sample.refused.get(route)
+
+
+def assert_same(got, expected, tolerance=2e-5):
+    """Kernels give the same bits everywhere. The arithmetic around them rounds as each framework does."""
+    for mine, theirs in zip(got, expected, strict=True):
+        assert mine.shape == theirs.shape
+        narrowed = theirs.dtype.itemsize == 8 and mine.dtype == f"{theirs.dtype.kind}4"  # by JAX
+        assert mine.dtype == theirs.dtype or narrowed
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(mine, theirs)
+        else:
+            mine, theirs = mine.astype(np.float64), theirs.astype(np.float64)
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+            np.testing.assert_allclose(mine, theirs, rtol=0, atol=tolerance * scale)
+
+
+class OpCall(NamedTuple):
+    arrays: list
+    attributes: dict
+    needs: list  # the places of the inputs that get a gradient
+
+
+def _copied(x):
+    if isinstance(x, tuple):
+        return type(x)(*map(_copied, x))
+    return None if x is None else np.array(builtin.to_numpy(x))
+
+
+@cache
+def op_calls():
+    """For each op that the samples reach, forwards or backwards, the call with the most gradients."""
+    calls, run_op, run_tensors = {}, _op.Op.run, builtin.run
+
+    def note(op, arrays, attributes):
+        needs = [i for i, x in enumerate(arrays) if builtin.needs_grad(x)] if op.rules else []
+        if op.name not in calls or len(needs) > len(calls[op.name].needs):
+            calls[op.name] = OpCall([*map(_copied, arrays)], dict(attributes), needs)
+
+    def spy(run):
+        return lambda *call: note(*call) or run(*call)
+
+    with mock.patch.object(_op.Op, "run", spy(run_op)), mock.patch.object(builtin, "run", spy(run_tensors)):
+        for sample in SAMPLES.values():
+            for order in (1, 2) if sample.twice and sample.inputs else (1,):
+                routes.on_tensor(sample.function, sample.arrays, len(sample.inputs), order)
+    return calls
