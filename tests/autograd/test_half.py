@@ -85,7 +85,7 @@ def test_blocks_cover_large_and_broadcast_operands(expression, shapes, dtype):
 
 def test_large_operands_are_not_widened_whole():
     x = nv.tensor(draw("bfloat16", 2048, 1024))
-    for work in (lambda: x * x, x.exp, x.mean, lambda: x.sum(0), lambda: x > 0):
+    for work in (lambda: x * x, x.exp, x.mean, lambda: x.sum(0), lambda: x > 0, lambda: x @ x[:64].T):
         work()  # compiling takes memory
         nv.empty_cache()
         tracemalloc.start()
@@ -95,7 +95,7 @@ def test_large_operands_are_not_widened_whole():
         assert peak < 2 * x.nbytes  # the size of a float32 copy
 
 
-@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("width", [1, 17])
 def test_long_sums_do_not_stall(dtype, width):
     # A half accumulator stops growing at 256 or 2048 ones.
     ones, count = xp.ones((8192, width), dtype=dtype), [8192] * width

@@ -78,9 +78,7 @@ def copy(a: Array, dtype: np.dtype[Any]) -> Array:
 @quiet
 def matmul(a: Array, b: Array) -> Array:
     """The product of two matrices, or stacks of them, of one dtype."""
-    if a.dtype.char not in "fd":
-        if a.dtype in HALVES:
-            return copy(matmul(copy(a, wide(a.dtype)), copy(b, wide(b.dtype))), a.dtype)
+    if a.dtype.char not in "fd" and a.dtype not in HALVES:
         return np.matmul(a, b)
     from nervure._runtime import gemm  # loads Numba
 
@@ -99,11 +97,13 @@ def matmul(a: Array, b: Array) -> Array:
 def add_up(a: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
     """The sum over `axes`, in the dtype of `a`, or in float32 if that is half."""
     leading = len(axes) < a.ndim and axes and max(axes) == len(axes) - 1
-    if a.nbytes < _THREADED_BYTES or not (leading and a.flags.c_contiguous and a.dtype.char in "fd"):
-        return np.asarray(_reduce(a, axes, wide(a.dtype), keepdims=keepdims))
+    dtype = wide(a.dtype)
+    small = a.nbytes < (_THREADED_BYTES if dtype is a.dtype else POOLED_BYTES)  # NumPy widens slowly
+    if small or not (leading and a.flags.c_contiguous and dtype.char in "fd"):
+        return np.asarray(_reduce(a, axes, dtype, keepdims=keepdims))
     from nervure._runtime.sums import column_sums  # loads Numba
 
-    out = np.empty((1,) * len(axes) * keepdims + a.shape[len(axes) :], a.dtype)
+    out = np.empty((1,) * len(axes) * keepdims + a.shape[len(axes) :], dtype)
     column_sums(a.reshape(-1, out.size), out.reshape(-1))
     return out
 
