@@ -71,10 +71,31 @@ def test_a_value_is_rounded_once_and_its_gradient_is_half(expression, dtype):
 
 @pytest.mark.parametrize(
     "shapes",
-    [((70_001,), ()), ((301, 257), (257,)), ((2, 40_001), (2, 1)), ((300, 1), (1, 301)), ((0, 3), (3,))],
+    [
+        ((70_001,), ()),
+        ((301, 257), (257,)),
+        ((2, 40_001), (2, 1)),
+        ((300, 1), (1, 301)),
+        ((0, 3), (3,)),
+        ((99, 7, 19), (7, 1)),
+        ((99, 7, 19), (99, 7, 1)),
+    ],
     ids=str,
 )
-@pytest.mark.parametrize("expression", ["a * b", "b / a", "a.exp()", "a.flip(0).t().sigmoid()", "a > b"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "a * b",
+        "b / a",
+        "a - b",
+        "a + a",
+        "0.3 - a",
+        "a**b",
+        "a.flip(0) + b",
+        "a.transpose(0, -1).exp()",
+        "a > b",
+    ],
+)
 def test_blocks_cover_large_and_broadcast_operands(expression, shapes, dtype):
     (_, got), (_, want) = both(expression, *(draw(dtype, *shape) for shape in shapes))
     if want.dtype == torch.bool:
@@ -85,7 +106,15 @@ def test_blocks_cover_large_and_broadcast_operands(expression, shapes, dtype):
 
 def test_large_operands_are_not_widened_whole():
     x = nv.tensor(draw("bfloat16", 2048, 1024))
-    for work in (lambda: x * x, x.exp, x.mean, lambda: x.sum(0), lambda: x > 0, lambda: x @ x[:64].T):
+    for work in (
+        lambda: x * x,
+        lambda: x**x,
+        x.exp,
+        x.mean,
+        lambda: x.sum(0),
+        lambda: x > 0,
+        lambda: x @ x[:64].T,
+    ):
         work()  # compiling takes memory
         nv.empty_cache()
         tracemalloc.start()
@@ -129,6 +158,8 @@ def test_nan_and_infinity(dtype):
     assert x.min().isnan()
     assert x.argmax() == 1
     assert x.sum().isnan()
+    many = xp.tile(x, (2000,))
+    np.testing.assert_array_equal((many / many).float()[-6:], (x / x).float())
     assert x.isfinite().tolist() == [True, False, False, True, False, True]
 
 

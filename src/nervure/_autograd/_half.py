@@ -25,7 +25,7 @@ def _unrepeated(a: Array) -> Array:
     return a[tuple(slice(None if stride else 1) for stride in a.strides)]
 
 
-def elementwise(function: Callable[..., Any], dtype: np.dtype[Any]) -> Callable[..., Array]:
+def elementwise(function: Any, dtype: np.dtype[Any]) -> Callable[..., Array]:
     """`function` of float32 arrays, for half ones. `dtype` is that of the result: half, or bool."""
 
     def call(*arrays: Array) -> Array:
@@ -33,7 +33,11 @@ def elementwise(function: Callable[..., Any], dtype: np.dtype[Any]) -> Callable[
         shape = together.shape
         if together.size <= _BLOCK // 4:
             return np.asarray(function(*[a.astype(np.float32) for a in arrays])).astype(dtype, copy=False)
+        from nervure._autograd._cpu.arithmetic import combine  # loads Numba
+
         out = empty(shape, dtype)
+        if len(arrays) == 2 and combine(function, out, *arrays):
+            return out
         scratch = np.empty((len(arrays) + 1, min(_BLOCK, out.size)), np.float32)
         spread = [np.broadcast_to(a, shape) for a in arrays]
         for key in _blocks(shape):
