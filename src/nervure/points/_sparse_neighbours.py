@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections import deque
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from nervure.points._sparse_lattice import KernelMap, Window
 
 _RADIUS = 0.51
 _MOST_CLOUDS = 32  # a data set held in memory must not keep the maps of every sample
+_MOST_STRAYS = 8  # enough for the levels of a U-Net
 
 
 class _Lattice(NamedTuple):
@@ -111,8 +114,25 @@ class Cloud:
 _clouds: dict[tuple[int, float], tuple[weakref.ref, Cloud]] = {}  # the last used comes last
 
 
-def cloud_of(owner: Array, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
-    """The cloud kept for the array `owner` while it lives. Values are compared, so none is ever stale."""
+_strays: deque[Cloud] = deque(maxlen=_MOST_STRAYS)
+
+
+def _stray(positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
+    same = (x for x in reversed(_strays.copy()) if x.voxel_size == voxel_size and x.holds(positions, splits))
+    cloud = next(same, None) or Cloud(positions, splits, voxel_size)
+    with suppress(ValueError, IndexError):  # it is new, or another thread has moved it
+        _strays.remove(cloud)
+    _strays.append(cloud)
+    return cloud
+
+
+def cloud_of(owner: Array | None, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
+    """The cloud kept for the array `owner` while it lives. Values are compared, so none is ever stale.
+
+    A graph that is being run has no array that lasts. Without an owner, the last few clouds are kept.
+    """
+    if owner is None:
+        return _stray(positions, splits, voxel_size)
     key, forget = (id(owner), voxel_size), _clouds.pop
     kept = forget(key, None)
     if kept is None or not kept[1].holds(positions, splits):

@@ -1,24 +1,39 @@
 """What Open3D's `SparseConv` and `SparseConvTranspose` compute: a convolution between two clouds."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks.abstract import Abstract
 from nervure._frameworks.eager import eager
+from nervure._frameworks.hosted import hosted, is_tensor_type
 from nervure._op import Array, float_dtype
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, checked_splits, number
-from nervure.points._ragged_tensor import RaggedTensor
 from nervure.points._sparse_lattice import check_rows
 from nervure.points._sparse_neighbours import Cloud, Neighbourhood, cloud_of
 from nervure.points._sparse_ops import convolve, pool, scaled_rows, threads_of
 
 
+class _Batch(NamedTuple):
+    values: Array
+    row_splits: Array
+
+
+def _taken_apart(array: Any) -> Any:
+    """A ragged tensor, ours or TensorFlow's, as a tuple of arrays. Anything else is returned as it is."""
+    return _Batch(array.values, array.row_splits) if hasattr(array, "row_splits") else array
+
+
+def _values(array: Any) -> Array:
+    return array.values if isinstance(array, _Batch) else array
+
+
 def _unpacked(caller: str, given: dict[str, Any]) -> tuple[dict[str, Array], dict[str, np.ndarray]]:
     """The values and the checked row splits of arguments that are all ragged, or all plain."""
-    ragged = [name for name, array in given.items() if isinstance(array, RaggedTensor)]
+    ragged = [name for name, array in given.items() if isinstance(array, _Batch)]
     if 0 < len(ragged) < len(given):
         raise DTypeError(
             f"{caller}: {', '.join(given)} must all be RaggedTensors or none, got only {ragged}."
@@ -48,27 +63,29 @@ def _unpacked(caller: str, given: dict[str, Any]) -> tuple[dict[str, Array], dic
 
 
 def _clouds(
-    caller: str, bridge: Bridge, values: dict[str, Array], splits: dict[str, np.ndarray], voxel_size: Any
-) -> list[Cloud]:
+    caller: str, bridge: Bridge, values: dict[str, Array], splits: dict[str, np.ndarray], voxel_size: Any,
+    owned: bool,
+) -> list[Cloud]:  # fmt: skip
     positions: dict[str, Any] = {
         name: bridge.to_numpy(values[name]) for name in ("inp_positions", "out_positions")
     }
     limits, size = np.finfo(float_dtype(caller, **positions)), number(caller, "voxel_size", voxel_size)
     if not float(limits.tiny) <= size <= float(limits.max):
         raise ArgumentError(f"{caller}: voxel_size must be a positive, finite {limits.dtype}, got {size}.")
-    inputs = cloud_of(values["inp_positions"], positions["inp_positions"], splits["inp_positions"], size)
-    if values["inp_positions"] is values["out_positions"] and np.array_equal(
-        inputs.splits, splits["out_positions"]
-    ):
-        return [inputs, inputs]
+
+    def cloud(name: str) -> Cloud:
+        return cloud_of(values[name] if owned else None, positions[name], splits[name], size)
+
+    inputs = cloud("inp_positions")
+    same = values["inp_positions"] is values["out_positions"]
     return [
         inputs,
-        cloud_of(values["out_positions"], positions["out_positions"], splits["out_positions"], size),
+        inputs if same and np.array_equal(inputs.splits, splits["out_positions"]) else cloud("out_positions"),
     ]
 
 
 def _importance(caller: str, name: str, importance: Any, rows: int) -> np.ndarray | None:
-    importance = importance.values if isinstance(importance, RaggedTensor) else importance
+    importance = _values(importance)
     bridge = bridge_of(caller, **{name: importance})
     if importance is None or not math.prod(importance.shape):
         return None
@@ -84,12 +101,22 @@ def _shares(caller: str, near: Neighbourhood) -> np.ndarray:
     return 1 / np.maximum(counts, 1)
 
 
-@eager
-def convolve_positions(
+def _describe(
     caller: str, features: Any, inp_positions: Any, out_positions: Any, voxel_size: Any, importance: Any,
-    kernel: Array, bias: Array | None, offset: Array, normalize: bool, transposed: bool,
+    kernel: Array, bias: Array | None, *_: Any,
 ) -> Array:  # fmt: skip
-    """The result's values [M, filters]. Windows lie around the outputs or, if `transposed`, the inputs."""
+    x, outputs = _values(features), _values(out_positions)
+    check_shape(caller, "inp_features", x, "points", kernel.shape[3])
+    check_shape(caller, "out_positions", outputs, "points", 3)
+    sources = [getattr(array, "sources", ()) for array in (x, kernel, bias)]
+    return Abstract((outputs.shape[0], kernel.shape[4]), x.dtype, frozenset().union(*sources))
+
+
+@hosted(describe=_describe)
+def _convolve_positions(
+    caller: str, features: Any, inp_positions: Any, out_positions: Any, voxel_size: Any, importance: Any,
+    kernel: Array, bias: Array | None, offset: Array, normalize: bool, transposed: bool, owned: bool,
+) -> Array:  # fmt: skip
     given = {"inp_features": features, "inp_positions": inp_positions, "out_positions": out_positions}
     values, splits = _unpacked(caller, given)
     bridge = bridge_of(caller, **values, kernel=kernel)
@@ -99,7 +126,7 @@ def convolve_positions(
     float_dtype(caller, **operands)
     if shift.shape != (3,) or not np.isfinite(shift).all():
         raise ArgumentError(f"{caller}: offset must be three finite numbers, got {shift.tolist()}.")
-    inputs, outputs = _clouds(caller, bridge, values, splits, voxel_size)
+    inputs, outputs = _clouds(caller, bridge, values, splits, voxel_size, owned)
     points, centres = (outputs, inputs) if transposed else (inputs, outputs)
     name = "out_importance" if transposed else "inp_importance"
     weights = _importance(caller, name, importance, len(points.positions))
@@ -123,3 +150,19 @@ def convolve_positions(
         x = merged(scaled(x, weights), near.merge_points, False)
         x = merged(scaled(convolve(caller, x, kernel, fused, near.pairs), shares), near.merge_centres, True)
     return x if fused is bias else x + bias
+
+
+@eager
+def convolve_positions(
+    caller: str, features: Any, inp_positions: Any, out_positions: Any, voxel_size: Any, importance: Any,
+    kernel: Array, bias: Array | None, offset: Array, normalize: bool, transposed: bool,
+) -> Array:  # fmt: skip
+    """The result's values [M, filters]. Windows lie around the outputs or, if `transposed`, the inputs.
+
+    A batch is given as objects with `values` and `row_splits`, such as TensorFlow's ragged tensors or ours.
+    """
+    x, inputs, outputs, importance = map(_taken_apart, (features, inp_positions, out_positions, importance))
+    owned = not any(is_tensor_type(type(_values(positions))) for positions in (inputs, outputs))
+    return _convolve_positions(
+        caller, x, inputs, outputs, voxel_size, importance, kernel, bias, offset, normalize, transposed, owned
+    )
