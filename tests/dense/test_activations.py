@@ -150,7 +150,9 @@ def test_a_result_too_large_for_the_cache():
 
 
 def test_bad_arguments():
-    with pytest.raises(DTypeError, match="relu: input must be float32 or float64, got int64"):
+    with pytest.raises(
+        DTypeError, match="relu: input must be float16, bfloat16, float32 or float64, got int64"
+    ):
         dense.relu(np.arange(3))
     with pytest.raises(DTypeError, match="got list"):
         dense.tanh([1.0])

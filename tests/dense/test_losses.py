@@ -102,7 +102,7 @@ def test_threads_do_not_change_bits():
 def test_bad_arguments():
     with pytest.raises(ArgumentError, match=r"one shape, got \(3, 1\) and \(3,\)"):
         dense.mse_loss(normal(3, 1), normal(3))
-    with pytest.raises(DTypeError, match="target must be float32 or float64, got int64"):
+    with pytest.raises(DTypeError, match="target must be float16, bfloat16, float32 or float64, got int64"):
         dense.l1_loss(normal(3), np.arange(3))
     with pytest.raises(ArgumentError, match=r"input\[1\] is 1.5, but must be between 0 and 1"):
         dense.binary_cross_entropy(np.array([0.5, 1.5]), np.zeros(2))

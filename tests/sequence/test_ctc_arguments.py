@@ -9,7 +9,7 @@ GOOD = {"log_probs": X, "targets": [[1, 2], [2, 1]], "input_lengths": [2, 2], "t
 with_labels = pytest.mark.parametrize("function", [ctc_loss, ctc_align])
 
 SCORES = [
-    ({"log_probs": X.astype(np.float16)}, DTypeError, "log_probs must be float32 or float64, got float16"),
+    ({"log_probs": X.astype(np.int64)}, DTypeError, "log_probs must be float16, .* or float64, got int64"),
     ({"log_probs": X.tolist()}, DTypeError, "log_probs must be a NumPy array"),
     ({"log_probs": None}, DTypeError, "log_probs must be an array, got None"),
     ({"log_probs": X[None]}, ArgumentError, r"\(T, N, C\).* got \(1, 2, 2, 3\)"),

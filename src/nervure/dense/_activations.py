@@ -6,21 +6,21 @@ from collections.abc import Callable
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._checks import check_saved, real
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
 from nervure.errors import ArgumentError
 
 
-@op(cpu=activate)
+@op(cpu=activate, half=("input",))
 def activation(input: Spec, *, kind: str, parameter: float) -> Spec:
-    return Spec(input.shape, float_dtype(kind, input=input))
+    return Spec(input.shape, any_float_dtype(kind, input=input))
 
 
-@op(cpu=activate)
+@op(cpu=activate, half=("point", "factor"))
 def activation_derivative(point: Spec, factor: Spec, *, kind: str, parameter: float, order: int) -> Spec:
     """`factor` times a derivative at `point`, which is the output for the kinds in `FROM_OUTPUT`."""
-    check_saved(kind, factor, point.shape, float_dtype(kind, input=point))
+    check_saved(kind, factor, point.shape, any_float_dtype(kind, input=point))
     return Spec(point.shape, point.dtype)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nervure._op import Spec
+from nervure._op import FLOAT32, Spec, any_float_dtype
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
 
@@ -47,6 +48,13 @@ def check_mask(caller: str, mask: Spec | None, samples: tuple[int, ...]) -> None
         raise ArgumentError(
             f"{caller}: mask must be booleans of shape {samples}, got {mask.dtype} of shape {mask.shape}."
         )
+
+
+def input_dtype(caller: str, input: Spec, **others: Spec | None) -> np.dtype:
+    """The floating dtype of `input`. The `others` share it, or beside half precision may be float32."""
+    if input.dtype in HALVES:
+        others = {name: x for name, x in others.items() if x is not None and x.dtype != FLOAT32}
+    return any_float_dtype(caller, input=input, **others)
 
 
 def check_saved(caller: str, array: Spec, shape: tuple[int, ...], dtype: np.dtype) -> None:

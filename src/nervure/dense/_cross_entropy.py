@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Cost, Spec, float_dtype, op
-from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved
+from nervure._op import Array, Cost, Spec, op
+from nervure._runtime.precision import is_float, wide
+from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._cpu import lines
+from nervure.dense._precision import widen
 from nervure.dense._softmax import log_softmax
 from nervure.errors import ArgumentError, DTypeError
 
@@ -17,8 +19,8 @@ def _samples(caller: str, input: Spec, target: Spec, weight: Spec | None) -> tup
     """Check the operands, and return the input's shape without its classes."""
     if input.ndim < 2 or input.shape[1] == 0:
         raise ArgumentError(f"{caller}: input must have shape (N, C, ...) with C >= 1, got {input.shape}.")
-    samples, soft = (input.shape[0], *input.shape[2:]), target.dtype.kind == "f"
-    if target.dtype.kind not in "iuf":
+    samples, soft = (input.shape[0], *input.shape[2:]), is_float(target.dtype)
+    if not soft and target.dtype.kind not in "iu":
         raise DTypeError(f"{caller}: target must hold integer labels, got {target.dtype}. Cast it first.")
     if target.shape != (input.shape if soft else samples):
         raise ArgumentError(
@@ -27,11 +29,11 @@ def _samples(caller: str, input: Spec, target: Spec, weight: Spec | None) -> tup
         )
     if weight is not None and weight.shape != input.shape[1:2]:
         raise ArgumentError(f"{caller}: weight must have shape {input.shape[1:2]}, got {weight.shape}.")
-    float_dtype(caller, input=input, target=target if soft else None, weight=weight)
+    input_dtype(caller, input, target=target if soft else None, weight=weight)
     return samples
 
 
-@op(cpu=cpu.forward)
+@op(cpu=cpu.forward, half=("input",))
 def class_loss(
     input: Spec, target: Spec, weight: Spec | None, mask: Spec | None,
     *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
@@ -40,29 +42,30 @@ def class_loss(
     caller = "cross_entropy" if logits else "nll_loss"
     samples = _samples(caller, input, target, weight)
     check_mask(caller, mask, samples)
-    loss = Spec(samples if reduction == "none" else (), input.dtype)
-    return loss, Spec((cpu.STATISTICS, math.prod(samples)), input.dtype), Spec((), input.dtype)
+    dtype = wide(input.dtype)
+    loss = Spec(samples if reduction == "none" else (), dtype)
+    return loss, Spec((cpu.STATISTICS, math.prod(samples)), dtype), Spec((), dtype)
 
 
-@op(cpu=cpu.backward)
+@op(cpu=cpu.backward, half=("input",))
 def class_loss_grad(
     input: Spec, target: Spec, weight: Spec | None, stats: Spec, divisor: Spec, upstream: Spec,
     *, logits: bool, smoothing: float,
 ) -> Spec:  # fmt: skip
     samples = _samples("cross_entropy", input, target, weight)
-    check_saved("cross_entropy", stats, (cpu.STATISTICS, math.prod(samples)), input.dtype)
+    check_saved("cross_entropy", stats, (cpu.STATISTICS, math.prod(samples)), wide(input.dtype))
     return Spec(input.shape, input.dtype)
 
 
 @class_loss.cost
 def _(input: np.ndarray, target: np.ndarray, logits: bool, smoothing: float) -> Cost:
-    spread = target.dtype.kind == "f" or smoothing > 0
+    spread = is_float(target.dtype) or smoothing > 0
     return lines.cost(input, 1, 4 * logits + 5 * spread)
 
 
 @class_loss_grad.cost
 def _(input: np.ndarray, target: np.ndarray, logits: bool, smoothing: float) -> Cost:
-    spread = target.dtype.kind == "f" or smoothing > 0
+    spread = is_float(target.dtype) or smoothing > 0
     return lines.cost(input, 1, 4 * logits + 3 * spread)
 
 
@@ -70,7 +73,7 @@ def _composed(
     x: Array, target: Array, weight: Array | None, kept: Array, logits: bool, smoothing: float, reduction: str
 ) -> Array:
     """`class_loss` in differentiable ops. `kept` (N, 1, ...) marks the samples that count."""
-    x = x.masked_fill(~kept, 0)
+    x, target, weight = widen(x).masked_fill(~kept, 0), widen(target), widen(weight)
     costs, count = -(log_softmax(x, 1) if logits else x), kept.sum()
     if weight is not None:
         weight = weight.reshape(-1, *[1] * (x.ndim - 2)).expand(x.shape)

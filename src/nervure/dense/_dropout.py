@@ -3,18 +3,18 @@
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import INT64, Array, Cost, Spec, float_dtype, op
+from nervure._op import INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._checks import real
 from nervure.dense._cpu.dropout import drop
 from nervure.errors import ArgumentError
 
 
-@op(cpu=drop)
+@op(cpu=drop, half=("input",))
 def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
     if seed.shape != (1,) or seed.dtype != INT64:
         raise ArgumentError(f"dropout: the seed must be one int64, got {seed.dtype} of shape {seed.shape}.")
-    return Spec(input.shape, float_dtype("dropout", input=input))
+    return Spec(input.shape, any_float_dtype("dropout", input=input))
 
 
 @seeded_dropout.cost

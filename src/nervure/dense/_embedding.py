@@ -3,20 +3,20 @@
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._checks import check_saved, check_whole
 from nervure.dense._cpu import embedding as cpu
 from nervure.errors import ArgumentError, DTypeError
 
 
-@op(cpu=cpu.lookup)
+@op(cpu=cpu.lookup, half=("weight",))
 def embedding_rows(input: Spec, weight: Spec, *, padding: int) -> Spec:
     if input.dtype.kind not in "iu":
         raise DTypeError(f"embedding: input must hold integer ids, got {input.dtype}. Cast it first.")
-    return Spec((*input.shape, weight.shape[1]), float_dtype("embedding", weight=weight))
+    return Spec((*input.shape, weight.shape[1]), any_float_dtype("embedding", weight=weight))
 
 
-@op(cpu=cpu.accumulate)
+@op(cpu=cpu.accumulate, half=("upstream",))
 def embedding_sums(input: Spec, upstream: Spec, *, rows: int, padding: int) -> Spec:
     check_saved("embedding", input, upstream.shape[:-1], input.dtype)
     return Spec((rows, upstream.shape[-1]), upstream.dtype)
@@ -28,8 +28,8 @@ def _(input: np.ndarray, weight: np.ndarray) -> Cost:
 
 
 @embedding_sums.cost
-def _(upstream: np.ndarray) -> Cost:
-    return Cost(upstream.size, scratch=0, split="rows of the table")
+def _(upstream: np.ndarray, rows: int) -> Cost:
+    return Cost(upstream.size, scratch=cpu.scratch(upstream, rows), split="rows of the table")
 
 
 @embedding_rows.vjp("weight")

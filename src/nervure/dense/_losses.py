@@ -5,20 +5,22 @@ import math
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, op
+from nervure._runtime.precision import wide
 from nervure.dense._activations import sigmoid
-from nervure.dense._checks import check_given, check_reduction, check_saved
+from nervure.dense._checks import check_given, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import losses as cpu
+from nervure.dense._precision import is_half, widen
 from nervure.errors import ArgumentError
 
 _DISTANCES = ("mse_loss", "l1_loss")
 _ENTROPIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 
 
-@op(cpu=cpu.forward)
+@op(cpu=cpu.forward, half=("input",))
 def pair_loss(input: Spec, target: Spec, positive: Spec | None, *, kind: str, reduction: str) -> Spec:
     """`positive` is the weight of the positive class's term, where that is not `target` itself."""
-    dtype = float_dtype(kind, input=input, target=target, pos_weight=positive)
+    dtype = wide(input_dtype(kind, input, target=target, pos_weight=positive))
     for other in (target, positive):
         if other is not None and other.shape != input.shape:
             raise ArgumentError(
@@ -28,7 +30,7 @@ def pair_loss(input: Spec, target: Spec, positive: Spec | None, *, kind: str, re
     return Spec(input.shape if reduction == "none" else (), dtype)
 
 
-@op(cpu=cpu.backward)
+@op(cpu=cpu.backward, half=("input",))
 def pair_loss_grad(
     input: Spec, target: Spec, positive: Spec | None, upstream: Spec, *, kind: str, reduction: str
 ) -> Spec:
@@ -53,6 +55,7 @@ def _input_gradient(
     bridge = bridge_of(kind, grad=grad)
     if not any(bridge.needs_grad(x) for x in (grad, input, target, positive)):
         return apply(pair_loss_grad, input, target, positive, grad, kind=kind, reduction=reduction)
+    input, target, positive = map(widen, (input, target, positive))
     if kind in _DISTANCES:
         slope = 2 * (input - target) if kind == "mse_loss" else (input - target).sign()
     elif kind == "binary_cross_entropy":
@@ -67,7 +70,8 @@ pair_loss.vjp("input")(_input_gradient)
 
 @pair_loss.vjp("target", kind=_DISTANCES)
 def _(grad: Array, input: Array, target: Array, kind: str, reduction: str) -> Array:
-    return -_input_gradient(grad, input, target, None, kind, reduction)
+    # A float32 target's gradient must not be rounded to the input's dtype.
+    return -_input_gradient(grad, input if is_half(target) else widen(input), target, None, kind, reduction)
 
 
 @pair_loss.vjp("target", "positive", kind=_ENTROPIES)
@@ -87,7 +91,7 @@ def _factor(kind: str, name: str, bridge: Bridge, factor: Array, input: Array) -
             f"{kind}: {name} must broadcast to the input's shape {tuple(input.shape)}, "
             f"got {tuple(factor.shape)}."
         )
-    return bridge.from_numpy(factor)
+    return widen(bridge.from_numpy(factor))
 
 
 def _run(
@@ -104,7 +108,7 @@ def _run(
     positive = None
     if pos_weight is not None:
         target = bridge.from_numpy(target)
-        positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * target
+        positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * widen(target)
         positive = positive[...]  # never a NumPy scalar
     options = {"kind": kind, "reduction": reduction if weight is None else "none"}
     loss = bridge.run(pair_loss, (input, target, positive), options)

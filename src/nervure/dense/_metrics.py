@@ -4,14 +4,16 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import FLOAT64, INT64, Array, Cost, Op, Spec, op
+from nervure._runtime.precision import is_float
 from nervure.dense._checks import check_given, check_labels, check_mask, check_whole
+from nervure.dense._cpu.selection import extreme
 from nervure.errors import ArgumentError, DTypeError
 
 _MOST_CLASSES = {"iou": 1 << 24, "confusion_matrix": 1 << 14}
 
 
 def _check(caller: str, input: Spec, target: Spec, mask: Spec | None) -> None:
-    if input.dtype.kind != "f":
+    if not is_float(input.dtype):
         samples = input.shape
     elif input.ndim >= 2 and input.shape[1] > 0:
         samples = (input.shape[0], *input.shape[2:])
@@ -21,15 +23,21 @@ def _check(caller: str, input: Spec, target: Spec, mask: Spec | None) -> None:
             f"got {input.dtype} of shape {input.shape}."
         )
     for name, array in (("input", input), ("target", target)):
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biu" and not is_float(array.dtype):
             raise DTypeError(f"{caller}: {name} must hold real numbers, got {array.dtype}.")
-    soft = target.dtype.kind == "f"
-    if target.shape != (input.shape if soft else samples) or (soft and input.dtype.kind != "f"):
+    soft = is_float(target.dtype)
+    if target.shape != (input.shape if soft else samples) or (soft and not is_float(input.dtype)):
         raise ArgumentError(
             f"{caller}: for an input of shape {input.shape}, target must be integer labels "
             f"of shape {samples}, got {target.dtype} of shape {target.shape}."
         )
     check_mask(caller, mask, samples)
+
+
+def _best(scores: np.ndarray) -> np.ndarray:
+    classes = np.empty((len(scores), *scores.shape[2:]), INT64)
+    extreme(classes, scores, caller="argmax", axis=1)
+    return classes
 
 
 def _pairs(
@@ -41,11 +49,11 @@ def _pairs(
     classes: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The predicted and the true label of each sample that is kept."""
-    predicted, true = (x.argmax(1) if x.dtype.kind == "f" else x for x in (input, target))
+    predicted, true = (_best(x) if is_float(x.dtype) else x for x in (input, target))
     kept = true != ignored if mask is None else (true != ignored) & mask
     if classes is not None:
         check_labels(caller, "target", true, kept, classes)
-        if input.dtype.kind != "f":
+        if not is_float(input.dtype):
             check_labels(caller, "input", predicted, kept, classes)
     return predicted[kept].astype(np.int64, copy=False), true[kept].astype(np.int64, copy=False)
 
@@ -59,13 +67,13 @@ def _accuracy_cpu(
     ignore_index: int,
     mean: bool,
 ) -> None:
-    classes = input.shape[1] if input.dtype.kind == "f" else None
+    classes = input.shape[1] if is_float(input.dtype) else None
     predicted, true = _pairs("accuracy", input, target, mask, ignore_index, classes)
     hits = np.count_nonzero(predicted == true)
     out[()] = hits if not mean else hits / true.size if true.size else np.nan
 
 
-@op(cpu=_accuracy_cpu, strided=True)
+@op(cpu=_accuracy_cpu, strided=True, half=("input",))
 def label_hits(input: Spec, target: Spec, mask: Spec | None, *, ignore_index: int, mean: bool) -> Spec:
     _check("accuracy", input, target, mask)
     return Spec((), FLOAT64 if mean else INT64)
@@ -85,13 +93,13 @@ def _tally_cpu(
         np.divide(both, sum(each) - both, out)
 
 
-@op(cpu=_tally_cpu, strided=True)
+@op(cpu=_tally_cpu, strided=True, half=("input",))
 def label_tally(
     input: Spec, target: Spec, mask: Spec | None, *, caller: str, ignore_index: int, classes: int
 ) -> Spec:
     """`classes` is -1 if it is to come from the scores."""
     _check(caller, input, target, mask)
-    if input.dtype.kind == "f":
+    if is_float(input.dtype):
         if classes not in (-1, input.shape[1]):
             raise ArgumentError(
                 f"{caller}: num_classes is {classes}, but input has scores for {input.shape[1]}."

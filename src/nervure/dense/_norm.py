@@ -8,6 +8,7 @@ from nervure._frameworks import apply, bridge_of
 from nervure._op import Array
 from nervure.dense._norm_ops import norm_forward, norm_moments
 from nervure.dense._norm_replicas import AllReduce, joint_moments
+from nervure.dense._precision import is_floating, is_half, round_like, widen
 from nervure.errors import ArgumentError, DTypeError
 
 _Layout = tuple[int, int, int, int, int]
@@ -30,10 +31,6 @@ def _check(caller: str, input: Array, eps: float, shape: tuple[int, ...] | None,
                 f"{caller}: {name} must have shape {shape} for an input of shape {tuple(input.shape)}, "
                 f"got {tuple(array.shape)}."
             )
-
-
-def _is_floating(array: Array) -> bool:
-    return bool(array.dtype.kind == "f" if hasattr(array.dtype, "kind") else array.dtype.is_floating_point)
 
 
 def _layout(caller: str, input: Array, num_groups: int | None, strided: bool = False) -> _Layout:
@@ -83,8 +80,10 @@ def _with_running_statistics(
     if (running_mean is None) != (running_var is None):
         raise ArgumentError(f"{caller}: give both running_mean and running_var, or neither.")
     for name, running in (("running_mean", running_mean), ("running_var", running_var)):
-        if running is not None and not _is_floating(running):
-            raise DTypeError(f"{caller}: {name} must be float32 or float64, got {running.dtype}.")
+        if running is not None and not is_floating(running):
+            raise DTypeError(
+                f"{caller}: {name} must be float16, bfloat16, float32 or float64, got {running.dtype}."
+            )
     layout = _layout(caller, input, None)
     samples, channels, length = layout[1:4]
     if not measure:
@@ -93,16 +92,15 @@ def _with_running_statistics(
                 f"{caller}: give running_mean and running_var, or pass "
                 f"{'use_input_stats' if per_sample else 'training'}=True to use the input's statistics."
             )
-        return _with_statistics(input, running_mean, (running_var + eps) ** -0.5, weight, bias, layout)
+        return _with_statistics(input, running_mean, (widen(running_var) + eps) ** -0.5, weight, bias, layout)
 
     if running_mean is not None and momentum is None:
         raise ArgumentError(f"{caller}: momentum must be a number. For a cumulative mean, use the layer.")
     if all_reduce is not None:
         mean, variance, count = joint_moments(input, eps, all_reduce)
         xp, spread = bridge_of(caller, input=input).namespace, variance * (count / (count - 1))
-        stats = xp.astype(
-            xp.stack([mean, spread, ((spread if unbiased else variance) + eps) ** -0.5]), input.dtype
-        )
+        stats = xp.stack([mean, spread, ((spread if unbiased else variance) + eps) ** -0.5])
+        stats = xp.astype(stats, xp.float32 if is_half(input) else input.dtype)
         out = _with_statistics(input, stats[0], stats[2], weight, bias, layout)
     else:
         if per_sample:
@@ -127,9 +125,10 @@ def _follow(caller: str, running_mean: Array, running_var: Array, stats: Array, 
     rows = plain(stats)
     if rows.shape[1] != running_mean.shape[0]:
         rows = rows.reshape(3, -1, running_mean.shape[0]).mean(1)
-    share = momentum if isinstance(momentum, float | int) else plain(momentum)
+    share = momentum if isinstance(momentum, float | int) else widen(plain(momentum))
     for row, running in enumerate((running_mean, running_var)):
-        moved = plain(running) * (1 - share) + rows[row] * share
+        held = plain(running)
+        moved = round_like(widen(held) * (1 - share) + rows[row] * share, held)
         bridge.assign(bridge.from_numpy(running), bridge.from_numpy(moved))
 
 
@@ -237,11 +236,11 @@ def rms_norm(
 ) -> Array:
     """Divide `input` (..., *normalized_shape) by its root mean square over the last axes, times `weight`.
 
-    `eps` is added under the root, and defaults to the dtype's machine epsilon.
+    `eps` is added under the root, and defaults to float64's machine epsilon for float64, else to float32's.
     """
     layout = _trailing_layout("rms_norm", input, normalized_shape, 0.0 if eps is None else eps, weight=weight)
     if eps is None:
-        eps = 2.0**-23 if input.dtype.itemsize == 4 else 2.0**-52
+        eps = 2.0**-52 if input.dtype.itemsize == 8 else 2.0**-23
     return _normalise(input, weight, None, layout, eps, False, centred=False)[0]
 
 
@@ -256,6 +255,7 @@ def norm_statistics(
     """The mean and the inverse deviation, 1 / sqrt(variance + eps), of `input` (N, C, ...), with gradients.
 
     They are `batch_norm`'s, each (C,), or with `num_groups` they are `group_norm`'s, each (N, num_groups).
+    Those of half precision are float32.
     """
     _check("norm_statistics", input, eps, None)
     layout = _layout("norm_statistics", input, num_groups, strided)

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, op
 from nervure._runtime import memory
+from nervure._runtime.convert import widened
+from nervure._runtime.precision import wide
+from nervure.dense._checks import check_saved, input_dtype
 from nervure.dense._cpu import norm
+from nervure.dense._precision import round_like, widen
 from nervure.errors import ArgumentError
 
 _Maybe = np.ndarray | None
@@ -25,43 +29,46 @@ def _run(
 ) -> Any:  # fmt: skip
     if mean is not None and inv_std is not None:
         stats[0], stats[1], stats[2] = mean.ravel(), 0, inv_std.ravel()
-    weight = np.ones(layout[4], x.dtype) if weight is None else weight.ravel()
-    bias = np.zeros(layout[4], x.dtype) if bias is None else bias.ravel()
+    weight = np.ones(layout[4], stats.dtype) if weight is None else widened(weight.ravel())
+    bias = np.zeros(layout[4], stats.dtype) if bias is None else widened(bias.ravel())
     options = norm.Layout(*layout), float(eps), _divisor(layout, unbiased), centred, mean is not None
     return norm.run(norm.Job(out, stats, x, grad, weight, bias, *options))
 
 
-def _check(layout: tuple[int, ...], **arrays: Spec | None) -> np.dtype:
-    """Public functions check shapes in the user's terms. This guards the kernels against other callers."""
+def _check(layout: tuple[int, ...], x: Spec, **others: Spec | None) -> np.dtype:
+    """The dtype of the statistics.
+
+    Public functions check shapes in the user's terms. This guards the kernels against other callers.
+    """
     samples, runs, groups, length, channels = layout
     total, statistics = samples * runs * groups * length, samples * groups
     sizes = {"weight": channels, "bias": channels, "mean": statistics, "inv_std": statistics}
     fits = not total or groups == channels or channels % (runs * groups) == 0
-    for name, array in arrays.items():
+    for name, array in (("input", x), *others.items()):
         if array is not None and not (fits and math.prod(array.shape) == sizes.get(name, total)):
             raise ArgumentError(f"normalisation: {name} of shape {array.shape} does not fit {layout}.")
-    return float_dtype("normalisation", **arrays)
+    return wide(input_dtype("normalisation", x, **others))
 
 
 def _statistics_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, **options: Any) -> None:
-    stats = memory.empty((3, out[0].size), x.dtype)
+    stats = memory.empty((3, out[0].size), out[0].dtype)
     _run(np.empty(0, x.dtype), stats, x, **options)
     out[0].reshape(-1)[:], out[1].reshape(-1)[:] = stats[0], stats[2]
 
 
-@op(cpu=_statistics_cpu)
+@op(cpu=_statistics_cpu, half=("x",))
 def norm_moments(
     x: Spec, *, layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool
 ) -> tuple[Spec, Spec]:
     """The mean and the inverse deviation, each (samples, 1, groups, 1)."""
-    spec = Spec((layout[0], 1, layout[2], 1), _check(layout, input=x))
+    spec = Spec((layout[0], 1, layout[2], 1), _check(layout, x))
     return spec, spec
 
 
 @norm_moments.vjp("x")
 def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, centred: bool) -> Array:
     (mean, inv_std), (mean_grad, inv_std_grad) = out, grad
-    white = (x.reshape(layout[:4]) - mean) * inv_std
+    white = (widen(x).reshape(layout[:4]) - mean) * inv_std
     total = white * (
         0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / _divisor(layout, unbiased)
     )
@@ -74,7 +81,7 @@ def _forward_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, *others: _Ma
     _run(*out, x, None, *others, **options)
 
 
-@op(cpu=_forward_cpu)
+@op(cpu=_forward_cpu, half=("x",))
 def norm_forward(
     x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
     layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
@@ -83,8 +90,8 @@ def norm_forward(
 
     The statistics are those of `x` unless `mean` and `inv_std` give them.
     """
-    dtype = _check(layout, input=x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
-    return Spec(x.shape, dtype), Spec((3, layout[0] * layout[2]), dtype)
+    dtype = _check(layout, x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
+    return Spec(x.shape, x.dtype), Spec((3, layout[0] * layout[2]), dtype)
 
 
 def _backward_cpu(
@@ -99,22 +106,25 @@ def _backward_cpu(
         )
 
 
-@op(cpu=_backward_cpu)
+@op(cpu=_backward_cpu, half=("grad", "x"))
 def norm_backward(
     grad: Spec, x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
     layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
 ) -> tuple[Spec, Spec, Spec, Spec]:  # fmt: skip
     """The gradients of `x`, the weight and the bias and, if they were given, of the rows of statistics."""
-    dtype = _check(layout, grad=grad, input=x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
-    weight_grad, bias_grad = (Spec(layout[4:] if p is None else p.shape, dtype) for p in (weight, bias))
-    return Spec(x.shape, dtype), weight_grad, bias_grad, Spec((3, layout[0] * layout[2]), dtype)
+    dtype = _check(layout, x, grad=grad, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
+    check_saved("normalisation", grad, grad.shape, x.dtype)
+    weight_grad, bias_grad = (
+        Spec(layout[4:], dtype) if p is None else Spec(p.shape, p.dtype) for p in (weight, bias)
+    )
+    return Spec(x.shape, x.dtype), weight_grad, bias_grad, Spec((3, layout[0] * layout[2]), dtype)
 
 
 def _cost(x: np.ndarray, layout: tuple[int, ...], centred: bool, operations: int, backward: bool) -> Cost:
     if not x.size:
         return Cost(0, scratch=0)
     cut = norm.plan(norm.Layout(*layout), backward, centred)
-    scratch = cut.chunks * cut.pitch * (x.itemsize if cut.per_element else 8)
+    scratch = cut.chunks * cut.pitch * (wide(x.dtype).itemsize if cut.per_element else 8)
     split = f"{cut.chunks} chunks of {cut.per_chunk} {'rows' if cut.by_columns else 'statistics'}"
     return Cost(operations, scratch=scratch, split=split)
 
@@ -156,7 +166,9 @@ def _(
     options: dict[str, Any] = {"layout": layout, "eps": eps, "unbiased": unbiased, "centred": centred}
     inputs = (x, weight, bias, mean, inv_std)
     if any(map(bridge_of("backward", grad=grad[0]).needs_grad, (grad[0], *inputs))):
-        return differentiate(lambda *arrays: _composed(*arrays, **options), inputs, grad[0], needs)
+        return differentiate(
+            lambda *arrays: round_like(_composed(*map(widen, arrays), **options), x), inputs, grad[0], needs
+        )
     *found, stats = apply(norm_backward, grad[0], *inputs, **options)
     return (
         *found,

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
-from nervure._runtime import cpu
+from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure._runtime.kernel import Scratch
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES, wide
 from nervure.dense._cpu import panels, pool_max, pool_small, pool_sum, pool_windows
 from nervure.errors import ArgumentError
 
@@ -27,14 +27,14 @@ def _resized(x: Spec, source: Sizes, target: Sizes, transposed: bool = False) ->
     old, new = (target, source) if transposed else (source, target)
     if tuple(x.shape[-len(old) :]) != tuple(old):
         raise ArgumentError(f"pooling: an array of shape {x.shape} does not end in the sizes {old}.")
-    return Spec((*x.shape[: -len(old)], *new), float_dtype("pooling", input=x))
+    return Spec((*x.shape[: -len(old)], *new), any_float_dtype("pooling", input=x))
 
 
 def _planes(x: np.ndarray, sizes: Sizes) -> int:
     return math.prod(x.shape[: -len(sizes)])
 
 
-@op(cpu=pool_sum.window_sums)
+@op(cpu=pool_sum.window_sums, half=("x",))
 def pool_sums(
     x: Spec, *, source: Sizes, target: Sizes, window: Sizes, counted: str, divisor: float, transposed: bool
 ) -> Spec:
@@ -98,9 +98,13 @@ def _maxima_cpu(
     else:
         rows, size, outputs = pool_windows.rows(source, target, window), math.prod(source), math.prod(target)
         turned = _maxima_scratch(x, source, target) > 0
-        width = cpu.VECTOR_BYTES // x.itemsize if turned else 1
-        needed = (size, x.dtype), (outputs, x.dtype), (outputs, INT32 if x.itemsize == 4 else INT64)
-        scratch = [Scratch(count * width, dtype) if turned else None for count, dtype in needed]
+        width = panels.planes_in_vector(x.dtype) if turned else 1
+        needed = (
+            (size, wide(x.dtype)),
+            (outputs, wide(x.dtype)),
+            (outputs, INT64 if x.itemsize == 8 else INT32),
+        )
+        scratch = [Scratch(count * width, dtype) for count, dtype in needed] if turned else (x, None, None)
         work += planes * len(rows.starts) * int(rows.taps.sum()) * (1 if turned else 8)
         launch(
             pool_max.window_maxima, -(-planes // width), work, *out, x, *scratch, *rows, size,
@@ -108,7 +112,7 @@ def _maxima_cpu(
         )  # fmt: skip
 
 
-@op(cpu=_maxima_cpu)
+@op(cpu=_maxima_cpu, half=("x",))
 def pool_maxima(
     x: Spec, *, source: Sizes, target: Sizes, window: Sizes, ties: str, propagate_nan: bool, compact: bool
 ) -> tuple[Spec, Spec]:
@@ -148,10 +152,14 @@ def _route_cpu(
     indices = winners if winners.dtype == INT64 else _places_to_indices(winners, source, target, window)
     pooled, field = (x, out) if spread else (out, x)
     sizes = math.prod(source), math.prod(target)
-    launch(pool_max.route_winners, planes, 2 * work, pooled, field, indices, *sizes, spread=spread)
+    sums = panels.sums_for(field, sizes[0]) if spread else field
+    launch(
+        pool_max.route_winners, planes, 2 * work, pooled, field, sums, indices, *sizes, spread=spread,
+        staged=sums is not field,
+    )  # fmt: skip
 
 
-@op(cpu=_route_cpu)
+@op(cpu=_route_cpu, half=("x",))
 def pool_route(x: Spec, winners: Spec, *, source: Sizes, target: Sizes, window: Sizes, spread: bool) -> Spec:
     """Send each pooled value back to its winner if `spread`; otherwise pick the winners out of `x`."""
     return _resized(x, source, target, spread)
@@ -167,13 +175,15 @@ def _ties_cpu(
     window: Sizes, share: bool, spread: bool,
 ) -> None:  # fmt: skip
     pooled, field = (x, out) if spread else (out, x)
+    sums = panels.sums_for(field, math.prod(source)) if spread else field
     launch(
-        pool_max.route_ties, _planes(x, source), 8 * (out.size + x.size), pooled, field, input, maxima,
+        pool_max.route_ties, _planes(x, source), 8 * (out.size + x.size), pooled, field, sums, input, maxima,
         *pool_windows.rows(source, target, window), math.prod(source), int(share), spread=spread,
+        staged=sums is not field,
     )  # fmt: skip
 
 
-@op(cpu=_ties_cpu)
+@op(cpu=_ties_cpu, half=("x", "input", "maxima"))
 def pool_ties(
     x: Spec,
     input: Spec,
@@ -222,13 +232,19 @@ def _(
 @pool_maxima.cost
 def _(x: np.ndarray, source: Sizes, target: Sizes, window: Sizes, compact: bool) -> Cost:
     planes, scratch = _planes(x, source), 0 if compact else _maxima_scratch(x, source, target)
-    lanes = cpu.VECTOR_BYTES // x.itemsize
+    lanes = panels.planes_in_vector(x.dtype)
     tiles = f"{lanes} windows of a row" if compact else f"one window of {lanes} planes" if scratch else ""
     return Cost(_taps(planes, source, target, window), scratch=scratch, tiles=tiles, split=f"{planes} planes")
 
 
+def _routing_cost(x: np.ndarray, source: Sizes, target: Sizes, window: Sizes, spread: bool) -> Cost:
+    planes, scratch = _planes(x, source), 4 * math.prod(source) if spread and x.dtype in HALVES else 0
+    return Cost(_taps(planes, source, target, window), scratch=scratch, split=f"{planes} planes")
+
+
+pool_ties.cost(_routing_cost)
+
+
 @pool_route.cost
-@pool_ties.cost
-def _(x: np.ndarray, source: Sizes, target: Sizes, window: Sizes) -> Cost:
-    planes = _planes(x, source)
-    return Cost(_taps(planes, source, target, window), scratch=0, split=f"{planes} planes")
+def _(x: np.ndarray, winners: np.ndarray, source: Sizes, target: Sizes, window: Sizes, spread: bool) -> Cost:
+    return _routing_cost(x, source, target, window, spread and winners.dtype != _UINT8)

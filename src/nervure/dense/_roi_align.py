@@ -7,7 +7,8 @@ from numbers import Integral, Real
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._runtime.precision import is_float
 from nervure.dense._checks import check_saved
 from nervure.dense._cpu import roi_align as cpu
 from nervure.errors import ArgumentError, DTypeError
@@ -15,7 +16,7 @@ from nervure.errors import ArgumentError, DTypeError
 _MOST_BINS, _MOST_SAMPLES = 1 << 14, 1 << 8  # along one axis
 
 
-@op(cpu=cpu.align)
+@op(cpu=cpu.align, half=("x",))
 def box_bins(
     x: Spec, boxes: Spec, indices: Spec | None, *, shape: tuple[int, ...], bins: tuple[int, ...],
     scale: float, ratio: int, aligned: bool, transposed: bool,
@@ -26,14 +27,14 @@ def box_bins(
             "roi_align: boxes must be (K, 5), or (K, 4) with batch_indices, or a list of one (L, 4) array "
             f"for each image, got shape {boxes.shape}."
         )
-    if boxes.dtype.kind not in "iuf":
+    if boxes.dtype.kind not in "iu" and not is_float(boxes.dtype):
         raise DTypeError(f"roi_align: boxes must hold real numbers, got {boxes.dtype}. Cast them first.")
     if indices is not None and (indices.dtype.kind not in "iu" or indices.shape != boxes.shape[:1]):
         raise ArgumentError(
             f"roi_align: batch_indices must be integers of shape {boxes.shape[:1]}, "
             f"got {indices.dtype} of shape {indices.shape}."
         )
-    pooled, dtype = (boxes.shape[0], shape[1], *bins), float_dtype("roi_align", input=x)
+    pooled, dtype = (boxes.shape[0], shape[1], *bins), any_float_dtype("roi_align", input=x)
     check_saved("roi_align", x, pooled if transposed else shape, dtype)
     return Spec(shape if transposed else pooled, dtype)
 
@@ -51,15 +52,17 @@ def _(
 
 @box_bins.cost
 def _(
-    x: np.ndarray, boxes: np.ndarray, shape: tuple[int, ...], bins: tuple[int, ...], scale: float, ratio: int
-) -> Cost:
+    x: np.ndarray, boxes: np.ndarray, shape: tuple[int, ...], bins: tuple[int, ...], scale: float, ratio: int,
+    transposed: bool,
+) -> Cost:  # fmt: skip
     samples = len(boxes) * bins[0] * bins[1] * ratio * ratio
     if ratio <= 0:
         with np.errstate(all="ignore"):
             sides = (boxes[:, -2:] - boxes[:, -4:-2].astype(np.float64)) * scale
             samples = int(np.nansum((np.ceil(sides.clip(1, shape[:1:-1]) / bins[::-1]) * bins[::-1]).prod(1)))
+    scratch = cpu.scratch(shape, bins, x.dtype, transposed)
     # A bilinear sample is four multiply-adds.
-    return Cost(8 * samples * shape[1], scratch=cpu.scratch(shape, bins, x.dtype), split="images x channels")
+    return Cost(8 * samples * shape[1], scratch=scratch, split="images x channels")
 
 
 def _joined(input: Array, boxes: Sequence[Array]) -> tuple[Array, Array]:

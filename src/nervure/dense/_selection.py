@@ -6,6 +6,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import INT64, Array, Cost, Spec, op
+from nervure._runtime.precision import is_float
 from nervure.dense._checks import axis_of, check_whole
 from nervure.dense._cpu import selection as cpu
 from nervure.errors import ArgumentError, DTypeError
@@ -17,15 +18,13 @@ class TopK(NamedTuple):
 
 
 def _check_dtype(caller: str, input: Spec) -> None:
-    if input.dtype.kind not in "iuf" or input.dtype == np.float16 or not input.dtype.isnative:
-        raise DTypeError(f"{caller}: input must be float32, float64 or integers, got {input.dtype}.")
+    if not (input.dtype.kind in "iu" or is_float(input.dtype)) or not input.dtype.isnative:
+        raise DTypeError(
+            f"{caller}: input must be float16, bfloat16, float32, float64 or integers, got {input.dtype}."
+        )
 
 
-def _extreme_cpu(out: np.ndarray, input: np.ndarray, *, caller: str, axis: int) -> None:
-    getattr(np, caller)(input, axis, out=out)
-
-
-@op(cpu=_extreme_cpu, strided=True)
+@op(cpu=cpu.extreme, strided=True, half=("input",))
 def extreme_place(input: Spec, *, caller: str, axis: int) -> Spec:
     _check_dtype(caller, input)
     if input.shape[axis] == 0:
@@ -35,7 +34,7 @@ def extreme_place(input: Spec, *, caller: str, axis: int) -> Spec:
     return Spec((*input.shape[:axis], *input.shape[axis + 1 :]), INT64)
 
 
-@op(cpu=cpu.top)
+@op(cpu=cpu.top, half=("input",))
 def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
     _check_dtype("topk", input)
     if not 0 <= k <= input.shape[-1]:
@@ -43,7 +42,7 @@ def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
     return Spec((*input.shape[:-1], k), input.dtype), Spec((*input.shape[:-1], k), INT64)
 
 
-@op(cpu=cpu.scatter)
+@op(cpu=cpu.scatter, half=("upstream",))
 def scatter_in_rows(upstream: Spec, indices: Spec, *, length: int) -> Spec:
     return Spec((*upstream.shape[:-1], length), upstream.dtype)
 

@@ -5,28 +5,29 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._checks import axis_of, check_saved
 from nervure.dense._cpu import lines
 from nervure.dense._cpu import softmax as cpu
+from nervure.dense._precision import widen
 from nervure.errors import ArgumentError
 
 
-@op(cpu=cpu.forward)
+@op(cpu=cpu.forward, half=("input",))
 def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:
-    return Spec(input.shape, float_dtype("log_softmax" if log else "softmax", input=input))
+    return Spec(input.shape, any_float_dtype("log_softmax" if log else "softmax", input=input))
 
 
-@op(cpu=cpu.backward)
+@op(cpu=cpu.backward, half=("result", "upstream"))
 def axis_softmax_grad(result: Spec, upstream: Spec, *, axis: int, scale: float, log: bool) -> Spec:
-    check_saved("softmax", upstream, result.shape, float_dtype("softmax", input=result))
+    check_saved("softmax", upstream, result.shape, any_float_dtype("softmax", input=result))
     return Spec(result.shape, result.dtype)
 
 
 @axis_softmax.cost
-def _(input: np.ndarray, axis: int) -> Cost:
-    return lines.cost(input, axis, 5)
+def _(input: np.ndarray, axis: int, log: bool) -> Cost:
+    return lines.cost(input, axis, 5, cpu.exponentials_room(input, lines.cut(input, axis)[1], log))
 
 
 @axis_softmax_grad.cost
@@ -39,7 +40,7 @@ def _(grad: Array, out: Array, axis: int, scale: float, log: bool) -> Array:
     bridge = bridge_of("softmax", grad=grad)
     if not (bridge.needs_grad(out) or bridge.needs_grad(grad)):
         return apply(axis_softmax_grad, out, grad, axis=axis, scale=scale, log=log)
-    axes = (axis,) if out.ndim else ()
+    axes, grad, out = (axis,) if out.ndim else (), widen(grad), widen(out)
     if log:
         return grad - out.exp() * grad.sum(axes, keepdim=True)
     return out * (grad - (grad * out).sum(axes, keepdim=True) / scale)

@@ -10,6 +10,7 @@ from nervure._frameworks import NUMPY, bridge_of
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense import _softmax
+from nervure.dense._precision import round_like, widen
 from nervure.errors import ArgumentError, DTypeError
 
 _FLOOR = -1000  # its exponential is exactly 0
@@ -44,9 +45,13 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
             f"spatial_softmax: input must be (..., H, W) with H and W at least 1, got {tuple(input.shape)}."
         )
     xp, (*fields, rows, columns) = bridge.namespace, input.shape
-    x = bridge.from_numpy(input).reshape(*fields, rows * columns)
+    input = bridge.from_numpy(input)
+    x = widen(input).reshape(*fields, rows * columns)
     if x.dtype not in (xp.float32, xp.float64):
-        raise DTypeError(f"spatial_softmax: input must be float32 or float64, got {x.dtype}. Cast it first.")
+        raise DTypeError(
+            f"spatial_softmax: input must be float16, bfloat16, float32 or float64, got {x.dtype}. "
+            "Cast it first."
+        )
 
     def fixed(array: Array) -> Array:
         return array.detach() if bridge.needs_grad(array) else array
@@ -69,4 +74,4 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
         weights = _softmax.softmax(xp.where(x < floor, floor, x) / temperature, -1)
     down, across = (xp.linspace(-1, 1, size, dtype=x.dtype) for size in (rows, columns))
     grid = xp.broadcast_arrays(down[:, None], across)
-    return matmul(weights, xp.stack(grid, axis=-1).reshape(rows * columns, 2))
+    return round_like(matmul(weights, xp.stack(grid, axis=-1).reshape(rows * columns, 2)), input)

@@ -7,6 +7,7 @@ from typing import Any
 from nervure._op import Array
 from nervure.dense import _norm
 from nervure.dense._norm_replicas import AllReduce
+from nervure.dense._precision import widen
 from nervure.errors import ArgumentError
 from nervure.nn._module import Module
 
@@ -89,7 +90,7 @@ class _RunningNorm(_Norm):
         if self.training and not updating:
             mean = variance = None
         if updating and momentum is None:  # an array, since reading a number would break a compiled graph
-            momentum = 1 / (self.num_batches_tracked + 1).to(mean.dtype)
+            momentum = 1 / (self.num_batches_tracked + 1).to(widen(mean).dtype)
         out = function(
             input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps,
             unbiased=self.unbiased, **options,

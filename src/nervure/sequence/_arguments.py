@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import bridge_of, tracing
-from nervure._op import Array, Op, Spec, float_dtype
+from nervure._op import Array, Op, Spec, any_float_dtype
+from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
 
 LARGEST = 2**31 - 1  # kernels hold classes and counts in 32 bits
@@ -78,7 +79,8 @@ def read_lengths(caller: str, name: str, lengths: np.ndarray | None, batch: int,
 
 
 def check_scores(caller: str, log_probs: Spec, input_lengths: Spec | None, blank: int) -> np.dtype:
-    dtype = float_dtype(caller, log_probs=log_probs)
+    """The dtype of the losses and log-probabilities that come of these scores."""
+    dtype = wide(any_float_dtype(caller, log_probs=log_probs))
     if log_probs.ndim != 3 or not 1 <= log_probs.shape[2] <= LARGEST:
         raise ArgumentError(
             f"{caller}: log_probs must have shape (T, N, C) with C from 1 to {LARGEST}, "

@@ -26,7 +26,7 @@ class Alignment(NamedTuple):
     """The log-probability of each path, (N,)."""
 
 
-@op(cpu=cpu.align, strided=True)
+@op(cpu=cpu.align, strided=True, half=("log_probs",))
 def forced_path(
     log_probs: Spec, targets: Spec, input_lengths: Spec | None, target_lengths: Spec, *, blank: int
 ) -> tuple[Spec, Spec, Spec, Spec, Spec]:

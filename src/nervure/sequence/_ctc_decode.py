@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._op import INT64, Array, Cost, Spec, op
+from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import check_scores, integer, run_detached
 from nervure.sequence._cpu import ctc_beam
@@ -25,16 +26,16 @@ class Hypotheses(NamedTuple):
 
 
 def _hypotheses(shape: tuple[int, ...], scores: Spec) -> tuple[Spec, Spec, Spec]:
-    return Spec((*shape, scores.shape[0]), INT64), Spec(shape, INT64), Spec(shape, scores.dtype)
+    return Spec((*shape, scores.shape[0]), INT64), Spec(shape, INT64), Spec(shape, wide(scores.dtype))
 
 
-@op(cpu=greedy_cpu.decode, strided=True)
+@op(cpu=greedy_cpu.decode, strided=True, half=("log_probs",))
 def best_path(log_probs: Spec, input_lengths: Spec | None, *, blank: int) -> tuple[Spec, Spec, Spec]:
     check_scores("ctc_greedy", log_probs, input_lengths, blank)
     return _hypotheses((log_probs.shape[1],), log_probs)
 
 
-@op(cpu=ctc_beam.search, strided=True)
+@op(cpu=ctc_beam.search, strided=True, half=("log_probs",))
 def prefix_search(
     log_probs: Spec, input_lengths: Spec | None,
     *, beam_width: int, top_paths: int, blank: int, beam_threshold: float, token_threshold: float,

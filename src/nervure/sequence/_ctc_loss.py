@@ -20,7 +20,7 @@ from nervure.sequence._cpu import ctc_loss as cpu
 from nervure.sequence._cpu import ctc_plan
 
 
-@op(cpu=cpu.forward, strided=True)
+@op(cpu=cpu.forward, strided=True, half=("log_probs",))
 def ctc(
     log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec,
     *, blank: int, reduction: str, zero_infinity: bool, from_logits: bool, spacing: int,
@@ -39,7 +39,7 @@ def ctc(
     )
 
 
-@op(cpu=cpu.backward, strided=True)
+@op(cpu=cpu.backward, strided=True, half=("log_probs",))
 def ctc_grad(
     log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec,
     losses: Spec, softmax: Spec, kept: Spec, upstream: Spec, *, blank: int, reduction: str, spacing: int,
@@ -66,7 +66,7 @@ def _(
 def _(
     log_probs: np.ndarray, target_lengths: np.ndarray, out: tuple[Spec, ...], from_logits: bool, spacing: int
 ) -> Cost:
-    saved = sum(math.prod(spec.shape) for spec in out[2:]) * log_probs.itemsize
+    saved = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in out[2:])
     return ctc_plan.cost(log_probs, target_lengths, saved, spacing, from_logits, back=False)
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from nervure._runtime import maths
+from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import fma, item, scalar, where
+from nervure._runtime.precision import is_float
+from nervure._runtime.simd import fma, item, scalar, store, where
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
 from nervure.dense._checks import check_labels
@@ -112,6 +114,19 @@ def _spread_gradient(
     line.deliver(out)
 
 
+@traced
+def _unrounded(
+    out: Any, at: Value, stats: Any, samples: Value, x: Any, sample: Value, factor: Value, share: Value,
+    logits: bool,
+) -> Value:  # fmt: skip
+    """`out[at]` as it was before half precision rounded it. The label's share will cancel most of it."""
+    if not out.half:
+        return item(out, at)
+    peak, log_sum, shares = (item(stats, row * samples + sample) for row in (PEAK, LOG_SUM, SHARES))
+    pulled = maths.exp_nonpositive(item(x, at) - peak - log_sum) * shares if logits else 0
+    return (pulled - share) * factor
+
+
 @kernel
 def _backward(
     start: int, stop: int, out: Floats, stats: Floats, x: Floats, labels: Ints, soft: Floats, weight: Floats,
@@ -128,12 +143,15 @@ def _backward(
             sample = line + lane
             label = item(labels, sample)
             if item(stats, KEPT * samples + sample) != 0 and 0 <= label < classes:
+                at, factor = first + lane * beside + label * along, item(factors, sample)
+                even = item(weight, label) * scalar(x, smoothing / classes)
                 share = item(weight, label) * scalar(x, 1 - smoothing)
-                out[first + lane * beside + label * along] -= share * item(factors, sample)
+                before = _unrounded(out, at, stats, samples, x, sample, factor, even, logits)
+                store(out, at, before - share * factor)
 
 
 def _targets(target: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    return (_NO_LABELS, target) if target.dtype.kind == "f" else (target.astype(np.int64, copy=False), None)
+    return (_NO_LABELS, target) if is_float(target.dtype) else (target.astype(np.int64, copy=False), None)
 
 
 def forward(
@@ -142,7 +160,7 @@ def forward(
 ) -> None:  # fmt: skip
     (loss, stats, divisor), (labels, soft), failed = out, _targets(target), np.zeros(1, np.int64)
     items, form = cut(x, 1)
-    weight = _ones(form.length, x.dtype) if weight is None else weight
+    weight = _ones(form.length, stats.dtype) if weight is None else widened(weight)
     launch(
         _forward, items, (2 * x.size if logits else 0) + 32 * stats.shape[1],
         stats, failed, x, labels, soft, weight, _NO_MASK if mask is None else mask.view(np.uint8),
@@ -166,8 +184,8 @@ def backward(
     divisor: np.ndarray, grad: np.ndarray, *, logits: bool, smoothing: float,
 ) -> None:  # fmt: skip
     (labels, soft), (items, form) = _targets(target), cut(x, 1)
-    weight = _ones(form.length, x.dtype) if weight is None else weight
-    factors = np.empty(stats.shape[1], x.dtype)
+    weight = _ones(form.length, stats.dtype) if weight is None else widened(weight)
+    factors = np.empty(stats.shape[1], stats.dtype)
     with np.errstate(all="ignore"):
         np.divide(grad.reshape(-1), divisor, factors)
     launch(

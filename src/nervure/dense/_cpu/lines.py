@@ -17,6 +17,7 @@ from nervure._primitives._cpu.indirect_gemm_tile import loop, panel_to_planes, p
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Scratch, Tile
 from nervure._runtime.maths import exp_nonpositive
+from nervure._runtime.precision import wide
 from nervure._runtime.simd import (
     block,
     full,
@@ -53,22 +54,22 @@ class Axis(NamedTuple):
 def cut(x: np.ndarray, axis: int) -> tuple[int, Axis]:
     """The number of items, and their form."""
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    length, lanes = x.shape[axis] if x.ndim else 1, cpu.VECTOR_BYTES // x.itemsize
+    length, lanes = x.shape[axis] if x.ndim else 1, cpu.VECTOR_BYTES // wide(x.dtype).itemsize
     if inner != 1:
         # Lines a power of two apart evict each other, so a strip takes all of each cache line that it loads.
         parts = _PARTS if inner % (_PARTS * lanes) == 0 else 1
         return outer * -(-inner // (parts * lanes)), Axis(length, inner, Tile(lanes, parts, 0), None)
     if length <= _SHORT:
-        panel = Scratch(_SLOTS * length * lanes, x.dtype)
+        panel = Scratch(_SLOTS * length * lanes, wide(x.dtype))
         return -(-outer // lanes), Axis(length, outer, Tile(lanes, 1, 0), panel)
     return outer, Axis(length, None, None, None)
 
 
-def cost(x: np.ndarray, axis: int, operations: int) -> Cost:
+def cost(x: np.ndarray, axis: int, operations: int, own: Scratch | None = None) -> Cost:
     """The cost of passes that take `operations` for each element."""
     items, (length, _, tile, panel) = cut(x, axis)
     together = f"a line of {length}" if tile is None else f"{tile.lanes * tile.parts} lines of {length}"
-    scratch = 0 if panel is None else panel.size * x.itemsize
+    scratch = sum(array.size * array.dtype.itemsize for array in (panel, own) if array is not None)
     return Cost(operations * x.size, scratch=scratch, tiles=together, split=f"{items} tiles")
 
 
@@ -115,10 +116,11 @@ class Line:
     """Item `number` of `x`. For traced functions: each pass emits a loop.
 
     Passes may read the arrays named to `fetch`, and what they write reaches an array through `deliver`.
+    `own` is an array that holds this item alone.
     """
 
-    def __init__(self, x: Memory, number: Value, axis: tuple[Any, ...]) -> None:
-        self._x = x
+    def __init__(self, x: Memory, number: Value, axis: tuple[Any, ...], own: Memory | None = None) -> None:
+        self._x, self._own = x, own
         self._slots: dict[Memory, int] = {}
         self.length, self._across, tile, self._panel = axis
         self._first, self._number, self._count = locate(number, axis)[:3]
@@ -147,6 +149,9 @@ class Line:
     def write(self, array: Memory, offset: Value | int, value: Value | float) -> None:
         store(array, self._number + offset, value, self._tile)
 
+    def _find(self, at: Value, own_at: Value) -> Callable[[Memory], tuple[Memory, Value]]:
+        return lambda array: (array, own_at if array is self._own else at)
+
     def each(self, visit: Callable[[Step], None]) -> None:
         x, first, length = self._x, self._first, self.length
         if self._panel is not None:
@@ -154,13 +159,20 @@ class Line:
                 visit(Step(lambda array: (self._panel, self._slot(array) + i * x.lanes), None, i, False))
         elif self._parts:
             with loop(x, 0, length) as i:
-                visit(Step(lambda array: (array, first + i * self._across), self._tile, i, False))
+                visit(
+                    Step(
+                        self._find(first + i * self._across, i * (self._parts * x.lanes)),
+                        self._tile,
+                        i,
+                        False,
+                    )
+                )
         else:
             rest = length & -(_PARTS * x.lanes)
             with loop(x, 0, rest, _PARTS * x.lanes) as i:
-                visit(Step(lambda array: (array, first + i), block(x, _PARTS), i, True))
+                visit(Step(self._find(first + i, i), block(x, _PARTS), i, True))
             with loop(x, rest, length, x.lanes) as i:
-                visit(Step(lambda array: (array, first + i), lesser_of(length - i, x.lanes), i, True))
+                visit(Step(self._find(first + i, i), lesser_of(length - i, x.lanes), i, True))
 
     def _fold(self, term: Callable[[Step], Value], combine: Any, neutral: float, lanes: Any) -> Value:
         x, builder, along = self._x, self._x.builder, not self._parts
@@ -185,7 +197,7 @@ class Line:
         if isinstance(step.tile, Extent):
             x, span = self._x, step.tile.lanes * step.tile.parts
             ahead = step.find(x)[1] + (lesser_of(self.length, _FARTHEST) if step.along else span)
-            for offset in range(0, span, cpu.CACHE_LINE * 8 // x.dtype.bitwidth):
+            for offset in range(0, span, x.per_line):
                 prefetch(x, ahead + offset)
 
     def sum(self, term: Callable[[Step], Value]) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 from nervure._runtime import maths
 from nervure._runtime.kernel import Floats, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES
 from nervure._runtime.simd import full, greater_of, iota, item, lanes, load, scalar, store, sum_lanes, where
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
@@ -92,7 +93,11 @@ def _backward(
         store(out, at, factor * _evaluate(x, target, positive, at, count, kind, 1), count)
 
 
+@np.errstate(invalid="ignore")
 def _check_probabilities(name: str, array: np.ndarray) -> None:
+    # NumPy compares halves slowly, but those from +0 to 1 are in the order of their bits.
+    if array.dtype in HALVES and array.view(np.uint16).max(initial=0) <= array.dtype.type(1).view(np.uint16):
+        return
     if not (array.min(initial=0) >= 0 and array.max(initial=0) <= 1):
         found = first_wrong(name, array, ~((array >= 0) & (array <= 1)))
         hint = " For logits, use binary_cross_entropy_with_logits." if name == "input" else ""
@@ -107,10 +112,10 @@ def forward(
         _check_probabilities("input", x)
         _check_probabilities("target", target)
     chunks, summed = -(-x.size // _CHUNK), reduction != "none"
-    results = np.empty(chunks, x.dtype) if summed else out
+    results = np.empty(chunks, out.dtype) if summed else out
     launch(_forward, chunks, 2 * x.size, results, x, target, positive, summed, kind=_NUMBERS[kind])
     if reduction == "mean" and np.isinf(results).any():  # a partial sum may overflow where the mean does not
-        results = np.empty_like(x)
+        results = np.empty(x.shape, out.dtype)
         launch(_forward, chunks, 2 * x.size, results, x, target, positive, False, kind=_NUMBERS[kind])
         with np.errstate(all="ignore"):
             out[()] = np.divide(results, x.size, dtype=np.float64).sum()

@@ -32,7 +32,10 @@ class Layout(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One pass. It goes backwards if there is a `grad`, and only measures if `out` is empty."""
+    """One pass. It goes backwards if there is a `grad`, and only measures if `out` is empty.
+
+    The statistics, the weight and the bias are never half precision.
+    """
 
     out: np.ndarray
     stats: np.ndarray  # (3, statistics): means, unbiased variances and inverse deviations
@@ -91,11 +94,11 @@ def _by_runs(job: Job, cut: Plan) -> np.ndarray | None:
             weight, bias = weight.repeat(length), bias.repeat(length)
         runs, length, period = 1, runs * length, channels // runs
     if job.grad is not None:
-        partial = memory.empty((chunks, pitch), x.dtype if per_element else np.float64)
+        partial = memory.empty((chunks, pitch), weight.dtype if per_element else np.float64)
     launch(
         normalise_runs, chunks, x.size * (3 if partial is None else 5), job.out, job.stats, partial, x,
         job.grad, weight, bias, per_chunk, runs, groups, length, period, job.eps, job.divisor,
-        int(job.centred), _TINY[x.itemsize], pitch, streams(job.out, length),
+        int(job.centred), _TINY[weight.itemsize], pitch, streams(job.out, length),
         per_element=per_element, given=job.given,
     )  # fmt: skip
     if partial is None:
@@ -110,7 +113,7 @@ def _by_columns(job: Job, cut: Plan) -> np.ndarray | None:
     chunks = cut.chunks if job.grad is not None or not job.given else 0
     # About one of the values themselves, sums of m terms lose at most log2(m) of float64's bits.
     centre = job.stats[0] if job.given else x.reshape(-1)[:width:length]
-    terms, partial = np.empty((4, width), x.dtype), memory.empty((chunks, 4, pitch), np.float64)
+    terms, partial = np.empty((4, width), job.stats.dtype), memory.empty((chunks, 4, pitch), np.float64)
     terms[0].reshape(channels, length)[...] = centre[:, None]
     if chunks:
         launch(sum_columns, chunks, 2 * x.size, partial, x, job.grad, terms[0], per_chunk, pitch)

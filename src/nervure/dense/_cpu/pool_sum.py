@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
-from nervure._runtime import cpu, memory
+from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import wide
 from nervure._runtime.simd import cast, fma, full, item, lanes, load, store, sum_lanes
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
@@ -183,9 +184,9 @@ def scratch(x: np.ndarray, source: tuple[int, ...], target: tuple[int, ...], *op
     """The bytes of a thread's panel, or else of the arrays between passes. The arguments are `_plan`'s."""
     if not x.size or 0 in target or _is_global(target, options[0]):
         return 0
-    plan = _plan(source, target, *options, x.dtype)
+    plan = _plan(source, target, *options, wide(x.dtype))
     sizes = [outer * sources * inner for outer, sources, _, inner in plan.shapes]
-    return _room(x, plan) or x.nbytes // sizes[0] * sum(sorted(sizes[1:])[-2:])
+    return _room(x, plan) or x.size // sizes[0] * wide(x.dtype).itemsize * sum(sorted(sizes[1:])[-2:])
 
 
 def window_sums(
@@ -197,7 +198,7 @@ def window_sums(
         out[...] = 0
         return
     size, outputs = map(math.prod, (target, source) if transposed else (source, target))
-    planes, width = x.size // size, cpu.VECTOR_BYTES // x.itemsize
+    planes, width, dtype = x.size // size, panels.planes_in_vector(x.dtype), wide(x.dtype)
     if _is_global(target, window):
         source, target = (math.prod(source),), (1,)
         if transposed or size <= _LONGEST_SUM * 4 * width:
@@ -205,14 +206,14 @@ def window_sums(
             work = x.size + out.size + 16 * planes
             launch(_means, planes, work, *arrays, *source, _headroom(size), transposed=transposed)
             return
-    plan = _plan(source, target, window, counted, divisor, transposed, x.dtype)
+    plan = _plan(source, target, window, counted, divisor, transposed, dtype)
     if _room(x, plan):
         half, work = plan.largest * width, 2 * (x.size + out.size)
-        panel = Scratch(2 * half, x.dtype)
+        panel = Scratch(2 * half, dtype)
         launch(_sum_panels, -(-planes // width), work, out, x, panel, *plan.joined, size, outputs, half)
         return
     for (outer, _, targets, inner), tables in zip(plan.shapes, plan.passes, strict=True):
-        result = out if tables is plan.passes[-1] else memory.empty((planes * outer, targets, inner), x.dtype)
+        result = out if tables is plan.passes[-1] else memory.empty((planes * outer, targets, inner), dtype)
         work = x.size + result.size
         if inner == 1:
             launch(_sum_last_axis, planes * outer, 4 * work, result, x, *tables)

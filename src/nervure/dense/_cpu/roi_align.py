@@ -11,11 +11,14 @@ from scipy.sparse import csr_array
 
 from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
 from nervure._runtime import cpu
+from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import fma, full, item, load, store
+from nervure._runtime.tracing import Memory, traced
 from nervure.dense._checks import first_wrong
-from nervure.dense._cpu.panels import room, strip
+from nervure.dense._cpu.panels import copy_run, room, strip
 from nervure.errors import ArgumentError
 
 _FARTHEST = 2.0**31  # float64 still places a sample this far out within a millionth of a pixel
@@ -55,17 +58,37 @@ def _taps(ends: np.ndarray, size: int, bins: int, ratio: int, aligned: bool, dty
     return Taps(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(dtype))
 
 
+@traced
+def _fetch(
+    panel: Memory, planes: Memory, first: Any, pitch: Any, columns: Any, count: Any, parts: int
+) -> None:
+    if parts:
+        planes_to_panel(panel, 0, planes, first, pitch, columns, count, parts)
+    else:
+        copy_run(panel, 0, planes, first, count)
+
+
+@traced
+def _deliver(
+    panel: Memory, planes: Memory, first: Any, pitch: Any, columns: Any, count: Any, parts: int
+) -> None:
+    if parts:
+        panel_to_planes(panel, 0, planes, first, pitch, columns, count, parts)
+    else:
+        copy_run(planes, first, panel, 0, count)
+
+
 @kernel
 def _align(
     start: int, stop: int, pooled: Floats, field: Floats, panel: Floats, cells: Floats, boxes: Ints,
     owned: Ints, spans: Ints, y_bounds: Ints, y_places: Ints, y_weights: Floats, x_bounds: Ints,
     x_places: Ints, x_weights: Floats, channels: int, size: int, rows: int, columns: int,
-    *, parts: int, transposed: bool,
+    *, parts: int, staged: bool, transposed: bool,
 ) -> None:  # fmt: skip
     """Image n has the boxes `boxes[owned[n] : owned[n + 1]]`, which read only `spans[n]` of each plane.
 
-    Without a `panel`, a strip is one channel, and is used where it lies. If `transposed`, `field` is the
-    result, and starts at zero.
+    Without `parts`, a strip is one channel. Unless `staged`, it is used where it lies: `panel` is `field`
+    itself, and `cells` is `pooled`. If `transposed`, `field` is the result, and starts at zero.
     """
     tile, bins = strip(field, parts), rows * columns
     width = len(tile)
@@ -74,41 +97,40 @@ def _align(
         image, channel = number // strips, number % strips * width
         low, high = item(spans, 2 * image), item(spans, 2 * image + 1)
         count, plane = min(width, channels - channel), (image * channels + channel) * size
-        source, origin, target = field, plane, pooled
-        if panel is not None:
-            source, origin, target = panel, -low * width, cells
+        origin = -low * width if staged else plane
+        if staged:
             if transposed:
                 for at in range(high - low):
                     store(panel, at * width, full(panel, 0, tile), tile)
             else:
-                planes_to_panel(panel, 0, field, plane + low, size, count, high - low, parts)
+                _fetch(panel, field, plane + low, size, count, high - low, parts)
         for turn in range(item(owned, image), item(owned, image + 1)):
             box = item(boxes, turn)
             cell = home = (box * channels + channel) * bins
-            if panel is not None:
+            if staged:
                 cell = 0
                 if transposed:
-                    planes_to_panel(cells, 0, pooled, home, bins, count, bins, parts)
+                    _fetch(cells, pooled, home, bins, count, bins, parts)
             for row in range(box * rows, (box + 1) * rows):
                 for column in range(box * columns, (box + 1) * columns):
-                    total = load(target, cell, tile) if transposed else full(field, 0, tile)
+                    total = load(cells, cell, tile) if transposed else full(field, 0, tile)
                     for y in range(item(y_bounds, row), item(y_bounds, row + 1)):
                         line = total * item(y_weights, y) if transposed else full(field, 0, tile)
                         for x in range(item(x_bounds, column), item(x_bounds, column + 1)):
                             at = origin + (item(y_places, y) + item(x_places, x)) * width
                             if transposed:
-                                store(source, at, fma(line, item(x_weights, x), load(source, at, tile)), tile)
+                                store(panel, at, fma(line, item(x_weights, x), load(panel, at, tile)), tile)
                             else:
-                                line = fma(load(source, at, tile), item(x_weights, x), line)
+                                line = fma(load(panel, at, tile), item(x_weights, x), line)
                         if not transposed:
                             total = fma(line, item(y_weights, y), total)
                     if not transposed:
-                        store(target, cell, total, tile)
+                        store(cells, cell, total, tile)
                     cell += width
-            if panel is not None and not transposed:
-                panel_to_planes(cells, 0, pooled, home, bins, count, bins, parts)
-        if panel is not None and transposed:
-            panel_to_planes(panel, 0, field, plane + low, size, count, high - low, parts)
+            if staged and not transposed:
+                _deliver(cells, pooled, home, bins, count, bins, parts)
+        if staged and transposed:
+            _deliver(panel, field, plane + low, size, count, high - low, parts)
 
 
 def _owners(boxes: np.ndarray, indices: np.ndarray | None, images: int) -> np.ndarray:
@@ -143,9 +165,14 @@ def _spans(down: Taps, owners: np.ndarray, rows: int, shape: tuple[int, ...]) ->
     return np.stack([np.minimum(low, high), high], 1) * shape[3]
 
 
-def scratch(shape: tuple[int, ...], bins: tuple[int, ...], dtype: np.dtype) -> int:
-    """The most bytes that a thread uses. With few channels or little memory, it turns no strips."""
+def _room(shape: tuple[int, ...], bins: tuple[int, ...], dtype: np.dtype) -> int:
     return room(shape[1], (shape[2] * shape[3] + bins[0] * bins[1]) * _PARTS, dtype)
+
+
+def scratch(shape: tuple[int, ...], bins: tuple[int, ...], dtype: np.dtype, transposed: bool) -> int:
+    """The most bytes that a thread uses. With few channels or little memory, it turns no strips."""
+    one_channel = 4 * (shape[2] * shape[3] + bins[0] * bins[1]) if transposed and dtype in HALVES else 0
+    return _room(shape, bins, dtype) or one_channel
 
 
 def align(
@@ -153,25 +180,27 @@ def align(
     bins: tuple[int, ...], scale: float, ratio: int, aligned: bool, transposed: bool,
 ) -> None:  # fmt: skip
     images, channels, height, width = shape
+    boxes, dtype = widened(boxes), wide(x.dtype)
     owners, corners = _owners(boxes, indices, images), _corners(boxes, scale)
     pooled, field = (x, out) if transposed else (out, x)
     if transposed:
         out.fill(0)
     if not pooled.size:
         return
-    down = _taps(corners[:, 1::2], height, bins[0], ratio, aligned, x.dtype)
-    across = _taps(corners[:, ::2], width, bins[1], ratio, aligned, x.dtype)
+    down = _taps(corners[:, 1::2], height, bins[0], ratio, aligned, dtype)
+    across = _taps(corners[:, ::2], width, bins[1], ratio, aligned, dtype)
     spans, order = _spans(down, owners, bins[0], shape), np.argsort(owners, kind="stable")
     lengths = spans[:, 1] - spans[:, 0]
     taps = int(np.diff(down.bounds[:: bins[0]]) @ np.diff(across.bounds[:: bins[1]]))
     # Turning an element costs about a quarter of a scalar tap. Both ways give the same bits.
-    turned = scratch(shape, bins, x.dtype) > 0 and 4 * taps > int(lengths.sum())
-    group = cpu.CACHE_LINE // x.itemsize if turned else 1
+    turned = _room(shape, bins, dtype) > 0 and 4 * taps > int(lengths.sum())
+    group = cpu.CACHE_LINE // dtype.itemsize if turned else 1
+    staged = turned or (transposed and x.dtype in HALVES)  # sums in half precision would be rounded each time
     sizes = int(lengths.max()), bins[0] * bins[1]
-    panels: list[Any] = [Scratch(size * group, x.dtype) if turned else None for size in sizes]
+    panels: list[Any] = [Scratch(size * group, dtype) for size in sizes] if staged else [field, pooled]
     launch(
         _align, images * -(-channels // group), taps * channels + pooled.size, pooled, field, *panels, order,
         np.searchsorted(owners[order], np.arange(images + 1)), spans,
         *down._replace(places=down.places * width), *across, channels, height * width, *bins,
-        parts=_PARTS * turned, transposed=transposed,
+        parts=_PARTS * turned, staged=staged, transposed=transposed,
     )  # fmt: skip

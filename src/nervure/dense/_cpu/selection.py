@@ -1,14 +1,31 @@
-"""The best k of each row, through a heap whose root is the worst that is kept so far."""
+"""The best of each line, and the best k through a heap whose root is the worst that is kept so far."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import item
+from nervure._runtime.precision import HALVES
+from nervure._runtime.simd import item, store
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
+
+_BLOCK, _LARGEST_BLOCK = 1 << 17, 1 << 22  # elements that are widened at once
+
+
+def extreme(out: np.ndarray, x: np.ndarray, *, caller: str, axis: int) -> None:
+    """NumPy's argmax or argmin. It compares halves up to 20 times slower, so it gets blocks in float32."""
+    find, slab = getattr(np, caller), math.prod(x.shape[axis:])
+    if x.dtype not in HALVES or not x.flags.c_contiguous or not 0 < slab <= _LARGEST_BLOCK:
+        find(x, axis, out=out)
+        return
+    trailing, step = x.shape[axis + 1 :], max(_BLOCK // slab, 1)
+    slabs, places = x.reshape(-1, x.shape[axis], *trailing), out.reshape(-1, *trailing)
+    for at in range(0, len(slabs), step):
+        find(widened(slabs[at : at + step]), 1, out=places[at : at + step])
 
 
 @traced
@@ -23,6 +40,12 @@ def _before(values: Any, ids: Any, at: Value, value: Value, index: Value, larges
     """Whether the entry `at` of the heap ranks before (`value`, `index`). Ties go to the lower index."""
     held = item(values, at)
     return _beats(held, value, largest) | (~_beats(value, held, largest) & (item(ids, at) < index))
+
+
+@traced
+def _place(values: Any, ids: Any, at: Value, value: Value, index: Value) -> None:
+    store(values, at, value)
+    store(ids, at, index)
 
 
 @kernel
@@ -49,7 +72,7 @@ def _select(
             else:
                 size -= 1
                 hole, value, place = 0, item(values, heap + size), item(ids, heap + size)
-                values[heap + size], ids[heap + size] = item(values, heap), item(ids, heap)
+                _place(values, ids, heap + size, item(values, heap), item(ids, heap))
             while 2 * hole + 1 < size:
                 child = heap + 2 * hole + 1
                 if child + 1 < heap + size:
@@ -58,9 +81,9 @@ def _select(
                     )
                 if _before(values, ids, child, value, place, largest):
                     break
-                values[heap + hole], ids[heap + hole] = item(values, child), item(ids, child)
+                _place(values, ids, heap + hole, item(values, child), item(ids, child))
                 hole = child - heap
-            values[heap + hole], ids[heap + hole] = value, place
+            _place(values, ids, heap + hole, value, place)
 
 
 def top(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, *, k: int, largest: bool) -> None:

@@ -32,9 +32,9 @@ def put(out: Memory, at: Value, value: Value, tile: Any, streamed: Value) -> Non
     with builder.if_else((streamed != 0).parts[0]) as (past_the_cache, through_it):
         with past_the_cache:
             out.check(at, len(value.parts) * out.lanes)
-            for number, part in enumerate(value.cast(out.dtype).parts):
+            for number, part in enumerate(out.to_stored(value).parts):
                 pointer = builder.bitcast(out.pointer(at + number * out.lanes), part.type.as_pointer())
-                written = builder.store(part, pointer, align=cpu.VECTOR_BYTES)
+                written = builder.store(part, pointer, align=out.lanes * out.stored.bitwidth // 8)
                 written.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
         with through_it:
             store(out, at, value, tile)

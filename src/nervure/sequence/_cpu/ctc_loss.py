@@ -18,6 +18,7 @@ from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu, maths
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import (
     fma,
     full,
@@ -179,9 +180,10 @@ def _share(record: Memory, at: Value, peak: Value) -> Value:
 def _backward(
     start: int, stop: int, out: Floats, factors: Floats, softmax: Floats, kept: Floats, x: Floats,
     labels: Ints, firsts: Ints, input_lengths: Ints, target_lengths: Ints, alpha: Floats, beta: Floats,
-    record: Floats, frames: int, classes: int, frame_pitch: int, sample_pitch: int, blank: int, spacing: int,
-    rows: int, block: int,
+    record: Floats, sums: Floats, frames: int, classes: int, frame_pitch: int, sample_pitch: int, blank: int,
+    spacing: int, rows: int, block: int, *, staged: bool,
 ) -> None:  # fmt: skip
+    """A frame's gradient is added up in `sums`, which is `out` itself or, if `staged`, one frame of it."""
     step, out_pitch = lanes(x), len(factors) * classes
     for n in range(start, stop):
         first, width, factor = firsts[n], firsts[n + 1] - firsts[n], factors[n]
@@ -203,14 +205,15 @@ def _backward(
                 _advance(alpha, record, at, x, row, shift, labels, first, width, blank)
             for t in range(end - 1, begin - 1, -1):
                 row, at = t * frame_pitch + n * sample_pitch, (t - begin) * BLOCK_ROW * width
-                target, shift = t * out_pitch + n * classes, scalar(x, 0)
-                prefetch(out, target - 2 * out_pitch)
-                prefetch(out, target - 2 * out_pitch + classes - 1)
+                home, shift = t * out_pitch + n * classes, scalar(x, 0)
+                target = 0 if staged else home
+                prefetch(out, home - 2 * out_pitch)
+                prefetch(out, home - 2 * out_pitch + classes - 1)
                 if len(softmax):
                     shift, scale = softmax[2 * (n * frames + t)], factor / softmax[2 * (n * frames + t) + 1]
-                    write_exponentials(out, target, x, row, row - frame_pitch, classes, shift, scale)
+                    write_exponentials(sums, target, x, row, row - frame_pitch, classes, shift, scale)
                 else:
-                    fill_row(out, target, classes, 0)
+                    fill_row(sums, target, classes, 0)
                 peak = _retreat(beta, record, at, item(x, row + blank) - shift, labels, first, width)
                 # The posterior is a narrow band of the label, so most vectors hold nothing.
                 silent, spoken, low, high = full(x, 0), full(x, 0), width, 0
@@ -223,12 +226,14 @@ def _backward(
                         low, high = min(low, i), i + step
                 # Each frame's posterior adds up to one by itself, so rounding does not build up over time.
                 weight = factor / sum_lanes(silent + spoken)
-                out[target + blank] -= weight * sum_lanes(silent)
+                sums[target + blank] -= weight * sum_lanes(silent)
                 for i in range(low, high, step):
                     for lane in range(step):
                         where_to = target + item(labels, first + i + lane)
                         share = item(record, at + BLOCK_ROW * i + 2 * step + lane)
-                        store(out, where_to, fma(-weight, share, item(out, where_to)))
+                        store(sums, where_to, fma(-weight, share, item(sums, where_to)))
+                if staged:
+                    copy_run(out, home, sums, 0, classes)
             end = begin
 
 
@@ -243,11 +248,12 @@ def _read(
     x: np.ndarray, targets: np.ndarray, input_lengths: np.ndarray, target_lengths: np.ndarray, blank: int
 ) -> tuple[_Batch, int]:
     """The checked batch, and the work of one pass over its states."""
-    (frames, batch, classes), step = x.shape, cpu.VECTOR_BYTES // x.itemsize
+    (frames, batch, classes), itemsize = x.shape, wide(x.dtype).itemsize
+    step = cpu.VECTOR_BYTES // itemsize
     input_lengths = read_lengths("ctc_loss", "input_lengths", input_lengths, batch, frames)
     joined, lengths = read_targets("ctc_loss", targets, target_lengths, classes, blank)
     widths = (lengths + step) & -step
-    labels, firsts = spread_labels(joined, lengths, widths, blank, np.dtype(f"i{x.itemsize}"))
+    labels, firsts = spread_labels(joined, lengths, widths, blank, np.dtype(f"i{itemsize}"))
     return _Batch(labels, firsts, input_lengths, lengths), _PAIR_WORK * int(input_lengths @ (widths + 32))
 
 
@@ -267,8 +273,8 @@ def forward(
     scores, *pitches = located(x)
     launch(
         _forward, len(losses), work + 2 * x.size * from_logits, losses, softmax, kept, scores, *batch,
-        Scratch(ROW * widest(batch.target_lengths), x.dtype), len(x), x.shape[2], *pitches, blank, spacing,
-        len(kept),
+        Scratch(ROW * widest(batch.target_lengths), kept.dtype), len(x), x.shape[2], *pitches, blank,
+        spacing, len(kept),
     )  # fmt: skip
     with np.errstate(all="ignore"):
         terms = (np.where(losses == np.inf, 0, losses) if zero_infinity else losses) * _weights(
@@ -285,13 +291,15 @@ def backward(
     *, blank: int, reduction: str, spacing: int,
 ) -> None:  # fmt: skip
     batch, work = _read(x, targets, input_lengths, target_lengths, blank)
+    dtype, staged = wide(x.dtype), x.dtype in HALVES
     with np.errstate(all="ignore"):
         factors = grad * _weights(batch, reduction) * np.where(np.isnan(losses), np.nan, 1)
-        factors = np.where((grad == 0) | (losses == np.inf), 0, factors).astype(x.dtype)
+        factors = np.where((grad == 0) | (losses == np.inf), 0, factors).astype(dtype)
     width, (scores, *pitches) = widest(batch.target_lengths), located(x)
-    block, row = block_frames(x, kept.nbytes + softmax.nbytes, width, spacing), Scratch(ROW * width, x.dtype)
+    block, row = block_frames(x, kept.nbytes + softmax.nbytes, width, spacing), Scratch(ROW * width, dtype)
     launch(
         _backward, len(losses), 2 * (work + x.size), out, factors, np.ascontiguousarray(softmax),
-        np.ascontiguousarray(kept), scores, *batch, row, row, Scratch(BLOCK_ROW * width * block, x.dtype),
-        len(x), x.shape[2], *pitches, blank, spacing, len(kept), block,
+        np.ascontiguousarray(kept), scores, *batch, row, row, Scratch(BLOCK_ROW * width * block, dtype),
+        Scratch(x.shape[2], dtype) if staged else out, len(x), x.shape[2], *pitches, blank, spacing,
+        len(kept), block, staged=staged,
     )  # fmt: skip

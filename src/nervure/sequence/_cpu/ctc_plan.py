@@ -11,6 +11,7 @@ import numpy as np
 
 from nervure._op import Cost, scratch_limit
 from nervure._runtime import cpu
+from nervure._runtime.precision import HALVES, wide
 from nervure.sequence._cpu.frames import MOST_LANES, copied_bytes
 
 ROW, BLOCK_ROW = 4, 6  # numbers for each pair of states: two `Wide`s, and in a block the emission too
@@ -32,8 +33,13 @@ def usual_spacing(frames: int) -> int:
     return 32 if frames <= 4096 else 128
 
 
+def _itemsize(x: np.ndarray) -> int:
+    return wide(x.dtype).itemsize
+
+
 def _held(x: np.ndarray, saved: int, width: int, block: int) -> int:
-    return copied_bytes(x) + saved + (2 * ROW + BLOCK_ROW * block) * width * x.itemsize
+    frame = x.shape[2] if x.dtype in HALVES else 0  # of the gradient, before it is rounded
+    return copied_bytes(x) + saved + ((2 * ROW + BLOCK_ROW * block) * width + frame) * _itemsize(x)
 
 
 def block_frames(x: np.ndarray, saved: int, width: int, spacing: int) -> int:
@@ -41,7 +47,7 @@ def block_frames(x: np.ndarray, saved: int, width: int, spacing: int) -> int:
     limit, whole = scratch_limit(), max(min(spacing, len(x)), 1)
     if limit is None:
         return whole
-    room = (limit - _held(x, saved, width, 0)) // (BLOCK_ROW * width * x.itemsize)
+    room = (limit - _held(x, saved, width, 0)) // (BLOCK_ROW * width * _itemsize(x))
     return min(max(room, -(-whole // _MOST_BLOCKS)), whole)
 
 
@@ -52,7 +58,7 @@ def limited_spacing(x: np.ndarray, labels: int, target_lengths: np.ndarray, soft
     def rank(spacing: int) -> tuple[int, int, int]:
         saved = (
             math.prod(kept_shape(frames, batch, labels, spacing)) + 2 * frames * batch * softmax
-        ) * x.itemsize
+        ) * _itemsize(x)
         block = block_frames(x, saved, width, spacing)
         held = max(_held(x, saved, width, block), limit)
         return held, -(-min(spacing, frames) // block), abs(spacing - usual_spacing(frames))
@@ -69,7 +75,7 @@ def cost(
     blocks = -(-min(spacing, frames) // block) if back else 0
     passes = 1 + (blocks + 1) / 2 if back else 1
     pairs = frames * (int(target_lengths.sum()) + batch)
-    tiles = f"{2 * cpu.VECTOR_BYTES // x.itemsize} states at once"
+    tiles = f"{2 * cpu.VECTOR_BYTES // _itemsize(x)} states at once"
     if spacing:
         tiles += f", blocks of {block} frames" if back else f", keeps 1 frame in {spacing}"
     operations = int(_PAIR_OPERATIONS * pairs * passes) + 3 * x.size * softmax

@@ -109,12 +109,8 @@ def _fold(
 
 def _fetch_ahead(x: Memory, at: Value, tile: Any) -> None:
     # A sample's frames lie too far apart for the processor to guess the next.
-    for offset in range(0, tile.parts * x.lanes if not isinstance(tile, Value) else 1, _line(x)):
+    for offset in range(0, tile.parts * x.lanes if not isinstance(tile, Value) else 1, x.per_line):
         prefetch(x, at + offset)
-
-
-def _line(x: Memory) -> int:
-    return int(cpu.CACHE_LINE * 8 // x.dtype.bitwidth)
 
 
 @traced
@@ -186,14 +182,11 @@ def gather(x: Memory, row: Value, labels: Value) -> Value:
     first = Value(builder, x.dtype, [x.pointer(row)]).spread(labels.lanes, 1).parts[0]
     pointers = builder.gep(first, [index], source_etype=x.pointer(row).type.pointee)
     pointers.type = first.type
-    kind = ir.VectorType(element_type(x.dtype), labels.lanes)
+    kind = ir.VectorType(element_type(x.stored), labels.lanes)
     every = ir.VectorType(ir.IntType(1), labels.lanes)([1] * labels.lanes)
     name = f"llvm.masked.gather.{mangled(kind)}.v{labels.lanes}p0"
-    return Value(
-        builder,
-        x.dtype,
-        [call_intrinsic(builder, name, kind, pointers, I32(1), every, kind(None))],
-        labels.lanes,
+    return x.from_stored(
+        [call_intrinsic(builder, name, kind, pointers, I32(1), every, kind(None))], labels.lanes
     )
 
 
