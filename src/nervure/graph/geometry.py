@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks import Bridge, bridge_of, seed_for, tracing
+from nervure._frameworks.eager import eager
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError
 from nervure.graph._graph import Graph
 from nervure.points._arguments import check_shape, choice, count, number
-from nervure.points._pointnet_search import sample_farthest
+from nervure.points._pointnet_search import farthest_points
 from nervure.points._search import SearchIndex
 
 __all__ = ["farthest_point_sampler", "knn_graph", "radius_graph", "segmented_knn_graph"]
@@ -22,9 +24,13 @@ __all__ = ["farthest_point_sampler", "knn_graph", "radius_graph", "segmented_knn
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
 
-def _finite_points(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
+def _values(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
+    """A graph's structure is built at once, so `x` cannot be a traced array."""
     bridge = bridge_of(caller, x=x)
-    points = bridge.to_numpy(x)
+    return bridge, bridge.to_numpy(x)
+
+
+def _finite_points(caller: str, points: np.ndarray) -> np.ndarray:
     check_shape(caller, "x", points, "points", "dimensions")
     points = points if points.dtype in (np.float32, np.float64) else points.astype(np.float64)
     if not (finite := np.isfinite(points).all(1)).all():
@@ -32,14 +38,21 @@ def _finite_points(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
         raise ArgumentError(
             f"{caller}: point {row} of x is not finite: {points[row]}. Drop or mend it first."
         )
-    return bridge, points
+    return points
 
 
 def _knn_graph(
-    caller: str, x: Array, k: int, sizes: Any, algorithm: str, dist: str, exclude_self: bool
+    caller: str,
+    bridge: Bridge,
+    points: np.ndarray,
+    k: int,
+    sizes: Any,
+    algorithm: str,
+    dist: str,
+    exclude_self: bool,
 ) -> Graph:
     choice(caller, "algorithm", algorithm, _ALGORITHMS)
-    bridge, points = _finite_points(caller, x)
+    points = _finite_points(caller, points)
     sizes = np.asarray(sizes)
     if (
         sizes.ndim != 1
@@ -68,6 +81,7 @@ def _knn_graph(
     return g
 
 
+@eager
 def knn_graph(
     x: Array, k: int, algorithm: str = "bruteforce-blas", dist: str = "euclidean", exclude_self: bool = False
 ) -> Graph:
@@ -76,29 +90,39 @@ def knn_graph(
     `x` [B, N, D] gives a batch of B graphs. `k` is at most the size of a set. `dist` may be
     "cosine". Each of DGL's names for `algorithm` gives the same exact search.
     """
-    bridge_of("knn_graph", x=x)
+    bridge, x = _values("knn_graph", x)
     if x.ndim not in (2, 3):
         raise ArgumentError(f"knn_graph: x must have shape [N, D] or [B, N, D], got {tuple(x.shape)}.")
     *batch, size, width = x.shape
     flat, sizes = x.reshape(math.prod(batch) * size, width), np.full(math.prod(batch), size)
-    return _knn_graph("knn_graph", flat, k, sizes, algorithm, dist, exclude_self)
+    return _knn_graph("knn_graph", bridge, flat, k, sizes, algorithm, dist, exclude_self)
 
 
+@eager
 def segmented_knn_graph(
     x: Array, k: int, segs: Sequence[int], algorithm: str = "bruteforce-blas", dist: str = "euclidean",
     exclude_self: bool = False,
 ) -> Graph:  # fmt: skip
     """As `knn_graph`, for consecutive sets of the sizes `segs`. `k` is at most the smallest of them."""
-    return _knn_graph("segmented_knn_graph", x, k, segs, algorithm, dist, exclude_self)
+    return _knn_graph(
+        "segmented_knn_graph", *_values("segmented_knn_graph", x), k, segs, algorithm, dist, exclude_self
+    )
 
 
 def _norms(xp: Any, gaps: Array, p: float) -> Array:
     if p == math.inf:
         return xp.max(abs(gaps), axis=1, keepdims=True)
-    total = xp.sum(abs(gaps) ** p, axis=1, keepdims=True)
+    total = (abs(gaps) ** p).sum(1)[:, None]
     return xp.where(total > 0, xp.where(total > 0, total, 1.0) ** (1 / p), 0.0)  # a root has no slope at 0
 
 
+@hosted
+def _lengths(x: Array, sources: np.ndarray, destinations: np.ndarray, p: float) -> Array:
+    bridge = bridge_of("radius_graph", x=x)
+    return _norms(bridge.namespace, x[bridge.from_numpy(sources)] - x[bridge.from_numpy(destinations)], p)
+
+
+@eager
 def radius_graph(
     x: Array, r: float, p: float = 2, self_loop: bool = False,
     compute_mode: str = "donot_use_mm_for_euclid_dist", get_distances: bool = False,
@@ -108,7 +132,8 @@ def radius_graph(
     They are sorted by source, then destination. `get_distances` also returns their lengths [E, 1], which have
     gradients. `compute_mode` is DGL's hint, which no result depends on.
     """
-    bridge, points = _finite_points("radius_graph", x)
+    bridge, points = _values("radius_graph", x)
+    points = _finite_points("radius_graph", points)
     r, p = number("radius_graph", "r", r), number("radius_graph", "p", p)
     if not (r >= 0 and p > 0):
         raise ArgumentError(f"radius_graph: r must be 0 or more and p above 0, got r={r} and p={p}.")
@@ -123,19 +148,26 @@ def radius_graph(
     g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
     if not get_distances:
         return g
-    return g, _norms(bridge.namespace, x[bridge.from_numpy(sources)] - x[bridge.from_numpy(destinations)], p)
+    return g, _lengths(x, sources, destinations, p)
 
 
-def farthest_point_sampler(pos: Array, npoints: int, start_idx: int | None = None) -> Array:
+@hosted
+def farthest_point_sampler(
+    pos: Array, npoints: int, start_idx: int | None = None, *, seed: Any = None
+) -> Array:
     """int64 indices [B, npoints] into `pos` [B, N, D]: `start_idx`, then the farthest from those chosen.
 
-    By default each item starts from a random point.
+    By default each item starts from a random point, which `seed`, a number or a JAX key, fixes.
     """
     caller, bridge = "farthest_point_sampler", bridge_of("farthest_point_sampler", pos=pos)
     check_shape(caller, "pos", pos, "items", "points", "dimensions")
-    if start_idx is None:
+    seeded = False
+    if start_idx is not None:
+        first = np.array([count(caller, "start_idx", start_idx, least=0)])
+    elif seed is None and bridge.NAME != "jax" and not tracing():
         first = generator().integers(max(pos.shape[1], 1), size=pos.shape[0])
-    else:
-        first = np.full(pos.shape[0], count(caller, "start_idx", start_idx, least=0))
-    samples = sample_farthest(caller, pos, count(caller, "npoints", npoints, least=0), first)
-    return bridge.from_numpy(bridge.to_numpy(samples).astype(np.int64))
+    else:  # a compiled program must draw anew in each run
+        first, seeded = seed_for(caller, bridge, seed), True
+    samples = count(caller, "npoints", npoints, least=0)
+    attributes = {"caller": caller, "samples": samples, "seeded": seeded, "wide": True}
+    return bridge.run(farthest_points, (bridge.constant(pos), first), attributes)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks import Bridge, bridge_of, owner, tracing
 from nervure._op import Array, Op, Spec
 from nervure._runtime import memory
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
 
 _MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
@@ -29,7 +30,7 @@ def allocate(caller: str, what: str, shape: tuple[int, ...], dtype: Any) -> np.n
 
 def constant(bridge: Bridge, array: Array) -> Any:
     """`array` cut off from any gradient, for an input that gets none."""
-    return None if array is None else bridge.to_numpy(array)
+    return None if array is None else bridge.constant(array)
 
 
 def number(caller: str, name: str, value: Any) -> float:
@@ -39,9 +40,20 @@ def number(caller: str, name: str, value: Any) -> float:
     return float(value if isinstance(value, numbers.Real) else value.item())
 
 
+def scalar(caller: str, name: str, value: Any) -> Array:
+    """As `number`, but as an array with no axes, for an op to read. So the value may be a traced one."""
+    if (bridge := owner(value)) is None or math.prod(value.shape) != 1:
+        return np.array(number(caller, name, value))
+    return bridge.constant(value).reshape(())
+
+
 def count(caller: str, name: str, value: Any, least: int = 1) -> int:
     """A Python integer, or an integer array of one element, as an int of at least `least`."""
-    whole = value.item() if math.prod(getattr(value, "shape", (0,))) == 1 else value
+    whole = value
+    if not isinstance(value, int) and hasattr(value, "shape"):
+        whole = value.item() if math.prod(value.shape) == 1 else None
+    elif not isinstance(value, int) and hasattr(value, "__index__") and tracing():
+        return value  # a symbolic size
     if not isinstance(whole, int):
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
     if not least <= whole < 2**63:
@@ -57,13 +69,29 @@ def choice(caller: str, name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def differ(first: int, second: int) -> bool:
+    """For an op's declaration: False while a size is symbolic. It is asked again when the op runs."""
+    return type(first) is int and type(second) is int and first != second
+
+
+def reaches(limit: int, *sizes: int) -> bool:
+    """Whether a size is `limit` or more. As `differ`, it waits for sizes that are not known yet."""
+    return any(type(size) is int and size >= limit for size in sizes)
+
+
+def rows_of(splits: Spec) -> int:
+    length = splits.shape[0]
+    return 0 if type(length) is int and length == 0 else length - 1
+
+
 def check_shape(caller: str, name: str, array: Spec | Array, *sizes: int | str) -> None:
     """`sizes` has a number for each axis that is fixed, and a letter for each that is free."""
     if array is None:
         raise DTypeError(f"{caller}: {name} must be an array, got None.")
-    shape = tuple(array.shape)
+    shape, declared = tuple(array.shape), isinstance(array, Spec)
     if len(shape) != len(sizes) or any(
-        not isinstance(size, str) and size != got for size, got in zip(sizes, shape, strict=True)
+        not isinstance(size, str) and (differ(size, got) if declared else size != got)
+        for size, got in zip(sizes, shape, strict=True)
     ):
         raise ArgumentError(f"{caller}: {name} must have shape [{', '.join(map(str, sizes))}], got {shape}.")
 
@@ -74,7 +102,7 @@ def check_integers(caller: str, name: str, array: Spec | np.ndarray) -> None:
 
 
 def check_reals(caller: str, name: str, array: Spec | np.ndarray) -> None:
-    if array.dtype.kind not in "fiu":
+    if array.dtype.kind not in "iu" and not is_float(array.dtype):
         raise DTypeError(f"{caller}: {name} must hold real numbers, got {array.dtype}. Cast it first.")
 
 
@@ -104,16 +132,20 @@ def check_indices(caller: str, name: str, indices: np.ndarray, limit: int, what:
         )
 
 
+def as_array(values: Any) -> Any:
+    return np.array(values) if isinstance(values, list | tuple) else values
+
+
 def required(caller: str, **arrays: Any) -> dict[str, Array]:
     """The same arguments, none of which may be None, with lists made into arrays."""
     for name, array in arrays.items():
         if array is None:
             raise DTypeError(f"{caller}: {name} must be an array, got None.")
-    return {name: np.array(x) if isinstance(x, list | tuple) else x for name, x in arrays.items()}
+    return {name: as_array(x) for name, x in arrays.items()}
 
 
 def run_detached(caller: str, declaration: Op, arrays: dict[str, Any], attributes: dict[str, Any]) -> Any:
     """Run an op that has no gradient on `arrays`, which are all required, in their framework."""
     arrays = required(caller, **arrays)
     bridge = bridge_of(caller, **arrays)
-    return bridge.run(declaration, [bridge.to_numpy(x) for x in arrays.values()], attributes)
+    return bridge.run(declaration, [bridge.constant(x) for x in arrays.values()], attributes)

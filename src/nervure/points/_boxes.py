@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks import NUMPY
-from nervure._op import INT32, INT64, UNKNOWN, Array, Spec, float_dtype, op
+from nervure._frameworks.hosted import hosted
+from nervure._op import INT32, INT64, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
-from nervure.points._arguments import allocate, check_shape, count, number, run_detached
+from nervure.points._arguments import allocate, check_reals, check_shape, count, run_detached, scalar
 from nervure.points._cpu.boxes import HALF_X, describe, iou_matrix, pool_boxes, suppress
+from nervure.points._padding import padded, room, size_of
 from nervure.points._search_ops import plant
 
 
@@ -40,12 +42,14 @@ def box_overlaps(a: Spec, b: Spec, *, caller: str, columns: int) -> Spec:
     return Spec((a.shape[0], b.shape[0]), float_dtype(caller, boxes_a=a, boxes_b=b))
 
 
+@hosted
 def iou_bev_cpu(boxes_a: Array, boxes_b: Array) -> Array:
     """The intersection over union [N, M] of rectangles `(centre x, centre y, size x, size y, angle)`."""
     arrays = {"boxes_a": boxes_a, "boxes_b": boxes_b}
     return run_detached("iou_bev_cpu", box_overlaps, arrays, {"caller": "iou_bev_cpu", "columns": 5})
 
 
+@hosted
 def iou_3d_cpu(boxes_a: Array, boxes_b: Array) -> Array:
     """The intersection over union [N, M] of boxes `(x, y, z, size x, size y, size z, angle)`.
 
@@ -56,7 +60,9 @@ def iou_3d_cpu(boxes_a: Array, boxes_b: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _nms_cpu(spec: Spec, boxes: np.ndarray, scores: np.ndarray, *, threshold: float) -> np.ndarray:
+def _survivors(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
+    if threshold != threshold:
+        raise ArgumentError("nms: nms_overlap_thresh must be a number, usually from 0 to 1, got nan.")
     ranking = np.argsort(-scores, kind="stable").astype(INT64)
     if threshold < 0:  # even boxes that are apart overlap by more
         return ranking[:1]
@@ -65,24 +71,33 @@ def _nms_cpu(spec: Spec, boxes: np.ndarray, scores: np.ndarray, *, threshold: fl
     return ranking[suppress(rows, plant(NUMPY, "nms", "boxes", rows[:, :HALF_X], None), threshold)]
 
 
+def _nms_cpu(
+    spec: Spec, boxes: np.ndarray, scores: np.ndarray, threshold: np.ndarray, *, size: int
+) -> np.ndarray:
+    kept = _survivors(boxes, scores, float(threshold))
+    return padded("nms", kept, room("nms", "boxes to keep", len(kept), size), -1)
+
+
 @op(cpu=_nms_cpu, allocates=True)
-def surviving_boxes(boxes: Spec, scores: Spec, *, threshold: float) -> Spec:
+def surviving_boxes(boxes: Spec, scores: Spec, threshold: Spec, *, size: int) -> Spec:
     check_shape("nms", "boxes", boxes, "boxes", 5)
     check_shape("nms", "scores", scores, boxes.shape[0])
     float_dtype("nms", boxes=boxes)
     float_dtype("nms", scores=scores)
-    return Spec((UNKNOWN,), INT64)
+    check_reals("nms", "nms_overlap_thresh", threshold)
+    return Spec((size,), INT64)
 
 
-def nms(boxes: Array, scores: Array, nms_overlap_thresh: float) -> Array:
+@hosted
+def nms(boxes: Array, scores: Array, nms_overlap_thresh: float, *, size: int | None = None) -> Array:
     """int64 indices, by falling score, of the boxes that overlap no better one kept by over the threshold.
 
     `boxes` [N, 5] are `(x1, y1, x2, y2, angle)`, with the corners taken before turning. NaN scores come last.
+    `size` is the length to pad the result to, with -1.
     """
-    threshold = number("nms", "nms_overlap_thresh", nms_overlap_thresh)
-    if threshold != threshold:
-        raise ArgumentError("nms: nms_overlap_thresh must be a number, usually from 0 to 1, got nan.")
-    return run_detached("nms", surviving_boxes, {"boxes": boxes, "scores": scores}, {"threshold": threshold})
+    threshold = scalar("nms", "nms_overlap_thresh", nms_overlap_thresh)
+    arrays = {"boxes": boxes, "scores": scores, "nms_overlap_thresh": threshold}
+    return run_detached("nms", surviving_boxes, arrays, {"size": size_of("nms", size)})
 
 
 def _roi_cpu(specs: Any, xyz: np.ndarray, boxes: np.ndarray, features: np.ndarray, *, samples: int) -> Any:
@@ -100,6 +115,7 @@ def points_in_boxes(xyz: Spec, boxes: Spec, features: Spec, *, samples: int) -> 
     return Spec((*boxes.shape[:2], samples, 3 + features.shape[2]), real), Spec(boxes.shape[:2], INT32)
 
 
+@hosted
 def roi_pool(xyz: Array, boxes3d: Array, pts_feature: Array, sampled_pts_num: int) -> PooledRois:
     """The first points of `xyz` [B, N, 3] in each of `boxes3d` [B, M, 7], with their features [B, N, C].
 

@@ -9,70 +9,51 @@ for each output point. An importance is absent, and counts as ones, if it is Non
 from typing import Any
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.points import _continuous_ops as ops
-from nervure.points._arguments import check_shape, choice, constant, required
+from nervure.points._arguments import choice, constant, required
+from nervure.points._continuous_lists import both_sides, turned_side
 from nervure.points._cpu.continuous import Side
 from nervure.points._cpu.filter_coordinates import INTERPOLATIONS, MAPPINGS
-from nervure.points._sparse_lists import checked_lists
+from nervure.points._lists import given_arrays, upstream_shape
 
 _GEOMETRY = ("out_positions", "inp_positions", "extents", "offset")
-_SETTINGS = (
-    "align_corners",
-    "coordinate_mapping",
-    "normalize",
-    "interpolation",
-    "max_temp_mem_MB",
-    "allow_tf32",
-)
 
 
-def _check_geometry(
-    caller: str, geometry: dict[str, Array], outputs: int, inputs: int, transposed: bool
-) -> None:
-    check_shape(caller, "out_positions", geometry["out_positions"], outputs, 3)
-    check_shape(caller, "inp_positions", geometry["inp_positions"], inputs, 3)
-    check_shape(caller, "offset", geometry["offset"], 3)
-    shape, points = tuple(geometry["extents"].shape), inputs if transposed else outputs
-    if len(shape) != 2 or shape[0] not in (1, points) or shape[1] not in (1, 3):
-        raise ArgumentError(
-            f"{caller}: extents must have 1 or {points} rows and 1 or 3 columns, got shape {shape}."
-        )
-
-
-def _run(caller: str, arguments: dict[str, Any]) -> Array:
+def _run(
+    caller: str, align_corners: bool, mapping: str, normalize: bool, interpolation: str, **arrays: Any
+) -> Array:
     """The convolution or, given `out_features_gradient`, the gradient of its filters."""
-    geometry = required(caller, **{name: arguments[name] for name in _GEOMETRY})
-    _, given = checked_lists(
-        caller, {k: x for k, x in arguments.items() if k not in (*_GEOMETRY, *_SETTINGS)}
-    )
-    bridge, transposed = bridge_of(caller, **given, **geometry), "out_importance" in arguments
+    geometry = required(caller, **{name: arrays.pop(name) for name in _GEOMETRY})
+    bridge, transposed = bridge_of(caller, **arrays, **geometry), "out_importance" in arrays
+    given = {**given_arrays(caller, arrays), **geometry}
     filters, x, cells = given["filters"], given["inp_features"], tuple(given["filters"].shape[:3])
-    if filters.ndim != 5 or 0 in cells:
+    if filters.ndim != 5 or any(size == 0 for size in cells):
         raise ArgumentError(
             f"{caller}: filters must have shape [z, y, x, in_channels, out_channels], "
             f"got {tuple(filters.shape)}."
         )
-    _check_geometry(caller, geometry, len(given["neighbors_row_splits"]) - 1, len(x), transposed)
-    mapping = choice(caller, "coordinate_mapping", arguments["coordinate_mapping"], MAPPINGS)
-    interpolation = choice(caller, "interpolation", arguments["interpolation"], INTERPOLATIONS)
+    choice(caller, "coordinate_mapping", mapping, MAPPINGS)
+    choice(caller, "interpolation", interpolation, INTERPOLATIONS)
     names = (
         "neighbors_index", "neighbors_row_splits", "neighbors_importance", *_GEOMETRY,
         "out_importance" if transposed else "inp_importance", "inp_neighbors_importance_sum",
         "inp_neighbors_row_splits",
     )  # fmt: skip
-    attributes = {name: bool(arguments[name]) for name in ("normalize", "align_corners")} | {
-        "caller": caller, "cells": cells, "transposed": transposed,
-        "border": interpolation == "linear_border",
+    attributes = {
+        "caller": caller, "cells": cells, "transposed": transposed, "normalize": bool(normalize),
+        "align_corners": bool(align_corners), "border": interpolation == "linear_border",
+        "features": x.shape[0], "upstream": upstream_shape(given),
     }  # fmt: skip
-    constants = [constant(bridge, (given | geometry).get(name)) for name in names]
-    points, *rows, grid = map(bridge.to_numpy, bridge.run(ops.list_sides, constants, attributes))
+    constants = [constant(bridge, given.get(name)) for name in names]
+    points, *rows, grid = [bridge.constant(y) for y in bridge.run(both_sides, constants, attributes)]
     fields = 4 if "neighbors_importance" in given else 3
     here, there = Side(*rows[:fields]), Side(points)
     if bridge.needs_grad(x):
-        turned = bridge.run(ops.other_side, (here,), {"inputs": len(x)})
-        there = Side(points, *map(bridge.to_numpy, turned[: fields - 1]))
+        turned = bridge.run(turned_side, (here,), {"inputs": x.shape[0]})
+        there = Side(points, *[bridge.constant(y) for y in turned[: fields - 1]])
     flags = {"mapping": mapping, "blends": interpolation != "nearest_neighbor", "swapped": False}
     if "out_features_gradient" not in given:
         return bridge.run(ops.sampled_convolution, (x, filters, here, there, grid), flags)
@@ -80,6 +61,7 @@ def _run(caller: str, arguments: dict[str, Any]) -> Array:
     return bridge.run(ops.sampled_filter_gradient, operands, {"cells": cells, **flags})
 
 
+@hosted
 def continuous_conv(
     filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array,
     inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
@@ -96,9 +78,15 @@ def continuous_conv(
     (zeros outside) or "nearest_neighbor". `offset` is in cells, and `align_corners` ignores it. `normalize`
     divides a row by its sum of `neighbors_importance`, unless that is 0.
     """
-    return _run("continuous_conv", locals())
+    return _run(
+        "continuous_conv", align_corners, coordinate_mapping, normalize, interpolation, filters=filters,
+        out_positions=out_positions, extents=extents, offset=offset, inp_positions=inp_positions,
+        inp_features=inp_features, neighbors_index=neighbors_index, neighbors_importance=neighbors_importance,
+        neighbors_row_splits=neighbors_row_splits, inp_importance=inp_importance,
+    )  # fmt: skip
 
 
+@hosted
 def continuous_conv_backprop_filter(
     filters: Array, out_positions: Array, extents: Array, offset: Array, inp_positions: Array,
     inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
@@ -107,9 +95,16 @@ def continuous_conv_backprop_filter(
     interpolation: str = "linear", max_temp_mem_MB: int = 64, allow_tf32: bool = False,
 ) -> Array:  # fmt: skip
     """The gradient of `continuous_conv`'s `filters`, of which only the shape counts."""
-    return _run("continuous_conv_backprop_filter", locals())
+    return _run(
+        "continuous_conv_backprop_filter", align_corners, coordinate_mapping, normalize, interpolation,
+        filters=filters, out_positions=out_positions, extents=extents, offset=offset,
+        inp_positions=inp_positions, inp_features=inp_features, neighbors_index=neighbors_index,
+        neighbors_importance=neighbors_importance, neighbors_row_splits=neighbors_row_splits,
+        inp_importance=inp_importance, out_features_gradient=out_features_gradient,
+    )  # fmt: skip
 
 
+@hosted
 def continuous_conv_transpose(
     filters: Array, out_positions: Array, out_importance: Array | None, extents: Array, offset: Array,
     inp_positions: Array, inp_features: Array, inp_neighbors_index: Array | None,
@@ -123,9 +118,17 @@ def continuous_conv_transpose(
     The importance is the output point's. The normaliser is `inp_neighbors_importance_sum`, or else the sum of
     `neighbors_importance` over an input's entries. `inp_neighbors_*`, the inverted list, may be left out.
     """
-    return _run("continuous_conv_transpose", locals())
+    return _run(
+        "continuous_conv_transpose", align_corners, coordinate_mapping, normalize, interpolation,
+        filters=filters, out_positions=out_positions, extents=extents, offset=offset,
+        inp_positions=inp_positions, inp_features=inp_features, neighbors_index=neighbors_index,
+        neighbors_importance=neighbors_importance, neighbors_row_splits=neighbors_row_splits,
+        out_importance=out_importance, inp_neighbors_importance_sum=inp_neighbors_importance_sum,
+        inp_neighbors_row_splits=inp_neighbors_row_splits, inp_neighbors_index=inp_neighbors_index,
+    )  # fmt: skip
 
 
+@hosted
 def continuous_conv_transpose_backprop_filter(
     filters: Array, out_positions: Array, out_importance: Array | None, extents: Array, offset: Array,
     inp_positions: Array, inp_features: Array, inp_neighbors_importance_sum: Array | None,
@@ -135,4 +138,11 @@ def continuous_conv_transpose_backprop_filter(
     max_temp_mem_MB: int = 64, allow_tf32: bool = False,
 ) -> Array:  # fmt: skip
     """The gradient of `continuous_conv_transpose`'s `filters`, of which only the shape counts."""
-    return _run("continuous_conv_transpose_backprop_filter", locals())
+    return _run(
+        "continuous_conv_transpose_backprop_filter", align_corners, coordinate_mapping, normalize,
+        interpolation, filters=filters, out_positions=out_positions, extents=extents, offset=offset,
+        inp_positions=inp_positions, inp_features=inp_features, neighbors_index=neighbors_index,
+        neighbors_importance=neighbors_importance, neighbors_row_splits=neighbors_row_splits,
+        out_importance=out_importance, inp_neighbors_importance_sum=inp_neighbors_importance_sum,
+        inp_neighbors_row_splits=inp_neighbors_row_splits, out_features_gradient=out_features_gradient,
+    )  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import INT32, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.points._arguments import allocate, check_indices, check_shape, count, required
@@ -52,16 +53,20 @@ def _blend(caller: str, taps: int, sources: int | None, **arrays: Array) -> Arra
         # Devoxelization has its taps before its points.
         check_shape(caller, name, table, x.shape[0], *((points, taps) if taps == 3 else (taps, points)))
         points = table.shape[1 if taps == 3 else 2]
-    index, weights = (bridge.to_numpy(table).swapaxes(1, 1 if taps == 3 else 2) for _, table in tables)
+    index, weights = [bridge.constant(table) for _, table in tables]
+    if taps != 3:
+        index, weights = index.swapaxes(1, 2), weights.swapaxes(1, 2)
     attributes = {"sources": x.shape[2] if sources is None else sources, "adjoint": sources is not None}
     return bridge.run(blend_sources, (x, index, weights), {"caller": caller, **attributes})
 
 
+@hosted
 def three_interpolate(points: Array, idx: Array, weights: Array) -> Array:
     """`out[b, c, n]` sums `weights[b, n, k] * points[b, c, idx[b, n, k]]`. Only `points` has a gradient."""
     return _blend("three_interpolate", 3, None, points=points, idx=idx, weights=weights)
 
 
+@hosted
 def three_interpolate_grad(points: Array, idx: Array, weights: Array, N: int) -> Array:
     """The adjoint of `three_interpolate`: from its result's gradient `points` [B, C, n] to [B, C, N]."""
     sources = count("three_interpolate_grad", "N", N, least=0)
@@ -89,11 +94,12 @@ def cell_corners(coords: Spec, *, caller: str, side: int) -> tuple[Spec, Spec]:
 
 def _side(caller: str, r: Any) -> int:
     side = count(caller, "the resolution", r)
-    if side**3 >= 2**31:
+    if side * side * side >= 2**31:
         raise ArgumentError(f"{caller}: the resolution must be at most 1290, for int32 indices, got {side}.")
     return side
 
 
+@hosted
 def trilinear_devoxelize_forward(
     r: int, is_training: bool, coords: Array, features: Array
 ) -> tuple[Array, ...]:
@@ -107,16 +113,18 @@ def trilinear_devoxelize_forward(
     bridge, side = bridge_of(caller, coords=coords, features=features), _side(caller, r)
     check_shape(caller, "features", features, "items", "channels", side, side, side)
     check_shape(caller, "coords", coords, features.shape[0], 3, "points")
-    tables = bridge.run(cell_corners, (bridge.to_numpy(coords),), {"caller": caller, "side": side})
-    flat = features.reshape(*features.shape[:2], side**3)
+    tables = bridge.run(cell_corners, (bridge.constant(coords),), {"caller": caller, "side": side})
+    flat = features.reshape(*features.shape[:2], side * side * side)
     out = _blend(caller, 8, None, features=flat, indices=tables[0], weights=tables[1])
     return out, *(tables if is_training else [bridge.namespace.zeros((1,), dtype=x.dtype) for x in tables])
 
 
+@hosted
 def trilinear_devoxelize_backward(grad_y: Array, indices: Array, weights: Array, r: int) -> Array:
     """The adjoint of `trilinear_devoxelize_forward`: from `grad_y` [B, C, N] to the grid [B, C, r ** 3]."""
     caller = "trilinear_devoxelize_backward"
-    return _blend(caller, 8, _side(caller, r) ** 3, grad_y=grad_y, indices=indices, weights=weights)
+    side = _side(caller, r)
+    return _blend(caller, 8, side * side * side, grad_y=grad_y, indices=indices, weights=weights)
 
 
 def trilinear_devoxelize(

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of
-from nervure._op import Array
+from nervure._frameworks import NUMPY
+from nervure._frameworks.hosted import hosted
+from nervure._op import INT32, INT64, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
-from nervure.points._arguments import check_shape, count, number
+from nervure.points._arguments import (
+    allocate,
+    check_indices,
+    check_reals,
+    check_shape,
+    count,
+    run_detached,
+    scalar,
+)
+from nervure.points._cpu.farthest import farthest
+from nervure.points._cpu.nearest import nearest
 from nervure.points._cpu.tree import LAST, Tree
-from nervure.points._search_ops import farthest_points, padded_neighbours, plant
+from nervure.points._search_ops import check_radii, finite_ranges, plant
 
 
 class ThreeNearest(NamedTuple):
@@ -19,68 +30,116 @@ class ThreeNearest(NamedTuple):
     idx: Array
 
 
-def _plant_batch(bridge: Bridge, caller: str, name: str, points: Array) -> Tree:
-    check_shape(caller, name, points, "items", "points", "dimensions")
+def _plant_batch(caller: str, name: str, points: np.ndarray) -> Tree:
     items, size, width = points.shape
-    flat = bridge.to_numpy(points).reshape(items * size, width)
-    return plant(bridge, caller, name, flat, np.arange(items + 1) * size)
+    return plant(NUMPY, caller, name, points.reshape(items * size, width), np.arange(items + 1) * size)
 
 
-def _rows(
-    caller: str, k: int, radius: float, **arrays: Array
-) -> tuple[Bridge, np.ndarray, np.ndarray, np.ndarray]:
-    """Search the first of `arrays` for the second: local indices, distances, and which places were filled."""
-    bridge = bridge_of(caller, **arrays)
+def _check_batches(caller: str, **arrays: Spec) -> np.dtype:
     (name, points), (other, queries) = arrays.items()
-    tree = _plant_batch(bridge, caller, name, points)
+    check_shape(caller, name, points, "items", "points", "dimensions")
     check_shape(caller, other, queries, points.shape[0], "queries", points.shape[2])
-    probes = _plant_batch(bridge, caller, other, queries)
-    found = bridge.run(padded_neighbours, (tree, probes), {"caller": caller, "k": k, "radius": radius})
-    index, distance = (bridge.to_numpy(x).reshape(*queries.shape[:2], k) for x in found)
+    return float_dtype(caller, **arrays)
+
+
+def _rows(caller: str, k: int, ball: float | None, **arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Search the first of `arrays` for the second: local indices, distances, and which places were filled.
+
+    A row has the `k` nearest or, with `ball`, the first `k` whose squared distance is less.
+    """
+    points, queries = arrays.values()
+    shape = (*queries.shape[:2], k)
+    index, distance = (allocate(caller, "the result", shape, dtype) for dtype in (INT32, points.dtype))
+    index.fill(LAST)
+    distance.fill(np.inf)
+    tree, probes = (_plant_batch(caller, *item) for item in arrays.items())
+    low, high = finite_ranges(tree)
+    splits, most = np.arange(len(probes.order) + 1) * k, min(k, int((high - low).max(initial=0)))
+    nearest(index, distance, splits, tree, probes, most, "L2", ball)
     starts = np.arange(len(points), dtype=np.int32).reshape(-1, 1, 1) * points.shape[1]
-    return bridge, index - starts, distance, index != LAST
+    return index - starts, distance, index != LAST
 
 
-def sample_farthest(caller: str, points: Array, samples: int, first: np.ndarray | None = None) -> Array:
-    bridge = bridge_of(caller, points=points)
-    tree = _plant_batch(bridge, caller, "points", points)
-    if samples and points.shape[0] and not points.shape[1]:
-        raise ArgumentError(
-            f"{caller}: points has shape {tuple(points.shape)}, so there is nothing to sample."
-        )
-    first = np.zeros(len(points), np.int64) if first is None else first
-    return bridge.run(
-        farthest_points, (bridge.to_numpy(points), first, tree), {"caller": caller, "samples": samples}
-    )
+def _ball_cpu(spec: Spec, xyz: np.ndarray, center: np.ndarray, radius: np.ndarray, *, k: int) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        check_radii("ball_query", radius)
+        ball = float(np.square(radius.astype(xyz.dtype)))
+    index, _, filled = _rows("ball_query", k, ball, xyz=xyz, center=center)
+    return np.where(filled, index, index[..., :1] * filled[..., :1])
 
 
+@op(cpu=_ball_cpu, allocates=True)
+def ball_members(xyz: Spec, center: Spec, radius: Spec, *, k: int) -> Spec:
+    _check_batches("ball_query", xyz=xyz, center=center)
+    check_reals("ball_query", "radius", radius)
+    return Spec((*center.shape[:2], k), INT32)
+
+
+def _three_cpu(specs: Any, queries: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    index, distance, filled = _rows("three_nn", 3, None, data_pts=points, query_pts=queries)
+    return np.minimum(distance, np.finfo(distance.dtype).max), index * filled
+
+
+@op(cpu=_three_cpu, allocates=True)
+def three_nearest(queries: Spec, points: Spec) -> tuple[Spec, Spec]:
+    real, shape = _check_batches("three_nn", data_pts=points, query_pts=queries), (*queries.shape[:2], 3)
+    return Spec(shape, real), Spec(shape, INT32)
+
+
+def _farthest_cpu(
+    spec: Spec, points: np.ndarray, first: np.ndarray, *, caller: str, samples: int, seeded: bool, wide: bool
+) -> np.ndarray:
+    out, (items, size, _) = allocate(caller, "the samples", spec.shape, INT32), points.shape
+    tree = _plant_batch(caller, "points", points)
+    if out.size:
+        if not size:
+            raise ArgumentError(f"{caller}: points has shape {points.shape}, so there is nothing to sample.")
+        first = np.random.default_rng(int(first[0]) % 2**64).integers(size, size=items) if seeded else first
+        check_indices(caller, "start_idx", first, size, "points to sample from")
+        out[:, 0] = first
+        farthest(out, points, tree)
+    return out.astype(spec.dtype, copy=False)
+
+
+@op(cpu=_farthest_cpu, allocates=True)
+def farthest_points(
+    points: Spec, first: Spec, *, caller: str, samples: int, seeded: bool, wide: bool
+) -> Spec:
+    """`first` has one start, or one for each item. If `seeded`, it is the seed to draw them from."""
+    check_shape(caller, "points", points, "items", "points", "dimensions")
+    float_dtype(caller, points=points)
+    return Spec((points.shape[0], samples), INT64 if wide else INT32)
+
+
+@hosted
 def furthest_point_sampling(points: Array, sample_size: int) -> Array:
     """int32 indices [B, sample_size] into `points` [B, N, D]: 0, then always the farthest from those chosen.
 
     The lowest index wins a tie, so once the distinct positions have run out every further index is 0.
     """
     caller = "furthest_point_sampling"
-    return sample_farthest(caller, points, count(caller, "sample_size", sample_size, least=0))
+    samples = count(caller, "sample_size", sample_size, least=0)
+    attributes = {"caller": caller, "samples": samples, "seeded": False, "wide": False}
+    return run_detached(
+        caller, farthest_points, {"points": points, "first": np.zeros(1, np.int64)}, attributes
+    )
 
 
+@hosted
 def ball_query(xyz: Array, center: Array, radius: float, nsample: int) -> Array:
     """int32 [B, M, nsample]: the first of `xyz` [B, N, D] nearer than `radius` to each `center` [B, M, D].
 
     Spare places repeat the first, and an empty ball is all 0.
     """
-    radius = number("ball_query", "radius", radius)
-    if not radius >= 0:
-        raise ArgumentError(f"ball_query: radius must be 0 or more, got {radius}.")
-    k = count("ball_query", "nsample", nsample)
-    bridge, index, _, filled = _rows("ball_query", k, radius, xyz=xyz, center=center)
-    return bridge.from_numpy(np.where(filled, index, index[..., :1] * filled[..., :1]))
+    arrays = {"xyz": xyz, "center": center, "radius": scalar("ball_query", "radius", radius)}
+    return run_detached("ball_query", ball_members, arrays, {"k": count("ball_query", "nsample", nsample)})
 
 
+@hosted
 def three_nn(query_pts: Array, data_pts: Array) -> ThreeNearest:
     """Squared distances and indices [B, N, 3] of the nearest `data_pts` to each of `query_pts` [B, N, D].
 
     With fewer than three, the spare places hold index 0 and the largest finite float.
     """
-    bridge, index, distance, filled = _rows("three_nn", 3, -1.0, data_pts=data_pts, query_pts=query_pts)
-    distance = np.minimum(distance, np.finfo(distance.dtype).max)
-    return ThreeNearest(bridge.from_numpy(distance), bridge.from_numpy(index * filled))
+    arrays = {"query_pts": query_pts, "data_pts": data_pts}
+    return ThreeNearest(*run_detached("three_nn", three_nearest, arrays, {}))

@@ -1,4 +1,7 @@
-"""Ragged lists: values, and row splits that delimit their rows. No gradient passes through these ops."""
+"""Ragged lists: values, and row splits that delimit their rows. No gradient passes through these ops.
+
+The splits of a padded list end before its values do.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nervure._frameworks.hosted import hosted
 from nervure._op import FLOAT32, FLOAT64, INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import compress
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import (
     allocate,
     check_indices,
     check_shape,
-    checked_splits,
     count,
+    differ,
+    reaches,
+    rows_of,
     run_detached,
 )
 from nervure.points._cpu.ragged import pad_rows
+from nervure.points._padding import padded, unpadded
 
 
 class InvertedNeighbors(NamedTuple):
@@ -28,18 +36,18 @@ class InvertedNeighbors(NamedTuple):
 
 def _rows(caller: str, values: Spec, splits: Spec) -> int:
     check_shape(caller, "row_splits", splits, "rows + 1")
-    if not values.ndim or values.dtype.kind not in "biuf":
+    if not values.ndim or not (values.dtype.kind in "biu" or is_float(values.dtype)):
         raise ArgumentError(
             f"{caller}: values must be numbers with an axis, got {values.dtype} of shape {values.shape}."
         )
-    return max(splits.shape[0] - 1, 0)
+    return rows_of(splits)
 
 
 def _invert_cpu(
     specs: Any, index: np.ndarray, splits: np.ndarray, attributes: np.ndarray, *, points: int
 ) -> Any:
-    caller = "invert_neighbors_list"
-    splits = checked_splits(caller, "inp_neighbors_row_splits", splits, len(index))
+    caller, length = "invert_neighbors_list", len(index)
+    splits, index = unpadded(caller, "inp_neighbors_row_splits", splits, index)
     check_indices(caller, "inp_neighbors_index", index, points, "points")
     offsets, rows, order = (
         allocate(caller, "the list", (n,), INT32) for n in (points + 1, len(index), len(index))
@@ -47,9 +55,9 @@ def _invert_cpu(
     owners = np.repeat(np.arange(len(splits) - 1, dtype=INT32), np.diff(splits))
     compress((offsets, rows, order), index.astype(INT32), owners, rows=points)
     return (
-        rows,
+        padded(caller, rows, length, -1),
         offsets.astype(INT64),
-        attributes.take(order, axis=0) if len(attributes) else attributes.copy(),
+        padded(caller, attributes.take(order, axis=0), length, 0) if len(attributes) else attributes.copy(),
     )
 
 
@@ -58,11 +66,11 @@ def inverted_list(index: Spec, splits: Spec, attributes: Spec, *, points: int) -
     caller = "invert_neighbors_list"
     check_shape(caller, "inp_neighbors_index", index, "entries")
     check_shape(caller, "inp_neighbors_row_splits", splits, "rows + 1")
-    if not attributes.ndim or attributes.shape[0] not in (0, index.shape[0]):
+    if not attributes.ndim or all(differ(attributes.shape[0], n) for n in (0, index.shape[0])):
         raise ArgumentError(
             f"{caller}: inp_neighbors_attributes needs 0 or {index.shape[0]} rows, got {attributes.shape}."
         )
-    if max(points, index.shape[0], splits.shape[0]) >= 2**31:
+    if reaches(2**31, points, index.shape[0], splits.shape[0]):
         raise ArgumentError(
             f"{caller}: the limit is 2**31 - 1 points, rows and entries, got {points}, {splits.shape[0] - 1} "
             f"and {index.shape[0]}. Work in blocks."
@@ -70,6 +78,7 @@ def inverted_list(index: Spec, splits: Spec, attributes: Spec, *, points: int) -
     return Spec(index.shape, INT32), Spec((points + 1,), INT64), Spec(attributes.shape, attributes.dtype)
 
 
+@hosted
 def invert_neighbors_list(
     num_points: int, inp_neighbors_index: Array, inp_neighbors_row_splits: Array,
     inp_neighbors_attributes: Array | None = None,
@@ -93,7 +102,7 @@ def invert_neighbors_list(
 
 @np.errstate(all="ignore")
 def _sum_cpu(out: np.ndarray, values: np.ndarray, splits: np.ndarray) -> None:
-    splits = checked_splits("reduce_subarrays_sum", "row_splits", splits, len(values))
+    splits, values = unpadded("reduce_subarrays_sum", "row_splits", splits, values, (0,))
     filled = splits[1:] > splits[:-1]  # reduceat would give an empty row the next value
     out.fill(0)
     out[filled] = np.add.reduceat(values, splits[:-1][filled], dtype=values.dtype)
@@ -109,6 +118,7 @@ def row_sums(values: Spec, splits: Spec) -> Spec:
     return Spec((_rows("reduce_subarrays_sum", values, splits), *values.shape[1:]), values.dtype)
 
 
+@hosted
 def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
     """The sum [R, ...] of each row of `values` [E, ...]. An empty row gives 0."""
     return run_detached("reduce_subarrays_sum", row_sums, {"values": values, "row_splits": row_splits}, {})
@@ -117,9 +127,10 @@ def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
 def _dense_cpu(
     spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.ndarray, *, columns: int
 ) -> Any:
-    splits = checked_splits("ragged_to_dense", "row_splits", splits, len(values))
+    real = is_float(values.dtype)
+    splits, values = unpadded("ragged_to_dense", "row_splits", splits, values, (-1, 0) if real else (-1,))
     with np.errstate(invalid="ignore"):
-        if values.dtype.kind != "f" and (default.astype(values.dtype) != default).any():
+        if not real and (default.astype(values.dtype) != default).any():
             raise ArgumentError(
                 f"ragged_to_dense: default_value is {default}, which values of {values.dtype} cannot hold. "
                 "Choose another, or cast the values."
@@ -132,13 +143,15 @@ def _dense_cpu(
 @op(cpu=_dense_cpu, allocates=True)
 def padded_rows(values: Spec, splits: Spec, default: Spec, *, columns: int) -> Spec:
     rows, each = _rows("ragged_to_dense", values, splits), tuple(values.shape[1:])
-    if tuple(default.shape) not in ((), (1,), each):
+    fits = [default.ndim == len(s) and not any(map(differ, default.shape, s)) for s in ((), (1,), each)]
+    if not any(fits):
         raise ArgumentError(
             f"ragged_to_dense: default_value must be one number or of shape {each}, got {default.shape}."
         )
     return Spec((rows, columns, *each), values.dtype)
 
 
+@hosted
 def ragged_to_dense(values: Array, row_splits: Array, out_col_size: int, default_value: Any) -> Array:
     """The rows of `values` [E, ...] as [R, out_col_size, ...], cut short or padded with `default_value`."""
     default = (

@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import bridge_of, tracing
+from nervure._frameworks import NUMPY, bridge_of, owner, tracing
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.points._arguments import checked_splits
 
 
+def _listed(ragged: RaggedTensor) -> list[int]:
+    return bridge_of("RaggedTensor", row_splits=ragged.row_splits).to_numpy(ragged.row_splits).tolist()
+
+
 def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[RaggedTensor, Any], RaggedTensor]:
     def method(self: RaggedTensor, other: Any) -> RaggedTensor:
         if isinstance(other, RaggedTensor):
-            if self.row_splits.tolist() != other.row_splits.tolist():
+            if self.row_splits is not other.row_splits and _listed(self) != _listed(other):
                 raise ArgumentError("RaggedTensor: the operands must have the same row_splits.")
             other = other.values
         return RaggedTensor(function(self.values, other), self.row_splits)
@@ -37,11 +41,13 @@ class RaggedTensor:
     def from_row_splits(
         cls, values: Array, row_splits: Any, validate: bool = True, copy: bool = True
     ) -> RaggedTensor:
-        """`copy` gives the result values of its own. Without `validate`, the first op checks the splits."""
+        """`copy` gives the result values of its own. The first op checks splits that were not validated."""
         bridge = bridge_of("RaggedTensor", values=values)
         row_splits = bridge.from_numpy(np.array(row_splits)) if isinstance(row_splits, list) else row_splits
         if validate and not tracing():
-            checked_splits("RaggedTensor", "row_splits", bridge.to_numpy(row_splits), len(values))
+            splits = (owner(row_splits) or NUMPY).constant(row_splits)
+            if isinstance(splits, np.ndarray) and values.shape[0] is not None:  # else they are being traced
+                checked_splits("RaggedTensor", "row_splits", splits, values.shape[0])
         return cls(values * 1 if copy else values, row_splits)
 
     @property
@@ -53,7 +59,7 @@ class RaggedTensor:
         return self.values.dtype
 
     def __len__(self) -> int:
-        return len(self.row_splits) - 1
+        return self.row_splits.shape[0] - 1
 
     def __getitem__(self, item: int) -> Array:
         item = range(len(self))[item]

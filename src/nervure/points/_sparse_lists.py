@@ -10,46 +10,49 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of
-from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
-from nervure.errors import ArgumentError, DTypeError
-from nervure.points._arguments import check_indices, check_shape, checked_splits, constant
+from nervure._frameworks import bridge_of
+from nervure._frameworks.hosted import hosted
+from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, float_dtype, op
+from nervure._runtime.precision import wide
+from nervure.points._arguments import check_indices, checked_splits, constant
 from nervure.points._cpu import kernel_map
 from nervure.points._cpu.importance import fill_factors
 from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
-from nervure.points._sparse_lattice import MOST_ELEMENTS, check_rows
+from nervure.points._lists import check_lengths, checked_entries, given_arrays, present, upstream_shape
+from nervure.points._sparse_lattice import check_rows
 from nervure.points._sparse_ops import pair_convolution, pair_filter_gradient
-
-_REQUIRED = (
-    "filters", "inp_features", "neighbors_index", "neighbors_kernel_index", "neighbors_row_splits",
-    "out_features_gradient",
-)  # fmt: skip
 
 
 def _pairs_cpu(
-    out: Any, index: np.ndarray, members: np.ndarray, splits: np.ndarray, inp_index: np.ndarray | None,
-    inp_splits: np.ndarray | None, *, caller: str, inputs: int, elements: int, reverse: bool,
+    out: Any, index: np.ndarray, members: np.ndarray, splits: np.ndarray, inp_index: Any, inp_splits: Any,
+    *, caller: str, inputs: int, elements: int, reverse: bool, upstream: tuple[int, ...],
 ) -> None:  # fmt: skip
     check_rows(caller, max(len(index), len(splits), inputs))
-    splits = checked_splits(caller, "neighbors_row_splits", splits, len(index))
-    check_indices(caller, "neighbors_index", index, inputs, "input points")
-    check_indices(caller, "neighbors_kernel_index", members, elements, "filter elements")
-    if inp_index is not None:
-        check_indices(caller, "inp_neighbors_index", inp_index, len(splits) - 1, "output points")
-    if inp_splits is not None:
-        checked_splits(caller, "inp_neighbors_row_splits", inp_splits, len(index))
+    splits, index = checked_entries(caller, splits, index, inputs)
+    used = len(index)
+    check_indices(caller, "neighbors_kernel_index", members[:used], elements, "filter elements")
+    if present(inp_index) is not None:
+        check_indices(caller, "inp_neighbors_index", inp_index[:used], len(splits) - 1, "output points")
+    if present(inp_splits) is not None:
+        checked_splits(caller, "inp_neighbors_row_splits", inp_splits, used)
     for numbers in out[:2]:
         numbers[:] = np.arange(len(numbers), dtype=INT32)
-    kernel_map.deal(Pairs(*out), splits, index, members, reverse)
+    for entries in out[3:]:
+        entries[used:] = 0
+    kernel_map.deal(Pairs(*out), splits, index, members[:used], reverse)
 
 
 @op(cpu=_pairs_cpu)
 def listed_pairs(
     index: Spec, members: Spec, splits: Spec, inp_index: Spec | None, inp_splits: Spec | None,
-    *, caller: str, inputs: int, elements: int, reverse: bool,
+    *, caller: str, inputs: int, elements: int, reverse: bool, upstream: tuple[int, ...],
 ) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     """The `Pairs` of a list. Its inverse, `inp_*`, is only checked."""
-    rows, entries = inputs if reverse else splits.shape[0] - 1, Spec(index.shape, INT32)
+    outputs = check_lengths(
+        caller, index, splits, inputs, upstream, neighbors_kernel_index=members,
+        inp_neighbors_index=present(inp_index), inp_neighbors_row_splits=present(inp_splits),
+    )  # fmt: skip
+    rows, entries = inputs if reverse else outputs, Spec(index.shape, INT32)
     ptr = Spec((kernel_map.blocks_of(rows) * elements + 1,), INT64)
     return Spec((rows,), INT32), Spec((elements,), INT32), ptr, Spec(index.shape, INT16), entries, entries
 
@@ -64,9 +67,10 @@ def _scale_cpu(
     importance: np.ndarray | None, sums: np.ndarray | None, inp_splits: np.ndarray | None,
     *, caller: str, normalize: bool, transposed: bool,
 ) -> None:  # fmt: skip
-    splits = checked_splits(caller, "neighbors_row_splits", splits, len(index))
+    weights, importance, sums, inp_splits = map(present, (weights, importance, sums, inp_splits))
     check_rows(caller, len(x))
-    check_indices(caller, "neighbors_index", index, len(x), "input points")
+    splits, index = checked_entries(caller, splits, index, len(x))
+    out[len(index) :] = 0
     if sums is None and weights is None and inp_splits is not None:
         sums = np.diff(inp_splits)
     points = len(x) if transposed else len(splits) - 1
@@ -74,60 +78,25 @@ def _scale_cpu(
     fill_factors(out, splits, index, weights, importance, normalisers, transposed)
 
 
-@op(cpu=_scale_cpu, strided=True)
+@op(cpu=_scale_cpu, strided=True, half=("x",))
 def listed_scale(
     x: Spec, index: Spec, splits: Spec, weights: Spec | None, importance: Spec | None, sums: Spec | None,
     inp_splits: Spec | None, *, caller: str, normalize: bool, transposed: bool,
 ) -> Spec:  # fmt: skip
     """Every importance and normaliser of an entry, as one factor. Of `x`, only the shape and dtype count."""
-    named = {"neighbors_importance": weights, "inp_neighbors_importance_sum": sums}
-    named["out_importance" if transposed else "inp_importance"] = importance
-    return Spec(index.shape, float_dtype(caller, inp_features=x, **named))
-
-
-def checked_lists(caller: str, arrays: dict[str, Any]) -> tuple[Bridge, dict[str, Any]]:
-    """Check the shapes, and leave out the arrays that are absent."""
-    bridge = bridge_of(caller, **arrays)
-    for name in _REQUIRED:
-        if name in arrays and arrays[name] is None:
-            raise DTypeError(f"{caller}: {name} must be an array, got None.")
-    given = {
-        name: array
-        for name, array in arrays.items()
-        if name in _REQUIRED or (array is not None and math.prod(array.shape) != 0)
-    }
-    shape = tuple(given["filters"].shape)
-    if len(shape) < 2 or math.prod(shape[:-2]) > MOST_ELEMENTS:
-        raise ArgumentError(
-            f"{caller}: filters must have shape [..., in_channels, out_channels], with at most "
-            f"{MOST_ELEMENTS} elements, got {shape}."
-        )
-    check_shape(caller, "inp_features", given["inp_features"], "N", shape[-2])
-    check_shape(caller, "neighbors_index", given["neighbors_index"], "entries")
-    check_shape(caller, "neighbors_row_splits", given["neighbors_row_splits"], "outputs + 1")
-    inputs, entries = given["inp_features"].shape[0], given["neighbors_index"].shape[0]
-    outputs = given["neighbors_row_splits"].shape[0] - 1
-    if outputs < 0:
-        raise ArgumentError(f"{caller}: neighbors_row_splits is empty. For no output points, give [0].")
-    shapes = {
-        "neighbors_kernel_index": (entries,),
-        "neighbors_importance": (entries,),
-        "inp_neighbors_index": (entries,),
-        "inp_importance": (inputs,),
-        "inp_neighbors_importance_sum": (inputs,),
-        "inp_neighbors_row_splits": (inputs + 1,),
-        "out_importance": (outputs,),
-        "out_features_gradient": (outputs, shape[-1]),
-    }
-    for name, sizes in shapes.items():
-        if name in given:
-            check_shape(caller, name, given[name], *sizes)
-    return bridge, given
+    named = {"neighbors_importance": present(weights), "inp_neighbors_importance_sum": present(sums)}
+    named["out_importance" if transposed else "inp_importance"] = present(importance)
+    check_lengths(
+        caller, index, splits, x.shape[0], (), inp_neighbors_row_splits=present(inp_splits), **named
+    )
+    real = wide(any_float_dtype(caller, inp_features=x))
+    name = "inp_features" if real == x.dtype else "what goes with half-precision inp_features"
+    return Spec(index.shape, float_dtype(caller, **{name: Spec(x.shape, real)}, **named))
 
 
 def _run(caller: str, normalize: bool, **arrays: Any) -> Array:
     """The convolution or, given `out_features_gradient`, the gradient of its filters."""
-    bridge, given = checked_lists(caller, arrays)
+    bridge, given = bridge_of(caller, **arrays), given_arrays(caller, arrays)
     filters, x, transposed = given["filters"], given["inp_features"], "out_importance" in arrays
 
     def constants(*names: str) -> list[Any]:
@@ -138,9 +107,13 @@ def _run(caller: str, normalize: bool, **arrays: Any) -> Array:
             "neighbors_index", "neighbors_kernel_index", "neighbors_row_splits", "inp_neighbors_index",
             "inp_neighbors_row_splits",
         )  # fmt: skip
-        sizes = {"inputs": x.shape[0], "elements": math.prod(filters.shape[:-2])}
+        sizes = {
+            "inputs": x.shape[0],
+            "elements": math.prod(filters.shape[:-2]),
+            "upstream": upstream_shape(given),
+        }
         found = bridge.run(listed_pairs, lists, {"caller": caller, "reverse": reverse, **sizes})
-        return Pairs(*[bridge.to_numpy(array) for array in found])
+        return Pairs(*[bridge.constant(array) for array in found])
 
     sides, scale = (pairs(False), pairs(True) if bridge.needs_grad(x) else NO_PAIRS), None
     if normalize or any(name.endswith("importance") for name in given):
@@ -159,6 +132,7 @@ def _run(caller: str, normalize: bool, **arrays: Any) -> Array:
     )
 
 
+@hosted
 def sparse_conv(
     filters: Array, inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
     neighbors_kernel_index: Array, neighbors_importance: Array | None, neighbors_row_splits: Array,
@@ -178,6 +152,7 @@ def sparse_conv(
     )  # fmt: skip
 
 
+@hosted
 def sparse_conv_backprop_filter(
     filters: Array, inp_features: Array, inp_importance: Array | None, neighbors_index: Array,
     neighbors_kernel_index: Array, neighbors_importance: Array | None, neighbors_row_splits: Array,
@@ -193,6 +168,7 @@ def sparse_conv_backprop_filter(
     )  # fmt: skip
 
 
+@hosted
 def sparse_conv_transpose(
     filters: Array, out_importance: Array | None, inp_features: Array, inp_neighbors_index: Array | None,
     inp_neighbors_importance_sum: Array | None, inp_neighbors_row_splits: Array | None,
@@ -214,6 +190,7 @@ def sparse_conv_transpose(
     )  # fmt: skip
 
 
+@hosted
 def sparse_conv_transpose_backprop_filter(
     filters: Array, out_importance: Array | None, inp_features: Array,
     inp_neighbors_importance_sum: Array | None, inp_neighbors_row_splits: Array | None,
