@@ -261,7 +261,7 @@ X, WEIGHT = np.ones((2, 4, 5, 5), np.float32), np.ones((6, 4, 3, 3), np.float32)
         ({"input": X[:, :3]}, ArgumentError, "needs an input of 4 channels, got 3"),
         ({"input": X[..., :2]}, ArgumentError, r"size \(5, 2\) leaves no output"),
         ({"input": X.tolist()}, DTypeError, "input must be a NumPy array"),
-        ({"input": X.astype(np.uint8)}, DTypeError, "input must be float32 or float64, got uint8"),
+        ({"input": X.astype(np.uint8)}, DTypeError, "input must be .* or float64, got uint8"),
         ({"weight": None}, DTypeError, "must be arrays"),
         ({"weight": WEIGHT[0]}, ArgumentError, r"weight must have .* got shape \(4, 3, 3\)"),
         ({"weight": WEIGHT[..., :0]}, ArgumentError, "not empty"),

@@ -3,7 +3,10 @@
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._runtime.convert import convert_into, widened
+from nervure._runtime.precision import HALVES, wide
 from nervure.dense._cpu.conv import choice
 from nervure.dense._cpu.conv.geometry import Geometry
 from nervure.errors import ArgumentError
@@ -18,7 +21,7 @@ def geometry(
     """What a plan depends on, for the input `x` and an output of shape (batch, channels, *size)."""
     return Geometry(
         x.shape[0], groups, x.shape[1] // groups, channels // groups, x.shape[2:], size, kernel,
-        stride, padding, dilation, transposed, x.dtype.itemsize,
+        stride, padding, dilation, transposed, wide(x.dtype).itemsize, x.dtype in HALVES,
     )  # fmt: skip
 
 
@@ -26,15 +29,15 @@ def _convolution_cpu(
     out: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None,
     *, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
 ) -> None:  # fmt: skip
-    bias = np.zeros(out.shape[1], out.dtype) if bias is None else bias
+    bias = np.zeros(out.shape[1], wide(out.dtype)) if bias is None else widened(bias)
     if out.size and x.size:
         g = geometry(x, out.shape[1], size, weight.shape[2:], stride, padding, dilation, groups, transposed)
         choice.run(g, False, x, out, weight, bias)
     else:
-        out[...] = bias.reshape(len(bias), *[1] * len(size))
+        convert_into(out, np.broadcast_to(bias.reshape(len(bias), *[1] * len(size)), out.shape))
 
 
-@op(cpu=_convolution_cpu)
+@op(cpu=_convolution_cpu, half=("x", "weight"), lowers=True)
 def convolution(
     x: Spec, weight: Spec, bias: Spec | None,
     *, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
@@ -44,7 +47,7 @@ def convolution(
     `size` is the output's spatial shape, which is free: whatever lies outside an array takes no part.
     """
     name = f"conv{'_transpose' * transposed}{len(size)}d"
-    dtype = float_dtype(name, input=x, weight=weight, bias=bias)
+    dtype = product_dtype(name, ("bias",), input=x, weight=weight, bias=bias)
     inputs, outputs = weight.shape[1] * groups, weight.shape[0]
     if transposed:
         inputs, outputs = outputs, inputs
@@ -83,16 +86,17 @@ def _weight_gradient_cpu(
         )
         choice.run(g, True, x, upstream, *out)
     else:
-        out[0][...], out[1][...] = 0, upstream.sum((0, *range(2, upstream.ndim)))
+        out[0][...], out[1][...] = 0, upstream.sum((0, *range(2, upstream.ndim)), out[1].dtype)
 
 
-@op(cpu=_weight_gradient_cpu)
+@op(cpu=_weight_gradient_cpu, half=("x", "upstream"))
 def convolution_weight_gradient(
     x: Spec, upstream: Spec, *, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> tuple[Spec, Spec]:
     """The gradients of a plain convolution's weight and bias, from its input and its output's gradient."""
-    dtype = float_dtype("convolution", input=x, gradient=upstream)
-    return Spec((upstream.shape[1], x.shape[1] // groups, *kernel), dtype), Spec(upstream.shape[1:2], dtype)
+    dtype = any_float_dtype("convolution", input=x, gradient=upstream)
+    weight = Spec((upstream.shape[1], x.shape[1] // groups, *kernel), dtype)
+    return weight, Spec(upstream.shape[1:2], wide(dtype))
 
 
 @convolution_weight_gradient.cost
@@ -127,7 +131,7 @@ def _(
             kernel=weight_shape[2:], stride=stride, padding=padding, dilation=dilation, groups=groups,
         )  # fmt: skip
     if needs[1] and (transposed or not needs[0]):
-        bias = grad.sum((0, *range(2, grad.ndim)))
+        bias = bias_gradient(grad)
     return weight, bias
 
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from nervure._runtime import memory
+from nervure._runtime.convert import convert_into
 from nervure._watch import Cost, check_limit, scratch_limit
 from nervure.dense._cpu.conv import direct, planar, winograd_plan
 from nervure.dense._cpu.conv.direct_plan import pairs
@@ -41,9 +43,12 @@ def run(
 ) -> None:
     """Fill `y` or, for the gradient, `weight` and `bias`. No axis may be empty."""
     fastest, exact = plans(g, gradient, scratch_limit())
-    if not fastest.run(x, y, weight, bias):
+    operand = memory.empty(weight.shape, g.dtype) if gradient and g.half else weight
+    if not fastest.run(x, y, operand, bias):
         check_limit("convolution of NaN or infinity", exact.scratch)
-        exact.run(x, y, weight, bias)
+        exact.run(x, y, operand, bias)
+    if operand is not weight:
+        convert_into(weight, operand)
 
 
 def cost(g: Geometry, gradient: bool) -> Cost:

@@ -2,7 +2,8 @@
 
 The input is read where it lies, through tables of offsets. Output channels run along the vectors, so a box of
 the output (or of its gradient) is transposed between planes and panels while it is in cache. A depthwise
-convolution has its input channels along the vectors too, and transposes that as well.
+convolution has its input channels along the vectors too, and transposes that as well. Half precision
+is widened a pass at a time, as one range of each channel, unless that range is too long.
 """
 
 import math
@@ -26,12 +27,14 @@ from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import block, full, item, lanes, lesser_of, load, prefetch_run, store, where
+from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.dense._cpu.conv.direct_plan import TABLE_SLACK, Box, Layout, Run, layout, tables
 from nervure.dense._cpu.conv.geometry import Geometry, Plan, pieces, spelt, sum_of_chunks
 
 _INDEX = np.dtype(np.int64)
+_IN_PLACE, _DEPTHWISE, _WIDENED = range(3)  # how the input is read
 
 
 class _Operands(NamedTuple):
@@ -95,6 +98,10 @@ class _Panels:
     def group(self, panel: Any) -> Value:
         return (self.first + panel) // self._per_group
 
+    def groups(self) -> tuple[Value, Value]:
+        """The range of groups that the panels belong to."""
+        return self.group(0), self.group(self._count - 1) + 1
+
     @contextmanager
     def each(self) -> Iterator[tuple[Value, Value, Value]]:
         """Yields a panel's number in the item, its first output channel, and how many it has."""
@@ -107,12 +114,13 @@ class _Panels:
 class _Box:
     """Some consecutive outputs of a few images, in the panels of one item."""
 
-    def __init__(self, o: _Operands, panels: _Panels, number: Value, depthwise: bool) -> None:
-        self._o, self._panels, self._depthwise = o, panels, depthwise
+    def __init__(self, o: _Operands, panels: _Panels, number: Value, reading: int) -> None:
+        self._o, self._panels = o, panels
+        self._depthwise, self._widened = reading == _DEPTHWISE, reading == _WIDENED
         at, self._first = number % o.image_boxes * Box.WORDS, number // o.image_boxes * o.box_images
         self._words = [item(o.boxes, at + word) for word in range(Box.WORDS)]
         self._images = lesser_of(o.box_images, o.batch - self._first)
-        self._x_pitch = (o.outputs if depthwise else o.groups * o.inputs) * o.source
+        self._x_pitch = (o.outputs if self._depthwise else o.groups * o.inputs) * o.source
         self.pixels = self._images * self._words[Box.PIXELS]
 
     def move_outputs(self, move: Any, panel: Value, column: Value, columns: Value) -> None:
@@ -131,6 +139,10 @@ class _Box:
                 with panels.each() as (panel, column, columns):
                     at, plane = (panel * self._images + image) * span * panels.width, column * o.source
                     planes_to_panel(o.staged_x, at, o.x, first + plane, o.source, columns, span, panels.parts)
+            elif self._widened:
+                with loop(o.x, *panels.groups()) as group, loop(o.x, 0, channels) as channel:
+                    at = (((group - panels.group(0)) * self._images + image) * channels + channel) * span
+                    copy_run(o.staged_x, at, o.x, first + (group * o.inputs + low + channel) * o.source, span)
             else:
                 worthwhile = (span >= 16) & (span <= 8 * self._words[Box.PIXELS])
                 with loop(o.x, low, low + where(worthwhile, channels, 0)) as channel:
@@ -142,6 +154,10 @@ class _Box:
         """Add the products of some input channels to `staged_y` or, for the gradient, to `weights`."""
         o, panels, words, width = self._o, self._panels, self._words, self._panels.width
         x, x_pitch = (o.staged_x, words[Box.SPAN] * width) if self._depthwise else (o.x, self._x_pitch)
+        skipped, pitch_of_channels = low * o.source, o.source
+        if self._widened:
+            x, x_pitch = o.staged_x, channels * words[Box.SPAN]
+            skipped, pitch_of_channels = 0 - words[Box.SOURCE], words[Box.SPAN]
         with loop(x, *words[0:2]) as plane, loop(x, *words[2:4]) as line, loop(x, *words[4:6]) as run:
 
             def word(which: int) -> list[Value]:
@@ -155,11 +171,13 @@ class _Box:
                 o.sources, sum(word(Run.SOURCE)), Run.PIXELS, Run.SOURCE_STEP, self._images, x_pitch
             )
             write(o.targets, sum(word(Run.TARGET)), Run.PIXELS, Run.TARGET_STEP, self._images, image)
-            depth = write(o.reaches, low * o.source, Run.TAPS, Run.TAP_SOURCE_STEP, channels, o.source)
+            depth = write(o.reaches, skipped, Run.TAPS, Run.TAP_SOURCE_STEP, channels, pitch_of_channels)
             write(o.rows, sum(word(Run.TAP)), Run.TAPS, Run.TAP_STEP, channels, o.taps * width)
             with panels.each() as (panel, _, _):
                 if self._depthwise:
                     start = panel * self._images * x_pitch - words[Box.SOURCE] * width
+                elif self._widened:
+                    start = (panels.group(panel) - panels.group(0)) * self._images * x_pitch
                 else:
                     start = self._first * x_pitch + panels.group(panel) * o.inputs * o.source
                 by_pixel = o.staged_y, panel * self.pixels * width, o.targets
@@ -170,9 +188,9 @@ class _Box:
                     accumulate(*by_pixel, x, start, o.sources, pixels, o.reaches, *by_tap, depth, *tile)
 
 
-def _convolve_item(o: _Operands, panels: _Panels, depthwise: bool) -> None:
+def _convolve_item(o: _Operands, panels: _Panels, reading: int) -> None:
     """A few panels of one box, through all passes."""
-    box, row = _Box(o, panels, panels.rest, depthwise), o.taps * panels.width
+    box, row = _Box(o, panels, panels.rest, reading), o.taps * panels.width
     with panels.each() as (panel, column, columns):
         bias = strided_row(o.bias, column, 1, columns, panels.parts)
         fill_panel(o.staged_y, panel * box.pixels * panels.width, box.pixels, bias)
@@ -184,7 +202,7 @@ def _convolve_item(o: _Operands, panels: _Panels, depthwise: bool) -> None:
         box.move_outputs(panel_to_planes, *panel_columns)
 
 
-def _correlate_item(o: _Operands, panels: _Panels, depthwise: bool) -> None:
+def _correlate_item(o: _Operands, panels: _Panels, reading: int) -> None:
     """A few panels of one pass, through a chunk of boxes. The last row of a panel's sums is the bias's."""
     passes, width, tile = pieces(o.inputs, o.pass_channels), panels.width, block(o.x, panels.parts)
     low, chunk = panels.rest % passes * o.pass_channels, panels.rest // passes
@@ -192,7 +210,7 @@ def _correlate_item(o: _Operands, panels: _Panels, depthwise: bool) -> None:
     fill_panel(o.sums, 0, o.together * rows, full(o.x, 0, tile))
     last = lesser_of(pieces(o.batch, o.box_images) * o.image_boxes, (chunk + 1) * o.chunk_boxes)
     with loop(o.x, chunk * o.chunk_boxes, last) as number:
-        box = _Box(o, panels, number, depthwise)
+        box = _Box(o, panels, number, reading)
         with panels.each() as (panel, column, columns):
             box.move_outputs(planes_to_panel, panel, column, columns)
             total, at = Sum(o.x, panels.parts), ((panel + 1) * rows - 1) * width
@@ -210,9 +228,9 @@ def _correlate_item(o: _Operands, panels: _Panels, depthwise: bool) -> None:
 
 
 @traced
-def _item(operands: tuple[Any, ...], task: Value, parts: int, depthwise: bool, gradient: bool) -> None:
+def _item(operands: tuple[Any, ...], task: Value, parts: int, reading: int, gradient: bool) -> None:
     o = _Operands(*operands)
-    (_correlate_item if gradient else _convolve_item)(o, _Panels(o, task, parts), depthwise)
+    (_correlate_item if gradient else _convolve_item)(o, _Panels(o, task, parts), reading)
 
 
 @kernel
@@ -221,7 +239,7 @@ def _convolve(
     staged_x: Floats, staged_y: Floats, sums: Floats, sources: Ints, targets: Ints, reaches: Ints, rows: Ints,
     batch: int, groups: int, inputs: int, outputs: int, source: int, target: int, taps: int,
     image_boxes: int, box_images: int, together: int, pass_channels: int, chunk_boxes: int,
-    *, parts: int, depthwise: bool, gradient: bool,
+    *, parts: int, reading: int, gradient: bool,
 ) -> None:  # fmt: skip
     # An item alone writes its results, and adds to them in a fixed order.
     operands = (
@@ -230,7 +248,7 @@ def _convolve(
         image_boxes, box_images, together, pass_channels, chunk_boxes,
     )  # fmt: skip
     for task in range(start, stop):
-        _item(operands, task, parts, depthwise, gradient)
+        _item(operands, task, parts, reading, gradient)
 
 
 @kernel
@@ -253,21 +271,24 @@ def _run(
 ) -> None:
     table, depth = tables(g, how.box, how.width), how.channels * g.taps
     pixels, columns = math.prod(how.box), how.together * how.width
-    copies = [Scratch(columns * size, x.dtype) for size in (table.span, pixels, (depth + 1) * gradient)]
+    copies = [
+        Scratch(size, g.dtype) for size in (how.copied, columns * pixels, columns * (depth + 1) * gradient)
+    ]
     offsets = [Scratch(size + TABLE_SLACK, _INDEX) for size in (pixels, pixels, depth, depth)]
     boxes = pieces(g.batch, how.box[0]) * len(table.boxes)
+    reading = _DEPTHWISE if g.depthwise else _WIDENED if how.copied else _IN_PLACE
     launch(
         _convolve, how.items, int(how.cycles), x, y, weights, bias, table.runs, table.boxes, *copies,
         *offsets, g.batch, how.groups, g.in_channels, how.outputs, math.prod(g.source), math.prod(g.target),
         g.taps, len(table.boxes), how.box[0], how.together, how.channels, pieces(boxes, how.chunks),
-        parts=how.width // g.lanes, depthwise=g.depthwise, gradient=gradient,
+        parts=how.width // g.lanes, reading=reading, gradient=gradient,
     )  # fmt: skip
 
 
 def _forward(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bias: Floats) -> bool:
     panels, parts = how.groups * pieces(how.outputs, how.width), how.width // g.lanes
     depth, slabs = (g.taps, g.in_channels) if g.transposed else (g.in_channels * g.taps, 1)
-    packed = memory.empty((panels, slabs, depth, how.width), x.dtype)
+    packed = memory.empty((panels, slabs, depth, how.width), g.dtype)
     launch(_pack, panels * slabs, 2 * packed.size, packed, weight, how.outputs, depth, slabs, parts=parts)
     _run(g, how, False, x, y, packed, bias)
     return True

@@ -24,6 +24,7 @@ _ITEM_COLUMNS = 64
 # In one pass, a row of weights counts one and a row of the input two: they share a first-level cache.
 _DEPTH = 256
 _GRADIENT_DEPTH = 576
+_WIDENED_BYTES = 1 << 20  # of the input of one pass; a box that spans more reads half precision in place
 
 
 class Run:
@@ -46,6 +47,7 @@ class Layout(NamedTuple):
     box: tuple[int, ...]  # images, then outputs along each axis, computed together
     together: int  # panels in one item of work
     channels: int  # input channels in one pass
+    copied: int  # elements in the copy of the input of one pass, if it has one
     chunks: int  # partial sums of a weight gradient
     items: int
     cycles: float
@@ -55,7 +57,7 @@ class Layout(NamedTuple):
 class Tables(NamedTuple):
     runs: np.ndarray
     boxes: np.ndarray
-    span: int  # input pixels that a depthwise box copies
+    span: int  # input pixels from the first to the last that a box reads, in all its images
 
 
 def _segments(
@@ -149,7 +151,7 @@ def tables(g: Geometry, box: tuple[int, ...], width: int) -> Tables:
         boxes[:, Box.PIXELS] *= bands[:, 3]
         boxes[:, [Box.SOURCE, Box.SPAN]] += bands[:, 4:] * source
         tables.append(cut)
-    span = box[0] * int(boxes[:, Box.SPAN].max()) if g.depthwise else 0
+    span = box[0] * int(boxes[:, Box.SPAN].max())
     return Tables(np.concatenate(tables), boxes, span)
 
 
@@ -194,7 +196,12 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
     boxes = math.prod(pieces(size, part) for size, part in zip((g.batch, *g.target), box, strict=True))
 
     span = tables(g, box, width).span if g.depthwise else 0
-    staged, depth = together * width * (math.prod(box) + span), channels * g.taps
+    copied = together * width * span
+    if g.half and not g.depthwise:
+        copied = min(together, groups) * channels * tables(g, box, width).span
+        if copied * g.itemsize * thrift > _WIDENED_BYTES:
+            copied, products = 0, 2 * products
+    staged, depth = together * width * math.prod(box) + copied, channels * g.taps
     if gradient:
         chunks = chunks_for(g, boxes, wanted // across, thrift)
         staged += together * width * (depth + 1)
@@ -205,8 +212,8 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
     vectors = panels * parts * (pixels * (passes if gradient else 1) + boxes * span)
     reads = 0 if g.depthwise else g.batch * g.groups * g.in_channels * math.prod(g.source)
     cycles = 1.1 * products + 10 * vectors + (3 * reads + 12 * chunks * g.weights) / lanes
-    scratch = staged * g.itemsize + 8 * offsets + partial_bytes(g, chunks)
+    scratch = staged * g.itemsize + 8 * offsets + gradient * partial_bytes(g, chunks)
     return Layout(
-        rows, width, groups, outputs, box, together, channels, chunks,
+        rows, width, groups, outputs, box, together, channels, copied, chunks,
         across * (chunks if gradient else boxes), cycles, scratch,
     )  # fmt: skip

@@ -11,6 +11,7 @@ from nervure._runtime import cpu, memory
 ITEMS = 32  # enough to share evenly among threads
 _ITEM_CYCLES = 1 << 16  # below this an item does not repay its set-up
 _PARTIAL_BYTES = 8 << 20
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Geometry(NamedTuple):
@@ -27,7 +28,13 @@ class Geometry(NamedTuple):
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
     transposed: bool
-    itemsize: int
+    itemsize: int  # of sums and scratch
+    half: bool  # whether the input, the output and the weight are half precision
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of sums and scratch, and of the bias and the gradients that a plan is given."""
+        return _FLOAT32 if self.itemsize == 4 else _FLOAT64
 
     @property
     def depthwise(self) -> bool:
@@ -93,7 +100,8 @@ def chunks_for(g: Geometry, boxes: int, wanted: int, thrift: int) -> int:
 
 
 def partial_bytes(g: Geometry, chunks: int) -> int:
-    return (chunks > 1) * chunks * (g.weights + g.groups * g.out_channels) * g.itemsize
+    """Of the partial sums and, in half precision, of their total before it is rounded."""
+    return ((chunks > 1) * chunks * (g.weights + g.groups * g.out_channels) + g.half * g.weights) * g.itemsize
 
 
 def sum_of_chunks(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from nervure._primitives._cpu.indirect_gemm_tile import Sum, fill_panel, loop
 from nervure._runtime import memory
+from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import (
@@ -211,7 +212,7 @@ def _run(
     launch(
         _convolve_planes, how.items, int(how.cycles), x, y, weights, bias,
         table.runs, table.boxes, table.phases, table.reaches,
-        *[Scratch(size + g.lanes, x.dtype) for size in copies], Scratch(how.sums, x.dtype),
+        *[Scratch(size + g.lanes, g.dtype) for size in copies], Scratch(how.sums, g.dtype),
         g.batch, g.groups, g.in_channels, g.out_channels, math.prod(g.source), math.prod(g.target),
         how.boxes, pieces(g.batch * how.boxes, how.chunks), how.source_pitch, how.target_plane,
         how.target_phases, g.stride[-1], rows=rows, parts=parts, step=step, weave=weave, gradient=gradient,
@@ -219,10 +220,11 @@ def _run(
 
 
 def _forward(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bias: Floats) -> bool:
+    weight = widened(weight)
     if (g.taps > 1 or any(g.padding) or g.source != g.target) and not all_finite(weight):
         return False  # it would multiply the zeros around the input
     slots, rows = tables(g, how).slots, how.tile[0]
-    packed = memory.empty((g.groups * pieces(g.out_channels, rows), len(slots), rows), x.dtype)
+    packed = memory.empty((g.groups * pieces(g.out_channels, rows), len(slots), rows), g.dtype)
     pitch = g.taps if g.transposed else len(slots)
     launch(_pack, len(packed), 3 * packed.size, packed, weight, slots, g.out_channels, pitch, rows)
     _run(g, how, False, x, y, packed, bias)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from nervure._primitives._cpu.indirect_gemm_tile import loop
-from nervure._runtime import cpu
 from nervure._runtime.simd import full, item, lesser_of, load, prefetch, shuffle, store, where
 from nervure._runtime.tracing import Memory
 from nervure._runtime.values import Value
@@ -35,7 +34,7 @@ class Stream:
 
     def __init__(self, side: Side, rounds: Value, steps: Value) -> None:
         self._side, self._first = side, side.first + side.word(Box.FIRST)
-        self._line = cpu.CACHE_LINE * 8 // side.array.dtype.bitwidth
+        self._line = side.array.per_line
         self._together = pieces(side.channels, rounds)
         self._span = side.word(Box.SPAN)
         self._share = pieces(self._span, steps * self._line) * self._line

@@ -153,7 +153,8 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
         products = pieces(depth, parts) * (_step_cycles(rows, parts) * target_plane / lanes + 30)
         products *= 1.2 if (staged + sums) * g.itemsize < 2 * _NEAR_BYTES else 1.6
     else:
-        chunks, sums, scratch = 1, 0, (staged + g.groups * tiles * rows * depth) * g.itemsize
+        chunks, sums = 1, 0
+        scratch = (staged + g.groups * tiles * rows * depth + g.half * g.weights) * g.itemsize
         products = (depth * _step_cycles(rows, parts) + 24 * target_phases) * target_plane / width
     source_rows = source_phases * (box[0] + max(axes[0].shifts)) * (box[1] + max(axes[1].shifts))
     copies = g.in_channels * (2 * source_pitch / lanes + 10 * source_rows + 10)

@@ -129,8 +129,8 @@ def _shapes(g: Geometry) -> list[int]:
 
 
 def _convolve(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bias: Floats) -> bool:
-    filters = memory.empty((how.panels, POINTS, how.filters_pitch), x.dtype)
-    panel, trouble = Scratch(how.panel, x.dtype), np.empty(how.items, x.dtype)
+    filters = memory.empty((how.panels, POINTS, how.filters_pitch), g.dtype)
+    panel, trouble = Scratch(how.panel, g.dtype), np.empty(how.items, g.dtype)
     launch(
         winograd.transform_filters, how.panels * pieces(g.in_channels, winograd.FILTER_CHANNELS),
         2 * filters.size, filters, weight, panel, g.in_channels, g.out_channels, how.filters_pitch,
@@ -138,7 +138,7 @@ def _convolve(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bi
     )  # fmt: skip
     launch(
         winograd.convolve_tiles, how.items, int(how.cycles), x, y, filters, bias, _boxes(g, how.box), trouble,
-        panel, Scratch(POINTS * how.points_pitch, x.dtype), Scratch(POINTS * how.products_pitch, x.dtype),
+        panel, Scratch(POINTS * how.points_pitch, g.dtype), Scratch(POINTS * how.products_pitch, g.dtype),
         *_shapes(g), how.points_pitch, how.filters_pitch, how.products_pitch, how.together, parts=how.parts,
     )  # fmt: skip
     return not trouble.any()
@@ -149,7 +149,7 @@ def _gradient(g: Geometry, how: Layout, x: Floats, y: Floats, weight: Floats, bi
     width, channel, tile = how.parts * lanes, np.arange(how.channels), np.arange(math.prod(how.box))
     tables = channel * width, (channel & -lanes) * len(tile) + channel % lanes, tile * lanes, tile * width
     pitches = how.points_pitch, how.products_pitch, how.panels * how.filters_pitch
-    scratch = [Scratch(size, x.dtype) for size in (how.panel, *[POINTS * pitch for pitch in pitches])]
+    scratch = [Scratch(size, g.dtype) for size in (how.panel, *[POINTS * pitch for pitch in pitches])]
 
     def fill(weights: np.ndarray, biases: np.ndarray) -> None:
         launch(
@@ -172,7 +172,7 @@ def plan(g: Geometry, gradient: bool, thrift: int) -> Plan | None:
     pixels = how.box[0], 2 * how.box[1], 2 * how.box[2]
     return Plan(
         how.cycles,
-        elements * g.itemsize + partial_bytes(g, how.chunks),
+        elements * g.itemsize + gradient * partial_bytes(g, how.chunks),
         f"Winograd, {tile_rows(parts)} {'channels' if gradient else 'tiles'} x {parts * g.lanes} channels",
         f"{how.items} {'sums over ' * gradient}boxes of {spelt(pixels)}",
         partial(_gradient if gradient else _convolve, g, how),
