@@ -33,6 +33,10 @@ _NAMED: dict[str, Callable[[Any, Array], Array]] = {
 }
 
 
+def _cast(array: Array, dtype: Any) -> Array:
+    return array if array.dtype == dtype else bridge_of("cast", x=array).namespace.astype(array, dtype)
+
+
 def composed(
     given: Operands,
     weight_hr: Array | None = None,
@@ -43,10 +47,22 @@ def composed(
     attention_on: str,
     reverse: bool,
 ) -> tuple[Array, ...]:
-    """The outputs, then each final state. The shapes have been checked."""
+    """The outputs, then each final state. The shapes have been checked.
+
+    Half precision is widened: the weights and the state once, and the input a step at a time.
+    """
     caller = cell.partition("_")[0]
     bridge = bridge_of(caller, **dict(zip(given._fields, given, strict=True)), weight_hr=weight_hr)
     xp, given = bridge.namespace, Operands(*[bridge.from_numpy(array) for array in given])
+
+    def widened(array: Array | None) -> Array:
+        return _cast(array, xp.float32) if array is not None and array.dtype.itemsize == 2 else array
+
+    # The dtype of each result, if it is to be rounded.
+    dtypes = [given.input.dtype if x is None else x.dtype for x in given[:3]]
+    lows = [dtype if dtype.itemsize == 2 else None for dtype in dtypes]
+    given = Operands(given.input, *map(widened, given[1:-1]), given.lengths)
+    weight_hr = widened(bridge.from_numpy(weight_hr))
     squash, gate = (
         partial(_NAMED[f], xp) if isinstance(f, str) else f for f in (activation, recurrent_activation)
     )
@@ -82,14 +98,17 @@ def composed(
 
     formula: Callable[..., tuple[Array, ...]] = rnn if cell == "rnn" else lstm if cell == "lstm" else gru
 
+    def rounded(array: Array, low: Any) -> Array:
+        return array if low is None else _cast(array, low)
+
     def step(inputs: tuple[Array, Array], state: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
-        state = formula(matmul(inputs[0], given.weight_ih.T, given.bias_ih), inputs[1], *state)
-        return state[0], state
+        state = formula(matmul(widened(inputs[0]), given.weight_ih.T, given.bias_ih), inputs[1], *state)
+        return rounded(state[0], lows[0]), state
 
     initial = [(given.h0, given.weight_hh.shape[1]), (given.c0, given.weight_hh.shape[0] // 4)]
     state = tuple(
-        xp.zeros((given.input.shape[1], size), dtype=given.input.dtype) if array is None else array
+        widened(xp.zeros((given.input.shape[1], size), dtype=dtypes[0])) if array is None else array
         for array, size in initial[: 2 if cell == "lstm" else 1]
     )
     output, state = run_cell(caller, step, (given.input, given.attention), state, given.lengths, reverse)
-    return output, *state
+    return output, *map(rounded, state, lows[1:])

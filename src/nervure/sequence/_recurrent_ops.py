@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Cost, Spec, float_dtype, op, scratch_limit
+from nervure._op import Array, Cost, Spec, op, scratch_limit
+from nervure._primitives.bias import product_dtype
 from nervure._runtime import gemm
+from nervure._runtime.precision import wide
 from nervure._watch import limited
 from nervure.errors import ArgumentError
 from nervure.sequence._arguments import check_lengths
@@ -18,6 +20,8 @@ from nervure.sequence._cpu.recurrent_panels import TILE_ROWS
 from nervure.sequence._recurrent_composed import composed
 
 _DIFFERENTIABLE = Operands._fields[:-1]
+_HALF = ("input", "weight_ih", "weight_hh")
+_SMALL = tuple(name for name in _DIFFERENTIABLE if name not in _HALF)
 
 
 def check_shapes(cell: str, given: Operands, weight_hr: Any = None) -> None:
@@ -54,7 +58,7 @@ def check_shapes(cell: str, given: Operands, weight_hr: Any = None) -> None:
 
 def _results(given: Operands, cell: str, saves: str, interval: int) -> tuple[Spec, Spec, Spec, Spec, Spec]:
     caller, kind = cell.partition("_")[0], CELLS[cell]
-    dtype = float_dtype(caller, **dict(zip(_DIFFERENTIABLE, given, strict=False)))
+    dtype = product_dtype(caller, _SMALL, **dict(zip(_DIFFERENTIABLE, given, strict=False)))
     check_shapes(cell, given)
     (steps, batch, _), (columns, hidden) = given.input.shape, given.weight_hh.shape
     check_lengths(caller, "lengths", given.lengths, batch)
@@ -66,14 +70,14 @@ def _results(given: Operands, cell: str, saves: str, interval: int) -> tuple[Spe
         history = ((steps + interval - 1) // interval, batch, kind.states, hidden)
     return (
         Spec((steps, batch, hidden), dtype),
-        Spec((batch, hidden), dtype),
-        Spec((batch, hidden if kind.states == 2 else 0), dtype),
-        Spec((rows, columns), dtype),
-        Spec(history, dtype),
+        Spec((batch, hidden), dtype if given.h0 is None else given.h0.dtype),
+        Spec((batch, hidden if kind.states == 2 else 0), dtype if given.c0 is None else given.c0.dtype),
+        Spec((rows, columns), wide(dtype)),
+        Spec(history, wide(dtype)),
     )
 
 
-@op(cpu=cpu.forward, strided=True)
+@op(cpu=cpu.forward, strided=True, half=_HALF, lowers=True)
 def recurrence(
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
     bias_hh: Spec | None, attention: Spec | None, lengths: Spec | None,
@@ -83,12 +87,13 @@ def recurrence(
     """The outputs, the final hidden and cell states, and the gates and history for the backward pass.
 
     `saves` is "steps" for all of those, "checkpoints" for the state every `interval` steps, or empty.
+    A final state has the dtype of the initial one, so a float32 state passes unrounded from call to call.
     """
     given = Operands(input, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh, attention, lengths)
     return _results(given, cell, saves, interval)
 
 
-@op(cpu=backward, strided=True)
+@op(cpu=backward, strided=True, half=("d_output", *_HALF))
 def recurrence_grad(
     d_output: Spec | None, d_h: Spec | None, d_c: Spec | None, gates: Spec, history: Spec,
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
@@ -100,16 +105,18 @@ def recurrence_grad(
     given = Operands(input, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh, attention, lengths)
     if saves not in ("steps", "checkpoints"):
         raise ArgumentError(f"{cell}: the forward pass kept nothing for a backward pass.")
-    for array, result in zip(
-        (d_output, d_h, d_c, gates, history), _results(given, cell, saves, interval), strict=True
-    ):
-        if array is not None and (array.shape != result.shape or array.dtype != result.dtype):
+    results = _results(given, cell, saves, interval)
+    for place, (array, result) in enumerate(zip((d_output, d_h, d_c, gates, history), results, strict=True)):
+        dtypes = (input.dtype, wide(input.dtype)) if place in (1, 2) else (result.dtype,)
+        if array is not None and (array.shape != result.shape or array.dtype not in dtypes):
             raise ArgumentError(
                 f"{cell}: the backward pass needs {result.dtype} of shape {result.shape}, "
                 f"got {array.dtype} of shape {array.shape}."
             )
     shapes = [array.shape if want else (0,) for array, want in zip(given[:-1], wanted, strict=True)]
-    return tuple(Spec(shape, input.dtype) for shape in shapes)  # type: ignore[return-value]
+    # All but the input's are sums over steps or chunks.
+    sums = [Spec(shape, wide(input.dtype)) for shape in shapes[1:]]
+    return Spec(shapes[0], input.dtype), *sums  # type: ignore[return-value]
 
 
 @recurrence.vjp(*_DIFFERENTIABLE)

@@ -1,6 +1,7 @@
 """The recurrent forward pass, and what the backward one shares with it.
 
-Products that need not wait for the state are done for a chunk of steps at once.
+Products that need not wait for the state are done for a chunk of steps at once. In half precision only the
+input, the weights and the output are half: the state, the gates and their gradients are float32.
 """
 
 from collections.abc import Iterable
@@ -11,8 +12,10 @@ import numpy as np
 
 from nervure._op import scratch_limit
 from nervure._runtime import gemm, memory, threads
+from nervure._runtime.convert import converted, widened
 from nervure._runtime.kernel import Kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import wide
 from nervure._watch import limited
 from nervure.sequence._arguments import read_lengths
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS, CELLS
@@ -43,7 +46,7 @@ class Operands(NamedTuple):
 
 def sizes_of(cell: str, input: Any, weight_hh: Any, itemsize: int) -> Sizes:
     steps, batch, inputs = input.shape
-    return Sizes(CELLS[cell], steps, batch, inputs, weight_hh.shape[1], itemsize)
+    return Sizes(CELLS[cell], steps, batch, inputs, weight_hh.shape[1], max(itemsize, 4), itemsize == 2)
 
 
 def copied(weights: Iterable[np.ndarray | None]) -> int:
@@ -79,8 +82,8 @@ class Call:
         self, given: Operands, *, backward: bool, cell: str, activation: str, recurrent_activation: str,
         attention_on: str, reverse: bool, saves: str, interval: int,
     ) -> None:  # fmt: skip
-        self.dtype, self.saves = given.input.dtype, saves
-        self.sizes = sizes = sizes_of(cell, given.input, given.weight_hh, self.dtype.itemsize)
+        self.dtype, self.saves = wide(given.input.dtype), saves
+        self.sizes = sizes = sizes_of(cell, given.input, given.weight_hh, given.input.itemsize)
         lengths = read_lengths(cell.partition("_")[0], "lengths", given.lengths, sizes.batch, sizes.steps)
         self.schedule = schedule_of(sizes.steps, lengths if sizes.hidden else 0 * lengths, reverse)
         chunks = sizes.chunks(scratch_limit(), copied(given[3:7]), backward, saves, interval)
@@ -98,7 +101,7 @@ class Call:
         """Room for the rows of any chunk."""
         return memory.empty((self.interval * self.sizes.batch, columns), self.dtype)
 
-    def multiply(self, a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    def multiply(self, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
         with limited(self._spare):
             return gemm.matmul(a, b, out=out)
 
@@ -111,7 +114,10 @@ class Call:
         """Run every stage of a chunk. `product_stage` is 0 if the even ones are products, else 1."""
         sizes, attention = self.sizes, self.given.attention
         rows, stages = len(chunk.places), 2 * sizes.cell.phases * (len(chunk.starts) - 1)
-        scales = np.ones(rows, self.dtype) if attention is None else 1 - self._base - chunk.gather(attention)
+        if attention is None:
+            scales = np.ones(rows, self.dtype)
+        else:
+            scales = 1 - self._base - widened(chunk.gather(attention))
         blocks, weights = len(chunk.bounds) - 1, sizes.columns * sizes.hidden
         shares = min(threads.get_num_threads() // blocks, weights * sizes.itemsize // _SHARE_BYTES)
         common = chunk.bounds, chunk.starts, *saved, scales, self._base, sizes.hidden
@@ -134,7 +140,7 @@ class Walker:
         self._call, sizes, given, dtype = call, call.sizes, call.given, call.dtype
         self.state = zeros((sizes.batch, sizes.cell.planes, sizes.hidden), dtype)
         self._products = memory.empty((sizes.batch, sizes.padded_columns), dtype)
-        self._bias_ih = np.zeros(sizes.columns, dtype) if given.bias_ih is None else given.bias_ih
+        self._bias_ih = np.zeros(sizes.columns, dtype) if given.bias_ih is None else widened(given.bias_ih)
         self._bias_hh = np.zeros(sizes.padded_columns, dtype)
         if given.bias_hh is not None:
             self._bias_hh[: sizes.columns] = given.bias_hh
@@ -174,6 +180,6 @@ def forward(out: tuple[np.ndarray, ...], *operands: np.ndarray | None, **form: A
             history[number] = walker.state[:, :states]
         walker.run(chunk, output, (gates, history))
     for plane, final in enumerate((h, c)[:states]):
-        final[schedule.order] = walker.state[:, plane]
+        final[schedule.order] = converted(walker.state[:, plane], final.dtype)
     schedule.clear_padding(output)
     gates[schedule.rows :] = history[schedule.rows if call.saves == "steps" else len(numbers) :] = 0

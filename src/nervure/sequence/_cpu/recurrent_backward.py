@@ -106,7 +106,10 @@ def backward(
             rows = grads.input.reshape(schedule.rows, sizes.inputs)
             call.multiply(slopes, call.given.weight_ih, rows[chunk.rows])
         elif wants.input:
-            chunk.scatter(grads.input, call.multiply(slopes, call.given.weight_ih))
+            shape, dtype = (len(slopes), sizes.inputs), grads.input.dtype
+            chunk.scatter(
+                grads.input, call.multiply(slopes, call.given.weight_ih, memory.empty(shape, dtype))
+            )
         if wants.attention:
             chunk.scatter(grads.attention, -walker.d_scales[: len(slopes), 0])
 

@@ -11,6 +11,7 @@ _CHUNK_BYTES = 16 << 20  # of gates; shorter chunks gained less from the cache t
 _CHUNK_ROWS = 512  # fewer, and the products with the input weights spend their time packing them
 _CHECKPOINT_STEPS = 16  # fewer between checkpoints, and a large batch would save little
 _INDEX_WORDS = 6  # that a row, a step or a sample costs while its place is worked out
+_WIDENED_BYTES = 48 << 10  # of a limit, left to the products that widen blocks of half precision
 _SUNDRIES = 24 << 10  # the tile's tables, and the alignment and header of each array
 
 
@@ -24,7 +25,8 @@ class Sizes(NamedTuple):
     batch: int
     inputs: int
     hidden: int
-    itemsize: int
+    itemsize: int  # of the state, the gates and all scratch
+    half: bool  # whether the input, the weights and the output are half precision
 
     @property
     def width(self) -> int:
@@ -87,7 +89,7 @@ class Sizes(NamedTuple):
         if not recomputes:
             rows = max(_CHUNK_BYTES // max(1, self.columns * self.itemsize), _CHUNK_ROWS)
             most = -(-rows // max(1, self.batch))
-            interval = self._even(most if limit is None else min(most, (limit - whole) // step))
+            interval = self._even(most, limit, whole, step)
         scratch = whole + interval * step
         return Chunks(interval, scratch, None if limit is None else max(0, limit - scratch))
 
@@ -98,9 +100,11 @@ class Sizes(NamedTuple):
             self.columns * (self.inputs + self.hidden + 2) * self.itemsize
         )  # should the weights be strided
         most = max(_CHECKPOINT_STEPS, _CHUNK_ROWS // max(1, self.batch))
-        return self._even(most if limit is None else min(most, (limit - whole) // step))
+        return self._even(most, limit, whole, step)
 
-    def _even(self, most: int) -> int:
+    def _even(self, most: int, limit: int | None, whole: int, step: int) -> int:
+        if limit is not None:
+            most = min(most, (limit - whole - self.half * _WIDENED_BYTES) // step)
         steps = max(1, self.steps)
         return -(-steps // -(-steps // max(1, most)))
 
