@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
+from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, float_dtype, op
+from nervure._runtime.convert import widened
+from nervure._runtime.precision import HALVES, wide
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_indices, check_reals, checked_splits
 from nervure.points._cpu import continuous
@@ -47,7 +49,7 @@ def _sides_cpu(
         sums = (
             weight_sums(len(owner), own_splits, own_index, own_weights, transposed) if sums is None else sums
         )
-        owner[:, FACTOR] = 1 / np.where(sums == 0, 1, sums)
+        owner[:, FACTOR] = 1 / np.where(sums == 0, 1, widened(sums))
 
 
 @op(cpu=_sides_cpu)
@@ -57,7 +59,8 @@ def list_sides(
     transposed: bool, normalize: bool, align_corners: bool, border: bool,
 ) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     """Checked copies: the inputs' points, the outputs' whole `Side`, and the filter's grid."""
-    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=weights)
+    exact = None if weights is not None and weights.dtype in HALVES else weights
+    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=exact)
     check_reals(caller, "extents", extents)
     check_reals(caller, "offset", offset)
     return (
@@ -76,6 +79,15 @@ def other_side(side: Side, *, inputs: int) -> tuple[Spec, Spec, Spec]:
     return Spec((inputs + 1,), INT64), Spec(side.sources.shape, INT32), weights
 
 
+def _features_dtype(grid: Spec, **arrays: Spec) -> np.dtype:
+    """Half precision goes with positions of either dtype. Any other features must have the positions'."""
+    caller = "continuous convolution"
+    if arrays["features"].dtype not in HALVES:
+        return any_float_dtype(caller, **arrays, positions=grid)
+    float_dtype(caller, positions=grid)
+    return any_float_dtype(caller, **arrays)
+
+
 def _facing(filters: np.ndarray, swapped: bool) -> np.ndarray:
     return filters.swapaxes(3, 4) if swapped else filters
 
@@ -84,12 +96,12 @@ def _product_cpu(out: np.ndarray, x: np.ndarray, filters: np.ndarray, *sides: An
     continuous.convolve(out, x, _facing(filters, flags["swapped"]), Geometry(*sides, **flags))
 
 
-@op(cpu=_product_cpu)
+@op(cpu=_product_cpu, half=("x", "filters"), lowers=True)
 def sampled_convolution(
     x: Spec, filters: Spec, here: Side, there: Side, grid: Spec, *, mapping: str, blends: bool, swapped: bool
 ) -> Spec:
     """`blends` samples the filter linearly, and `swapped` runs from the outputs to the inputs."""
-    real = float_dtype("continuous convolution", features=x, filters=filters, positions=grid)
+    real = _features_dtype(grid, features=x, filters=filters)
     return Spec((here.points.shape[0], filters.shape[3 if swapped else 4]), real)
 
 
@@ -99,24 +111,24 @@ def _gradient_cpu(
     continuous.filter_gradient(_facing(out, flags["swapped"]), x, upstream, Geometry(*sides, **flags))
 
 
-@op(cpu=_gradient_cpu)
+@op(cpu=_gradient_cpu, half=("x", "upstream"))
 def sampled_filter_gradient(
     x: Spec, upstream: Spec, here: Side, there: Side, grid: Spec, *, cells: Sizes, mapping: str, blends: bool,
     swapped: bool,
 ) -> Spec:  # fmt: skip
-    real = float_dtype("continuous convolution", features=x, gradient=upstream, positions=grid)
+    real = _features_dtype(grid, features=x, gradient=upstream)
     channels = x.shape[1], upstream.shape[1]
     return Spec((*cells, *(channels[::-1] if swapped else channels)), real)
 
 
 @sampled_convolution.cost
 def _(filters: np.ndarray, here: Side, swapped: bool) -> Cost:
-    return continuous.cost(here, _facing(filters, swapped).shape, filters.itemsize, False)
+    return continuous.cost(here, _facing(filters, swapped).shape, wide(filters.dtype).itemsize, False)
 
 
 @sampled_filter_gradient.cost
 def _(x: np.ndarray, upstream: np.ndarray, here: Side, cells: Sizes) -> Cost:
-    return continuous.cost(here, (*cells, x.shape[1], upstream.shape[1]), x.itemsize, True)
+    return continuous.cost(here, (*cells, x.shape[1], upstream.shape[1]), wide(x.dtype).itemsize, True)
 
 
 @sampled_convolution.vjp("x")

@@ -11,8 +11,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import INT32, Array, Cost, Spec, float_dtype, op
+from nervure._op import FLOAT32, INT32, Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._runtime.convert import widened
+from nervure._runtime.precision import HALVES
 from nervure._runtime.team import host_team
+from nervure.errors import ArgumentError
 from nervure.points._arguments import choice
 from nervure.points._cpu import sparse, sparse_pool
 from nervure.points._cpu.kernel_map import Pairs
@@ -31,10 +35,10 @@ def _convolution_cpu(
     pairs: Pairs, back: Pairs, *, transposed: bool,
 ) -> None:  # fmt: skip
     if out.size:
-        sparse.convolve(out, x, _matrices(filters, transposed), bias, scale, pairs)
+        sparse.convolve(out, x, _matrices(widened(filters), transposed), bias, scale, pairs)
 
 
-@op(cpu=_convolution_cpu)
+@op(cpu=_convolution_cpu, half=("x", "filters"), lowers=True)
 def pair_convolution(
     x: Spec, filters: Spec, bias: Spec | None, scale: Spec | None, pairs: Pairs, back: Pairs,
     *, transposed: bool,
@@ -43,7 +47,9 @@ def pair_convolution(
 
     `scale` has a factor for each of `pairs.edges`. `transposed` swaps the last two axes of `filters`.
     """
-    dtype = float_dtype("sparse convolution", features=x, filters=filters, bias=bias, importance=scale)
+    dtype = product_dtype(
+        "sparse convolution", ("bias", "importance"), features=x, filters=filters, bias=bias, importance=scale
+    )
     return Spec((pairs.rows.shape[0], filters.shape[-2 if transposed else -1]), dtype)
 
 
@@ -55,24 +61,26 @@ def _filter_gradient_cpu(
         sparse.filter_gradient(_matrices(out, transposed), x, upstream, scale, pairs)
 
 
-@op(cpu=_filter_gradient_cpu)
+@op(cpu=_filter_gradient_cpu, half=("x", "upstream"))
 def pair_filter_gradient(
     x: Spec, upstream: Spec, scale: Spec | None, pairs: Pairs, back: Pairs, *, kernel: Sizes, transposed: bool
 ) -> Spec:
     """The gradient of `pair_convolution`'s filters, whose leading axes are `kernel`."""
-    dtype = float_dtype("sparse convolution", features=x, gradient=upstream, importance=scale)
+    dtype = product_dtype(
+        "sparse convolution", ("importance",), features=x, gradient=upstream, importance=scale
+    )
     channels = x.shape[1], upstream.shape[1]
     return Spec((*kernel, *(channels[::-1] if transposed else channels)), dtype)
 
 
 @pair_convolution.cost
 def _(x: np.ndarray, filters: np.ndarray, pairs: Pairs, out: Spec) -> Cost:
-    return sparse.cost(pairs, math.prod(filters.shape[:-2]), x.shape[1], out.shape[1], x.itemsize, False)
+    return sparse.cost(pairs, math.prod(filters.shape[:-2]), x.shape[1], out.shape[1], x.dtype, False)
 
 
 @pair_filter_gradient.cost
 def _(x: np.ndarray, upstream: np.ndarray, pairs: Pairs, kernel: Sizes) -> Cost:
-    return sparse.cost(pairs, math.prod(kernel), x.shape[1], upstream.shape[1], x.itemsize, True)
+    return sparse.cost(pairs, math.prod(kernel), x.shape[1], upstream.shape[1], x.dtype, True)
 
 
 @pair_convolution.vjp("x")
@@ -91,7 +99,7 @@ def _(
 
 @pair_convolution.vjp("bias")
 def _(grad: Array) -> Array:
-    return grad.sum(0)
+    return bias_gradient(grad)
 
 
 @pair_filter_gradient.vjp("x")
@@ -110,35 +118,57 @@ def _sum_cpu(
     sparse_pool.add(out, x, winners, pairs, transposed)
 
 
-@op(cpu=_sum_cpu)
+@op(cpu=_sum_cpu, half=("x",))
 def pair_sum(x: Spec, winners: Spec | None, pairs: Pairs, back: Pairs, *, transposed: bool) -> Spec:
     """Each pair adds its input row to its output row; with `winners`, only the channels in which it won.
 
     `winners` names an input row for each entry of the output or, if `transposed`, the other way round.
     """
-    return Spec((pairs.rows.shape[0], x.shape[1]), float_dtype("sparse pooling", features=x))
+    return Spec((pairs.rows.shape[0], x.shape[1]), any_float_dtype("sparse pooling", features=x))
+
+
+def _mean_cpu(out: np.ndarray, x: np.ndarray, factors: np.ndarray, pairs: Pairs, back: Pairs) -> None:
+    sparse_pool.add_scaled(out, x, factors, pairs)
+
+
+@op(cpu=_mean_cpu, half=("x",))
+def pair_mean(x: Spec, factors: Spec, pairs: Pairs, back: Pairs) -> Spec:
+    """`pair_sum` of half precision, times a factor for each output before it is rounded or overflows."""
+    if x.dtype not in HALVES or factors.dtype != FLOAT32 or factors.shape != pairs.rows.shape:
+        raise ArgumentError(
+            "sparse pooling: needs half-precision features and a float32 factor for each output, "
+            f"got {x.dtype}, and {factors.dtype} of shape {factors.shape}."
+        )
+    return Spec((pairs.rows.shape[0], x.shape[1]), x.dtype)
 
 
 def _maximum_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, pairs: Pairs, back: Pairs) -> None:
     sparse_pool.maximum(*out, x, pairs)
 
 
-@op(cpu=_maximum_cpu)
+@op(cpu=_maximum_cpu, half=("x",))
 def pair_maximum(x: Spec, pairs: Pairs, back: Pairs) -> tuple[Spec, Spec]:
     """The largest input of each output, by channel, and its row. An output without a pair gets 0 and -1."""
     shape = pairs.rows.shape[0], x.shape[1]
-    return Spec(shape, float_dtype("sparse pooling", features=x)), Spec(shape, INT32)
+    return Spec(shape, any_float_dtype("sparse pooling", features=x)), Spec(shape, INT32)
 
 
 @pair_sum.cost
+@pair_mean.cost
 @pair_maximum.cost
 def _(x: np.ndarray, pairs: Pairs) -> Cost:
-    return Cost(len(pairs.sources) * x.shape[1], scratch=0)
+    return Cost(len(pairs.sources) * x.shape[1], scratch=sparse_pool.staged_size(x) * FLOAT32.itemsize)
 
 
 @pair_sum.vjp("x")
 def _(grad: Array, winners: Array, pairs: Pairs, back: Pairs, transposed: bool) -> Array:
     return apply(pair_sum, grad, winners, back, pairs, transposed=not transposed)
+
+
+@pair_mean.vjp("x")
+def _(grad: Array, factors: Array, pairs: Pairs, back: Pairs) -> Array:
+    shares = bridge_of("backward", grad=grad).namespace.astype(grad * factors[:, None], grad.dtype)
+    return apply(pair_sum, shares, None, back, pairs, transposed=True)
 
 
 @pair_maximum.vjp("x")
@@ -177,5 +207,7 @@ def pool(caller: str, x: Array, pairs: KernelMap, reduce: str, reverse: bool = F
     sides = pairs.sides(reverse, bridge.needs_grad(x))
     if choice(caller, "reduce", reduce, ("mean", "sum", "max")) == "max":
         return bridge.run(pair_maximum, (x, *sides), {})[0]
+    if reduce == "mean" and "float16" in str(x.dtype):
+        return bridge.run(pair_mean, (x, (1 / np.maximum(pairs.counts, 1)).astype(FLOAT32), *sides), {})
     sums = bridge.run(pair_sum, (x, None, *sides), {"transposed": False})
     return sums if reduce == "sum" else scaled_rows(sums, 1 / np.maximum(pairs.counts, 1))

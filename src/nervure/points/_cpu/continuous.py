@@ -17,8 +17,10 @@ from numba import types
 from nervure._op import INT64, Array, Cost
 from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts
 from nervure._runtime import cpu, memory
+from nervure._runtime.convert import convert_into
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import wide
 from nervure._runtime.simd import block, fma, full, item, lanes, lesser_of, load, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
@@ -60,8 +62,8 @@ def _spread(
         sides = [(low.cast(types.int64), 1 - (u - low)), (low.cast(types.int64) + 1, u - low)]
         axes.append([(cell, share, (cell >= 0) & (cell < size)) for cell, share in sides[: 1 + blends]])
     corners, factor = [], item(places, FACTOR * places.lanes + lane)
-    for (k, c, deep), (j, b, high), (i, a, wide) in product(*axes[::-1]):
-        cell = where(deep & high & wide, (k * sizes[1] + j) * sizes[0] + i, sizes[0] * sizes[1] * sizes[2])
+    for (k, c, deep), (j, b, high), (i, a, broad) in product(*axes[::-1]):
+        cell = where(deep & high & broad, (k * sizes[1] + j) * sizes[0] + i, sizes[0] * sizes[1] * sizes[2])
         store(reached, marks + cell, 1)
         corners.append((at + cell * pitch, full(x, factor * c * b * a)))
     with loop(x, 0, inputs, x.lanes) as column:
@@ -92,8 +94,8 @@ def _convolve(
             fill_panel(staged_y, 0, panels * height, zero)
             for i in range(count):
                 end = item(splits, top + i + 1)
-                for first in range(item(splits, top + i), end, step):
-                    batch = min(step, end - first)
+                for first in range(item(splits, top + i), end, lanes(places)):
+                    batch = min(lanes(places), end - first)
                     cube = gather(
                         places, here, top + i, there, sources, weights, weighted != 0, first, batch, sign
                     )
@@ -182,15 +184,16 @@ class Geometry(NamedTuple):
 def _run(
     plan: _Plan, shape: tuple[int, ...], arrays: tuple[np.ndarray, ...], how: Geometry, gradient: bool
 ) -> None:
-    (panels, cells, inputs, width), real, channels = plan.packed, arrays[0].dtype, np.arange(shape[3])
+    (panels, cells, inputs, width), channels = plan.packed, np.arange(shape[3])
+    real, sums = how.grid.dtype, wide(arrays[0].dtype)  # of the geometry, and of the features
     (points, splits, sources, weights), table = how.here, Scratch(plan.height + 1, INT64)
     launch(
         _convolve, plan.chunks, len(sources) * inputs * (8 + shape[4] // 4) + arrays[1].size, *arrays, points,
         how.there.points, splits, sources, np.ones(1, real) if weights is None else weights,
         weights is not None, -1 if how.swapped else 1, how.grid, MAPPINGS.index(how.mapping), *shape[2::-1],
         channels, channels * width, shape[4], plan.height, plan.chunks,
-        Scratch(FIELDS * cpu.VECTOR_BYTES // real.itemsize, real), Scratch(plan.staged, real),
-        Scratch(panels * plan.height * width, real), Scratch(plan.height * (cells + 1), np.dtype(np.int8)),
+        Scratch(FIELDS * cpu.VECTOR_BYTES // real.itemsize, real), Scratch(plan.staged, sums),
+        Scratch(panels * plan.height * width, sums), Scratch(plan.height * (cells + 1), np.dtype(np.int8)),
         table, table, parts=plan.parts, blends=how.blends, gradient=gradient,
     )  # fmt: skip
 
@@ -200,9 +203,9 @@ def convolve(out: np.ndarray, x: np.ndarray, filters: np.ndarray, how: Geometry)
     if not (out.size and filters.size):
         out.fill(0)
         return
-    plan = _plan(len(out), filters.shape, x.itemsize, False)
+    plan = _plan(len(out), filters.shape, wide(x.dtype).itemsize, False)
     panels, cells, inputs, width = plan.packed
-    padded = np.zeros((*filters.shape[:4], panels * width), x.dtype)
+    padded = np.zeros((*filters.shape[:4], panels * width), wide(x.dtype))
     padded[..., : out.shape[1]] = filters
     packed = memory.contiguous(padded.reshape(cells, inputs, panels, width).transpose(2, 0, 1, 3))
     _run(plan, filters.shape, (x, out, packed), how, False)
@@ -211,11 +214,12 @@ def convolve(out: np.ndarray, x: np.ndarray, filters: np.ndarray, how: Geometry)
 @np.errstate(all="ignore")
 def filter_gradient(out: np.ndarray, x: np.ndarray, upstream: np.ndarray, how: Geometry) -> None:
     if out.size:
-        plan = _plan(len(upstream), out.shape, x.itemsize, True)
-        partials = memory.empty((plan.chunks, *plan.packed), x.dtype)
+        plan = _plan(len(upstream), out.shape, wide(x.dtype).itemsize, True)
+        partials = memory.empty((plan.chunks, *plan.packed), wide(x.dtype))
         partials.fill(0)
         _run(plan, out.shape, (x, upstream, partials), how, True)
-        out[...] = partials.sum(0).transpose(1, 2, 0, 3).reshape(*out.shape[:4], -1)[..., : out.shape[4]]
+        padded = partials.sum(0).transpose(1, 2, 0, 3).reshape(*out.shape[:4], -1)
+        convert_into(out, padded[..., : out.shape[4]])
 
 
 @kernel

@@ -3,6 +3,7 @@
 A block of output rows lives in panels, and each of its groups is one product with one filter element. The
 rows of `x` are read where they lie. Only a neighbour list, whose pairs may have weights and repeat, is
 staged: the inputs that reach an output through one element are summed, and cost one row of the product.
+Half-precision rows are staged too, to be widened once for all the products that read them.
 """
 
 from typing import Any, NamedTuple
@@ -12,9 +13,12 @@ import numpy as np
 from nervure._op import INT64, Cost
 from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts, tile_rows
 from nervure._runtime import cpu, memory
+from nervure._runtime.convert import convert_into
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, scalar, store
+from nervure._runtime.staging import copy_run, in_place_or, is_half
 from nervure._runtime.tracing import Memory, traced
 from nervure.points._cpu.kernel_map import BLOCK, NO_EDGES, Pairs, blocks_of
 
@@ -42,10 +46,11 @@ def plan(rows: int, elements: int, inputs: int, outputs: int, itemsize: int, gra
     return Plan(parts, width, panels, together, max(1, chunks))
 
 
-def cost(pairs: Pairs, elements: int, inputs: int, outputs: int, itemsize: int, gradient: bool) -> Cost:
+def cost(pairs: Pairs, elements: int, inputs: int, outputs: int, dtype: np.dtype, gradient: bool) -> Cost:
+    half, itemsize = dtype in HALVES, wide(dtype).itemsize
     how = plan(len(pairs.rows), elements, inputs, outputs, itemsize, gradient)
-    filters = how.panels * elements * inputs * how.width * (how.chunks + 1 if gradient else 1)
-    staged = BLOCK * (how.together * how.width + (pairs.edges is not None) * inputs)
+    filters = how.panels * elements * inputs * how.width * (how.chunks + 1 if gradient else 1 + half)
+    staged = BLOCK * (how.together * how.width + (half or pairs.edges is not None) * inputs)
     return Cost(
         2 * len(pairs.sources) * inputs * outputs,
         scratch=(filters + staged) * itemsize + 3 * BLOCK * INT64.itemsize,
@@ -80,7 +85,7 @@ def _multiply(
     # copy of those panels of the filters, and adds in storage order: the bits do not depend on the threads.
     width, inputs, blocks = parts * lanes(x), len(channels), (len(rows) + BLOCK - 1) // BLOCK
     panels, pitch = (outputs + width - 1) // width, (inputs + lanes(x) - 1) & -lanes(x)
-    across, operand = (panels + together - 1) // together, staged_x if listed else x
+    across, operand = (panels + together - 1) // together, staged_x if listed else in_place_or(x, staged_x)
     for task in range(start, stop):
         first, chunk = task % across * together, task // across
         count, base = min(together, panels - first), chunk * panels + first if gradient else first
@@ -115,7 +120,10 @@ def _multiply(
                         _add_scaled(staged_x, item(slots, place), x, row, inputs, factor)
                 else:
                     for i in range(used):
-                        store(reads, i, item(sources, low + i) * inputs)
+                        row = item(sources, low + i) * inputs
+                        if is_half(x):
+                            copy_run(staged_x, i * pitch, x, row, inputs)
+                        store(reads, i, i * pitch if is_half(x) else row)
                         store(writes, i, item(places, low + i) * width)
                 for panel in range(count if used else 0):
                     at = panel * BLOCK * width
@@ -145,17 +153,18 @@ def _run(
     scale: np.ndarray | None, pairs: Pairs,
 ) -> None:  # fmt: skip
     inputs, outputs, listed = x.shape[1], y.shape[1], pairs.edges is not None
-    padded_bias, channels = np.zeros(how.panels * how.width, x.dtype), np.arange(inputs, dtype=INT64)
+    dtype, staged = wide(x.dtype), listed or x.dtype in HALVES
+    padded_bias, channels = np.zeros(how.panels * how.width, dtype), np.arange(inputs, dtype=INT64)
     if bias is not None:
         padded_bias[:outputs] = bias
     table = Scratch(BLOCK, INT64)
     launch(
         _multiply, how.chunks * -(-how.panels // how.together),
         len(pairs.sources) * inputs * outputs // 8 + y.size,
-        x, y, filters, padded_bias, np.empty(0, x.dtype) if scale is None else scale,
+        x, y, filters, padded_bias, np.empty(0, dtype) if scale is None else scale,
         *pairs[:5], pairs.edges if listed else NO_EDGES, channels, channels * how.width,
-        Scratch(BLOCK * how.together * how.width, x.dtype),
-        Scratch(listed * BLOCK * (inputs + cpu.VECTOR_BYTES // x.itemsize), x.dtype), table, table, table,
+        Scratch(BLOCK * how.together * how.width, dtype),
+        Scratch(staged * BLOCK * (inputs + cpu.VECTOR_BYTES // dtype.itemsize), dtype), table, table, table,
         listed, outputs, filters.shape[-3], how.together, how.chunks, parts=how.parts, gradient=gradient,
     )  # fmt: skip
 
@@ -165,9 +174,9 @@ def convolve(
     pairs: Pairs,
 ) -> None:  # fmt: skip
     """`filters` is (elements, inputs, outputs), with any strides."""
-    elements, inputs, outputs = filters.shape
-    how = plan(len(out), elements, inputs, outputs, x.itemsize, False)
-    packed = memory.empty((how.panels, *filters.shape[:2], how.width), x.dtype)
+    (elements, inputs, outputs), dtype = filters.shape, wide(x.dtype)
+    how = plan(len(out), elements, inputs, outputs, dtype.itemsize, False)
+    packed = memory.empty((how.panels, *filters.shape[:2], how.width), dtype)
     packed[-1] = 0
     for panel, left in enumerate(range(0, out.shape[1], how.width)):
         packed[panel, ..., : out.shape[1] - left] = filters[..., left : left + how.width]
@@ -178,12 +187,12 @@ def filter_gradient(
     out: np.ndarray, x: np.ndarray, upstream: np.ndarray, scale: np.ndarray | None, pairs: Pairs
 ) -> None:
     """`out` is (elements, inputs, outputs), with any strides."""
-    elements, inputs, outputs = out.shape
-    how = plan(len(upstream), elements, inputs, outputs, x.itemsize, True)
-    partials = memory.empty((how.chunks, how.panels, *out.shape[:2], how.width), x.dtype)
+    (elements, inputs, outputs), dtype = out.shape, wide(x.dtype)
+    how = plan(len(upstream), elements, inputs, outputs, dtype.itemsize, True)
+    partials = memory.empty((how.chunks, how.panels, *out.shape[:2], how.width), dtype)
     partials.fill(0)
     _run(how, True, x, upstream, partials, None, scale, pairs)
     with np.errstate(all="ignore"):
         sums = partials[0] if how.chunks == 1 else np.add.reduce(partials, axis=0)
     for panel, left in enumerate(range(0, out.shape[2], how.width)):
-        out[..., left : left + how.width] = sums[panel, ..., : out.shape[2] - left]
+        convert_into(out[..., left : left + how.width], sums[panel, ..., : out.shape[2] - left])
