@@ -379,6 +379,46 @@ def test_numpy_arrays_keep_their_dtype_and_their_running_statistics():
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: dense.layer_norm(x, 5, w),
+        lambda x, w: dense.batch_norm(x, w.detach() * 1, w.detach() * 2, w, training=True),
+        lambda x, w: dense.apply_norm(x, *dense.norm_statistics(x), w),
+        lambda x, w: dense.cross_entropy(x, np.arange(19) % 5, w),
+        lambda x, w: dense.mse_loss(dense.softmax(x), x, weight=w),
+        lambda x, w: dense.spatial_softmax(x, w[0]),
+    ],
+    ids=["layer_norm", "batch_norm", "apply_norm", "cross_entropy", "mse_loss", "spatial_softmax"],
+)
+def test_the_built_in_tensor_agrees_with_pytorchs(function):
+    arrays = draw(BF16, 19, 5), draw(BF16, 5).abs() + 1
+    ours = [nv.tensor(x.float().numpy().astype(ml_dtypes.bfloat16), requires_grad=True) for x in arrays]
+    got, want = function(*ours), function(*(x.requires_grad_() for x in arrays))
+    (got * got).sum().backward()
+    (want * want).sum().backward()
+    for a, b in zip([got, *(x.grad for x in ours)], [want, *(x.grad for x in arrays)], strict=True):
+        assert f"torch.{a.dtype}" == str(b.dtype)
+        # The engines may add a tensor's gradients in another order, with a rounding each time.
+        gap = np.abs(a.detach().numpy().astype(np.float32) - b.detach().float().numpy()).max()
+        assert gap <= torch.finfo(BF16).eps * b.abs().max()
+
+
+@pytest.mark.slow
+def test_compiled_half_precision_equals_eager():
+    def loss(x, weight, mean, variance):
+        hidden = dense.batch_norm(x, mean, variance, weight, training=True)
+        return dense.cross_entropy(dense.gelu(dense.batch_norm(hidden, mean, variance)), target, weight)
+
+    found, target = [], labels(5, 19)
+    for function in (loss, torch.compile(loss, fullgraph=True, backend="aot_eager")):
+        x, (mean, variance) = draw(BF16, 19, 5).requires_grad_(), draw(BF16, 2, 5).abs()
+        mean, variance = mean.clone(), variance.clone()
+        value = function(x, torch.ones(5), mean, variance)
+        found.append((value, *torch.autograd.grad(value, x), mean, variance))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: dense.layer_norm(x, 3, x[0].half()), "input is bfloat16, weight is float16"),
