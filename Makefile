@@ -4,14 +4,19 @@ VENV ?= .venv
 PEERS ?= .peers
 BLAS ?= build/blas
 TORCH ?= torch==2.13.0
+FRAMEWORKS ?=
+OLDEST ?= build/oldest
+NEWEST ?= build/newest
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/dense tests/sequence tests/optim \
 	tests/blas/test_products.py
+FRAMEWORK_TESTS := tests/conformance tests/frameworks tests/keras tests/graph/test_compiled.py \
+	tests/points/test_compiled_voxels.py
 
-.PHONY: demo test lint test-all test-slow test-checked test-widths bench peers clean
+.PHONY: demo test lint test-all test-slow test-checked test-widths test-versions test-frameworks bench peers clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/nervure demo
@@ -25,7 +30,7 @@ lint: $(VENV)/test.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: test test-slow test-checked test-widths
+test-all: test test-slow test-checked test-widths test-versions
 
 # BLAS vendors, installs from a wheel and from git, pretrained weights, real DGL, and the wider matrices.
 test-slow: $(VENV)/test.stamp
@@ -41,6 +46,15 @@ test-widths: $(VENV)/test.stamp
 	for bytes in 16 32 64; do \
 		NERVURE_VECTOR_BYTES=$$bytes $(PYTEST) -m "not slow" $(KERNEL_TESTS) || exit; \
 	done
+
+# The oldest frameworks that pyproject.toml allows, and the newest. PyPI's PyTorch takes 6 GB each time.
+test-versions:
+	$(MAKE) test-frameworks VENV=$(OLDEST) TORCH=torch==2.5.0 FRAMEWORKS="tensorflow==2.19.0 jax==0.5.0"
+	$(MAKE) test-frameworks VENV=$(NEWEST) TORCH=torch
+
+test-frameworks: $(VENV)/test.stamp
+	$(PYTEST) -m "not slow"
+	$(PYTEST) -m slow $(FRAMEWORK_TESTS)
 
 bench: $(VENV)/test.stamp
 	$(BIN)/python -m benchmarks --peers $(PEERS) $(ARGS)
@@ -61,5 +75,5 @@ $(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
 
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/python
 	$(INSTALL) "$(TORCH)"
-	$(INSTALL) --editable ".[io,demo,dev,tensorflow,jax]"
+	$(INSTALL) --editable ".[io,demo,dev,tensorflow,jax]" $(FRAMEWORKS)
 	touch $@
