@@ -12,6 +12,7 @@ import numpy as np
 
 from nervure._frameworks import numpy as _numpy
 from nervure._frameworks.hosted import is_tensor_type
+from nervure._frameworks.hosted import tracing as tracing
 from nervure._op import Array, Op
 from nervure._runtime.team import Team
 from nervure.errors import ArgumentError, DTypeError, MissingExtraError
@@ -61,11 +62,6 @@ class Bridge(Protocol):
 NUMPY = cast(Bridge, _numpy)
 _by_type: dict[type, Bridge] = {}
 _TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "jax": "JAX"}
-
-
-def tracing() -> bool:
-    """Whether `torch.compile` or `torch.export` is recording the caller instead of running it."""
-    return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
 
 
 def require(name: str, feature: str = "this") -> None:

@@ -25,7 +25,7 @@ class _Open(int):
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = _same
     __neg__ = _same
-    __hash__ = int.__hash__
+    __hash__ = object.__hash__  # so that no cache takes it for a real size
 
     def __mod__(self, other: Any) -> int:
         return 0
@@ -55,7 +55,8 @@ def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(next((n for n in sizes if known(n) not in (None, 1)), max(sizes)) for sizes in columns)
 
 
-def _derived(shape: Sequence[int], dtype: Any, *operands: Any) -> Abstract:
+def derived(shape: Sequence[int], dtype: Any, *operands: Any) -> Abstract:
+    """An array that is computed from `operands`, and passes its gradient to them."""
     sources = [x.sources for x in operands if isinstance(x, Abstract)]
     return Abstract(shape, dtype, frozenset().union(*sources))
 
@@ -65,7 +66,7 @@ def _elementwise(*operands: Any, dtype: Any = None) -> Abstract:
     if dtype is None:
         fractional = any(isinstance(x, float) for x in operands) and arrays[0].dtype.kind in "biu"
         dtype = np.float32 if fractional else max((x.dtype for x in arrays), key=_rank)
-    return _derived(_broadcast(*[x.shape for x in arrays]), dtype, *operands)
+    return derived(_broadcast(*[x.shape for x in arrays]), dtype, *operands)
 
 
 def _rank(dtype: np.dtype) -> tuple[bool, int]:
@@ -79,7 +80,7 @@ def _compared(*operands: Any) -> Abstract:
 def _reduced(x: Abstract, axis: Any = None, keepdims: bool = False) -> Abstract:
     axes = range(x.ndim) if axis is None else [i % x.ndim for i in np.atleast_1d(axis)]
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
-    return _derived(shape, x.dtype, x)
+    return derived(shape, x.dtype, x)
 
 
 class Abstract:
@@ -97,12 +98,12 @@ class Abstract:
     def reshape(self, *shape: Any) -> Abstract:
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         rest = math.prod(self.shape) // max(math.prod(n for n in sizes if n >= 0), 1)
-        return _derived([rest if n < 0 else n for n in sizes], self.dtype, self)
+        return derived([rest if n < 0 else n for n in sizes], self.dtype, self)
 
     def swapaxes(self, first: int, second: int) -> Abstract:
         shape = list(self.shape)
         shape[first], shape[second] = shape[second], shape[first]
-        return _derived(shape, self.dtype, self)
+        return derived(shape, self.dtype, self)
 
     def __getitem__(self, key: Any) -> Abstract:
         parts, sizes, shape = key if isinstance(key, tuple) else (key,), list(self.shape), []
@@ -119,7 +120,7 @@ class Abstract:
             else:
                 sizes.pop(0)
                 shape += getattr(part, "shape", ())
-        return _derived([*shape, *sizes], self.dtype, self)
+        return derived([*shape, *sizes], self.dtype, self)
 
     sum = mean = _reduced
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _elementwise
@@ -130,13 +131,13 @@ class Abstract:
 def _joined(arrays: Sequence[Any], axis: int = 0) -> Abstract:
     shape = list(arrays[0].shape)
     shape[axis] = sum(x.shape[axis] for x in arrays)
-    return _derived(shape, arrays[0].dtype, *arrays)
+    return derived(shape, arrays[0].dtype, *arrays)
 
 
 def _stacked(arrays: Sequence[Any], axis: int = 0) -> Abstract:
     shape = list(arrays[0].shape)
     shape.insert(axis % (len(shape) + 1), len(arrays))
-    return _derived(shape, arrays[0].dtype, *arrays)
+    return derived(shape, arrays[0].dtype, *arrays)
 
 
 def _made(shape: Any, *fill: Any, dtype: Any = np.float32) -> Abstract:
@@ -146,13 +147,14 @@ def _made(shape: Any, *fill: Any, dtype: Any = np.float32) -> Abstract:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": _elementwise,
     "arange": lambda count, dtype=np.int64: Abstract((count,), dtype),
-    "astype": lambda x, dtype, copy=True: _derived(x.shape, dtype, x),
-    "broadcast_arrays": lambda *xs: [_derived(_elementwise(*xs).shape, x.dtype, x) for x in xs],
+    "astype": lambda x, dtype, copy=True: derived(x.shape, dtype, x),
+    "broadcast_arrays": lambda *xs: [derived(_elementwise(*xs).shape, x.dtype, x) for x in xs],
     "concat": _joined,
     "flip": lambda x, axis: x,
     "full": _made,
     "linspace": lambda first, last, count, dtype: Abstract((count,), dtype),
     "max": _reduced,
+    "permute_dims": lambda x, axes: derived([x.shape[axis] for axis in axes], x.dtype, x),
     "reshape": Abstract.reshape,
     "sign": _elementwise,
     "stack": _stacked,
@@ -175,7 +177,7 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
 
     specs = op.describe(*map(described, arrays), **attributes)
     results = tuple(
-        _derived([OPEN if n < 0 and n == UNKNOWN else n for n in shape], dtype, *arrays)
+        derived([OPEN if n < 0 and n == UNKNOWN else n for n in shape], dtype, *arrays)
         for shape, dtype in ([specs] if op.single else specs)
     )
     return results[0] if op.single else results

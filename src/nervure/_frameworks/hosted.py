@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_CONTAINERS = tuple, list, dict
 
 
 @overload
@@ -32,16 +33,21 @@ def hosted(function: Any = None, /, *, describe: Any = None, updates: tuple[str,
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if "tensorflow" in sys.modules and not _tracing() and _holds_tensors((*arguments, *options.values())):
-            from nervure._frameworks import tensorflow
+        if "tensorflow" in sys.modules and not tracing():
+            given = (*arguments, *options.values())
+            if _holds(is_tensor_type, given):
+                from nervure._frameworks import tensorflow
 
-            return tensorflow.host(function, describe or function, updates, arguments, options)
+                return tensorflow.host(function, describe or function, updates, arguments, options)
+            if describe is not None and _holds(_is_abstract_type, given):
+                return describe(*arguments, **options)
         return function(*arguments, **options)
 
     return call
 
 
-def _tracing() -> bool:
+def tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is recording the caller instead of running it."""
     return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
 
 
@@ -55,11 +61,15 @@ def is_tensor_type(kind: type) -> bool:
     return keras or issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
 
 
-def _holds_tensors(values: Any) -> bool:
+def _is_abstract_type(kind: type) -> bool:
+    return kind.__name__ == "Abstract" and kind.__module__ == f"{__package__}.abstract"
+
+
+def _holds(wanted: Callable[[type], bool], values: Any) -> bool:
     for value in values:
-        if isinstance(value, tuple | list | dict):
-            if _holds_tensors(value.values() if isinstance(value, dict) else value):
+        if isinstance(value, _CONTAINERS):
+            if _holds(wanted, value.values() if isinstance(value, dict) else value):
                 return True
-        elif is_tensor_type(type(value)):
+        elif wanted(type(value)):
             return True
     return False

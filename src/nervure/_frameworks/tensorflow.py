@@ -23,6 +23,8 @@ NAME = "tensorflow"
 TEAM = None
 enable_grad = nullcontext
 namespace = SimpleNamespace(
+    astype=tf.cast,
+    float32=tf.float32,
     concat=lambda arrays, axis=0: tf.concat(list(arrays), axis),
     full=lambda shape, value, dtype: tf.fill(shape, tf.cast(value, dtype)),
     **{name: getattr(tf, name) for name in ("reshape", "stack", "unstack", "where", "zeros", "zeros_like")},

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._checks import check_saved, real
 from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINEAR, activate
@@ -58,7 +59,7 @@ def _(grad: Array, point: Array, factor: Array, kind: str, parameter: float) -> 
 def overwrite(caller: str, input: Array, function: Callable[[Array], Array], *, keeps_input: bool) -> Array:
     """Assign `function(input)` to `input`, by the framework's own recorded assignment."""
     bridge = bridge_of(caller, input=input)
-    bridge.assign(input, function(input.clone() if keeps_input and bridge.needs_grad(input) else input))
+    bridge.assign(input, function(input * 1 if keeps_input and bridge.needs_grad(input) else input))
     return input
 
 
@@ -68,6 +69,7 @@ def _run(kind: str, input: Array, parameter: float = 0.0, inplace: bool = False)
     return bridge_of(kind, input=input).run(activation, (input,), {"kind": kind, "parameter": parameter})
 
 
+@hosted
 def relu(input: Array, inplace: bool = False) -> Array:
     """max(x, 0) for each element. The slope at 0 is 0."""
     if inplace and bridge_of("relu", input=input).NAME == "torch":
@@ -75,21 +77,25 @@ def relu(input: Array, inplace: bool = False) -> Array:
     return _run("relu", input, 0.0, inplace)
 
 
+@hosted
 def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     """x where it is positive, and `negative_slope` * x elsewhere."""
     return _run("leaky_relu", input, real("leaky_relu", "negative_slope", negative_slope), inplace)
 
 
+@hosted
 def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
     """x where it is positive, and `alpha` * (exp(x) - 1) elsewhere."""
     return _run("elu", input, real("elu", "alpha", alpha), inplace)
 
 
+@hosted
 def sigmoid(input: Array, *, inplace: bool = False) -> Array:
     """1 / (1 + exp(-x)) for each element."""
     return _run("sigmoid", input, 0.0, inplace)
 
 
+@hosted
 def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) -> Array:
     """`slope` * x + 1/2, clipped to [0, 1]. popnn's slope is 0.2. At the two corners the gradient is 0."""
     if not 0 < slope < math.inf:
@@ -97,16 +103,19 @@ def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) ->
     return _run("hardsigmoid", input, 0.5 / slope, inplace)
 
 
+@hosted
 def tanh(input: Array, *, inplace: bool = False) -> Array:
     """The hyperbolic tangent of each element."""
     return _run("tanh", input, 0.0, inplace)
 
 
+@hosted
 def softsign(input: Array) -> Array:
     """x / (1 + |x|) for each element."""
     return _run("softsign", input)
 
 
+@hosted
 def gelu(input: Array, approximate: str = "none", *, inplace: bool = False) -> Array:
     """x times the normal distribution function of x, or an approximation with `approximate="tanh"`."""
     if approximate not in ("none", "tanh"):
@@ -114,6 +123,7 @@ def gelu(input: Array, approximate: str = "none", *, inplace: bool = False) -> A
     return _run("gelu" if approximate == "none" else "gelu_tanh", input, 0.0, inplace)
 
 
+@hosted
 def silu(input: Array, inplace: bool = False) -> Array:
     """x * sigmoid(x) for each element, also called swish."""
     return _run("silu", input, 0.0, inplace)

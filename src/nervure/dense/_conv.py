@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.dense._conv_ops import convolution
 from nervure.errors import ArgumentError, DTypeError
@@ -101,6 +102,7 @@ def convolve(
     return out if batched else out.reshape(out.shape[1:])
 
 
+@hosted
 def conv1d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size | str = 0,
     dilation: Size = 1, groups: int = 1, *, flip: bool = False,
@@ -112,6 +114,7 @@ def conv1d(
     return convolve(1, input, weight, bias, stride, padding, dilation, groups, flip)
 
 
+@hosted
 def conv2d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size | str = 0,
     dilation: Size = 1, groups: int = 1, *, flip: bool = False,
@@ -126,6 +129,7 @@ def conv2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups, flip)
 
 
+@hosted
 def conv3d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size | str = 0,
     dilation: Size = 1, groups: int = 1, *, flip: bool = False,
@@ -137,6 +141,7 @@ def conv3d(
     return convolve(3, input, weight, bias, stride, padding, dilation, groups, flip)
 
 
+@hosted
 def conv_transpose1d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size = 0,
     output_padding: Size = 0, groups: int = 1, dilation: Size = 1, *, flip: bool = False,
@@ -148,6 +153,7 @@ def conv_transpose1d(
     return convolve(1, input, weight, bias, stride, padding, dilation, groups, flip, output_padding, True)
 
 
+@hosted
 def conv_transpose2d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size = 0,
     output_padding: Size = 0, groups: int = 1, dilation: Size = 1, *, flip: bool = False,
@@ -161,6 +167,7 @@ def conv_transpose2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups, flip, output_padding, True)
 
 
+@hosted
 def conv_transpose3d(
     input: Array, weight: Array, bias: Array | None = None, stride: Size = 1, padding: Size = 0,
     output_padding: Size = 0, groups: int = 1, dilation: Size = 1, *, flip: bool = False,

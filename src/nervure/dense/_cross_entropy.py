@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
+from nervure._frameworks.casts import widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
 from nervure._runtime.precision import is_float, wide
 from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._cpu import lines
-from nervure.dense._precision import widen
 from nervure.dense._softmax import log_softmax
 from nervure.errors import ArgumentError, DTypeError
 
@@ -73,7 +74,7 @@ def _composed(
     x: Array, target: Array, weight: Array | None, kept: Array, logits: bool, smoothing: float, reduction: str
 ) -> Array:
     """`class_loss` in differentiable ops. `kept` (N, 1, ...) marks the samples that count."""
-    x, target, weight = widen(x).masked_fill(~kept, 0), widen(target), widen(weight)
+    x, target, weight = widened(x).masked_fill(~kept, 0), widened(target), widened(weight)
     costs, count = -(log_softmax(x, 1) if logits else x), kept.sum()
     if weight is not None:
         weight = weight.reshape(-1, *[1] * (x.ndim - 2)).expand(x.shape)
@@ -126,6 +127,7 @@ def _run(
     return loss.reshape(()) if alone else loss
 
 
+@hosted
 def cross_entropy(
     input: Array,
     target: Array,
@@ -153,6 +155,7 @@ def cross_entropy(
     return _run("cross_entropy", input, target, weight, mask, ignore_index, float(label_smoothing), reduction)
 
 
+@hosted
 def nll_loss(
     input: Array,
     target: Array,

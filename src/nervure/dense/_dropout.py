@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from nervure._frameworks import apply, bridge_of
-from nervure._op import INT64, Array, Cost, Spec, any_float_dtype, op
+from nervure._frameworks import apply, bridge_of, seed_for
+from nervure._frameworks.hosted import hosted
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._checks import real
 from nervure.dense._cpu.dropout import drop
@@ -12,8 +13,8 @@ from nervure.errors import ArgumentError
 
 @op(cpu=drop, half=("input",))
 def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
-    if seed.shape != (1,) or seed.dtype != INT64:
-        raise ArgumentError(f"dropout: the seed must be one int64, got {seed.dtype} of shape {seed.shape}.")
+    if seed.shape != (1,) or seed.dtype.kind not in "iu":
+        raise ArgumentError(f"dropout: the seed must be one integer, got {seed.dtype} of shape {seed.shape}.")
     return Spec(input.shape, any_float_dtype("dropout", input=input))
 
 
@@ -32,16 +33,24 @@ def check_probability(caller: str, p: float) -> None:
         raise ArgumentError(f"{caller}: p must be between 0 and 1, got {p}.")
 
 
-def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+@hosted
+def dropout(
+    input: Array,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    seed: int | Array | None = None,
+) -> Array:
     """Zero each element of `input` (any shape) with probability `p`, and divide the others by 1 - `p`.
 
-    The mask comes from the generator of the input's framework, and is the same at any thread count.
-    If `training` is false or `p` is 0, the result is `input` itself.
+    The mask comes from the generator of the input's framework or from `seed`, an integer or a JAX key, and is
+    the same at any thread count. If `training` is false or `p` is 0, the result is `input` itself.
     """
     check_probability("dropout", p)
     bridge = bridge_of("dropout", input=input)
     if not training or p == 0:
         return input
     if inplace:
-        return overwrite("dropout", input, lambda x: dropout(x, p), keeps_input=False)
-    return bridge.run(seeded_dropout, (input, bridge.seed()), {"p": float(p)})
+        return overwrite("dropout", input, lambda x: dropout(x, p, seed=seed), keeps_input=False)
+    return bridge.run(seeded_dropout, (input, seed_for("dropout", bridge, seed)), {"p": float(p)})

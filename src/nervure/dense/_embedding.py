@@ -3,6 +3,7 @@
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._checks import check_saved, check_whole
 from nervure.dense._cpu import embedding as cpu
@@ -51,6 +52,7 @@ def padding_row(caller: str, padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
+@hosted
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
     """The rows of `weight` (V, D) that the integer ids `input` (...) name. The result is (..., D).
 

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
+from nervure._frameworks.casts import is_half, widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
 from nervure._runtime.precision import wide
 from nervure.dense._activations import sigmoid
 from nervure.dense._checks import check_given, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import losses as cpu
-from nervure.dense._precision import is_half, widen
 from nervure.errors import ArgumentError
 
 _DISTANCES = ("mse_loss", "l1_loss")
@@ -55,7 +56,7 @@ def _input_gradient(
     bridge = bridge_of(kind, grad=grad)
     if not any(bridge.needs_grad(x) for x in (grad, input, target, positive)):
         return apply(pair_loss_grad, input, target, positive, grad, kind=kind, reduction=reduction)
-    input, target, positive = map(widen, (input, target, positive))
+    input, target, positive = map(widened, (input, target, positive))
     if kind in _DISTANCES:
         slope = 2 * (input - target) if kind == "mse_loss" else (input - target).sign()
     elif kind == "binary_cross_entropy":
@@ -71,7 +72,7 @@ pair_loss.vjp("input")(_input_gradient)
 @pair_loss.vjp("target", kind=_DISTANCES)
 def _(grad: Array, input: Array, target: Array, kind: str, reduction: str) -> Array:
     # A float32 target's gradient must not be rounded to the input's dtype.
-    return -_input_gradient(grad, input if is_half(target) else widen(input), target, None, kind, reduction)
+    return -_input_gradient(grad, input if is_half(target) else widened(input), target, None, kind, reduction)
 
 
 @pair_loss.vjp("target", "positive", kind=_ENTROPIES)
@@ -91,7 +92,7 @@ def _factor(kind: str, name: str, bridge: Bridge, factor: Array, input: Array) -
             f"{kind}: {name} must broadcast to the input's shape {tuple(input.shape)}, "
             f"got {tuple(factor.shape)}."
         )
-    return widen(bridge.from_numpy(factor))
+    return widened(bridge.from_numpy(factor))
 
 
 def _run(
@@ -108,7 +109,7 @@ def _run(
     positive = None
     if pos_weight is not None:
         target = bridge.from_numpy(target)
-        positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * widen(target)
+        positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * widened(target)
         positive = positive[...]  # never a NumPy scalar
     options = {"kind": kind, "reduction": reduction if weight is None else "none"}
     loss = bridge.run(pair_loss, (input, target, positive), options)
@@ -123,6 +124,7 @@ def _run(
     return loss.mean() / weight.mean()
 
 
+@hosted
 def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Array | None = None) -> Array:
     """(`input` - `target`)² for two arrays of one shape, reduced by "mean", "sum" or "none".
 
@@ -131,11 +133,13 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Ar
     return _run("mse_loss", input, target, weight, reduction)
 
 
+@hosted
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Array | None = None) -> Array:
     """|`input` - `target`| for two arrays of one shape, with the options of `mse_loss`."""
     return _run("l1_loss", input, target, weight, reduction)
 
 
+@hosted
 def binary_cross_entropy(
     input: Array, target: Array, weight: Array | None = None, *, reduction: str = "mean"
 ) -> Array:
@@ -147,6 +151,7 @@ def binary_cross_entropy(
     return _run("binary_cross_entropy", input, target, weight, reduction)
 
 
+@hosted
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import FLOAT64, INT64, Array, Cost, Op, Spec, op
 from nervure._runtime.precision import is_float
 from nervure.dense._checks import check_given, check_labels, check_mask, check_whole
@@ -120,10 +121,10 @@ def _(input: np.ndarray) -> Cost:
 def _run(caller: str, declared: Op, input: Array, target: Array, mask: Array | None, options: dict) -> Array:
     check_given(caller, input, target)
     bridge = bridge_of(caller, input=input, target=target, mask=mask)
-    input, target = (x.detach() if bridge.needs_grad(x) else x for x in (input, target))
-    return bridge.run(declared, (input, target, mask), options)
+    return bridge.run(declared, (bridge.detach(input), bridge.detach(target), mask), options)
 
 
+@hosted
 def accuracy(
     input: Array,
     target: Array,
@@ -156,6 +157,7 @@ def _tally(
     return _run(caller, label_tally, input, target, mask, options)
 
 
+@hosted
 def confusion_matrix(
     input: Array,
     target: Array,
@@ -171,6 +173,7 @@ def confusion_matrix(
     return _tally("confusion_matrix", input, target, num_classes, ignore_index, mask)
 
 
+@hosted
 def iou(
     input: Array,
     target: Array,

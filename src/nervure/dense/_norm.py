@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.casts import is_floating, is_half, rounded, widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.dense._norm_ops import norm_forward, norm_moments
 from nervure.dense._norm_replicas import AllReduce, joint_moments
-from nervure.dense._precision import is_floating, is_half, round_like, widen
 from nervure.errors import ArgumentError, DTypeError
 
 _Layout = tuple[int, int, int, int, int]
@@ -92,7 +93,9 @@ def _with_running_statistics(
                 f"{caller}: give running_mean and running_var, or pass "
                 f"{'use_input_stats' if per_sample else 'training'}=True to use the input's statistics."
             )
-        return _with_statistics(input, running_mean, (widen(running_var) + eps) ** -0.5, weight, bias, layout)
+        return _with_statistics(
+            input, running_mean, (widened(running_var) + eps) ** -0.5, weight, bias, layout
+        )
 
     if running_mean is not None and momentum is None:
         raise ArgumentError(f"{caller}: momentum must be a number. For a cumulative mean, use the layer.")
@@ -121,17 +124,18 @@ def _follow(caller: str, running_mean: Array, running_var: Array, stats: Array, 
     """Move the running statistics towards the first two rows of `stats`, averaged over any samples."""
     bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
     # On arrays this small NumPy is several times quicker than `Tensor`, but PyTorch may be tracing.
-    plain = (lambda array: bridge.from_numpy(array).detach()) if bridge.NAME == "torch" else bridge.to_numpy
+    plain = bridge.to_numpy if bridge.NAME == "nervure" else lambda x: bridge.detach(bridge.from_numpy(x))
     rows = plain(stats)
     if rows.shape[1] != running_mean.shape[0]:
         rows = rows.reshape(3, -1, running_mean.shape[0]).mean(1)
-    share = momentum if isinstance(momentum, float | int) else widen(plain(momentum))
+    share = momentum if isinstance(momentum, float | int) else widened(plain(momentum))
     for row, running in enumerate((running_mean, running_var)):
         held = plain(running)
-        moved = round_like(widen(held) * (1 - share) + rows[row] * share, held)
+        moved = rounded(widened(held) * (1 - share) + rows[row] * share, held)
         bridge.assign(bridge.from_numpy(running), bridge.from_numpy(moved))
 
 
+@hosted(updates=("running_mean", "running_var"))
 def batch_norm(
     input: Array,
     running_mean: Array | None,
@@ -161,6 +165,7 @@ def batch_norm(
     )  # fmt: skip
 
 
+@hosted(updates=("running_mean", "running_var"))
 def instance_norm(
     input: Array,
     running_mean: Array | None = None,
@@ -183,6 +188,7 @@ def instance_norm(
     )  # fmt: skip
 
 
+@hosted
 def group_norm(
     input: Array,
     num_groups: int,
@@ -217,6 +223,7 @@ def _trailing_layout(
     return math.prod(input.shape[: -len(shape)]), width, 1, 1, width
 
 
+@hosted
 def layer_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -231,6 +238,7 @@ def layer_norm(
     return _normalise(input, weight, bias, layout, eps, unbiased)[0]
 
 
+@hosted
 def rms_norm(
     input: Array, normalized_shape: int | Sequence[int], weight: Array | None = None, eps: float | None = None
 ) -> Array:
@@ -244,6 +252,7 @@ def rms_norm(
     return _normalise(input, weight, None, layout, eps, False, centred=False)[0]
 
 
+@hosted
 def norm_statistics(
     input: Array,
     num_groups: int | None = None,
@@ -266,6 +275,7 @@ def norm_statistics(
     return mean.reshape(shape), inv_std.reshape(shape)
 
 
+@hosted
 def apply_norm(
     input: Array,
     mean: Array,

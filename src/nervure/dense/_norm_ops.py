@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
+from nervure._frameworks.casts import rounded, widened
 from nervure._op import Array, Cost, Spec, op
-from nervure._runtime import memory
-from nervure._runtime.convert import widened
+from nervure._runtime import convert, memory
 from nervure._runtime.precision import wide
 from nervure.dense._checks import check_saved, input_dtype
 from nervure.dense._cpu import norm
-from nervure.dense._precision import round_like, widen
 from nervure.errors import ArgumentError
 
 _Maybe = np.ndarray | None
@@ -29,8 +28,8 @@ def _run(
 ) -> Any:  # fmt: skip
     if mean is not None and inv_std is not None:
         stats[0], stats[1], stats[2] = mean.ravel(), 0, inv_std.ravel()
-    weight = np.ones(layout[4], stats.dtype) if weight is None else widened(weight.ravel())
-    bias = np.zeros(layout[4], stats.dtype) if bias is None else widened(bias.ravel())
+    weight = np.ones(layout[4], stats.dtype) if weight is None else convert.widened(weight.ravel())
+    bias = np.zeros(layout[4], stats.dtype) if bias is None else convert.widened(bias.ravel())
     options = norm.Layout(*layout), float(eps), _divisor(layout, unbiased), centred, mean is not None
     return norm.run(norm.Job(out, stats, x, grad, weight, bias, *options))
 
@@ -68,7 +67,7 @@ def norm_moments(
 @norm_moments.vjp("x")
 def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, centred: bool) -> Array:
     (mean, inv_std), (mean_grad, inv_std_grad) = out, grad
-    white = (widen(x).reshape(layout[:4]) - mean) * inv_std
+    white = (widened(x).reshape(layout[:4]) - mean) * inv_std
     total = white * (
         0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / _divisor(layout, unbiased)
     )
@@ -167,7 +166,7 @@ def _(
     inputs = (x, weight, bias, mean, inv_std)
     if any(map(bridge_of("backward", grad=grad[0]).needs_grad, (grad[0], *inputs))):
         return differentiate(
-            lambda *arrays: round_like(_composed(*map(widen, arrays), **options), x), inputs, grad[0], needs
+            lambda *arrays: rounded(_composed(*map(widened, arrays), **options), x), inputs, grad[0], needs
         )
     *found, stats = apply(norm_backward, grad[0], *inputs, **options)
     return (

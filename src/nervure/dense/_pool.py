@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from nervure._frameworks import apply
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.dense._cpu.pool_sum import PADDED_COUNT, REAL_COUNT
 from nervure.dense._pool_geometry import Ints, OutputSize, Padding, adaptive, sliding
@@ -112,7 +113,7 @@ def _family(axes: int | None) -> list[Callable[..., Any]]:
     for function in functions:
         function.__name__ = function.__qualname__ = function.__name__ + suffix  # so that it can be pickled
         function.__doc__ = function.__doc__ and function.__doc__.format(input=_INPUTS[axes])
-    return functions
+    return [*map(hosted, functions)]
 
 
 max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool = _family(None)
@@ -121,6 +122,7 @@ max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _family(2)
 max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d = _family(3)
 
 
+@hosted
 def sum_pool(
     input: Array, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0, ceil_mode: bool = False
 ) -> Array:

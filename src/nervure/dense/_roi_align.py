@@ -7,6 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure._runtime.precision import is_float
 from nervure.dense._checks import check_saved
@@ -81,6 +82,7 @@ def _joined(input: Array, boxes: Sequence[Array]) -> tuple[Array, Array]:
     return xp.concat([bridge.from_numpy(each) for each in boxes]), xp.concat(owners)
 
 
+@hosted
 def roi_align(
     input: Array,
     boxes: Array | Sequence[Array],
@@ -127,7 +129,7 @@ def roi_align(
     if rows is None:
         raise DTypeError("roi_align: boxes must be an array or a list of arrays, got None.")
     return apply(
-        box_bins, input, rows.detach() if bridge.needs_grad(rows) else rows, batch_indices,
+        box_bins, input, bridge.detach(rows), batch_indices,
         shape=tuple(input.shape), bins=tuple(map(int, bins)), scale=float(spatial_scale),
         ratio=max(int(sampling_ratio), 0), aligned=bool(aligned), transposed=False,
     )  # fmt: skip

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import INT64, Array, Cost, Spec, op
 from nervure._runtime.precision import is_float
 from nervure.dense._checks import axis_of, check_whole
@@ -71,7 +72,7 @@ def _(grad: Array, indices: Array) -> Array:
 def _extreme(caller: str, input: Array, dim: int | None, keepdim: bool) -> Array:
     bridge = bridge_of(caller, input=input)
     axis = 0 if dim is None else axis_of(caller, dim, input.shape)
-    x = input.detach() if bridge.needs_grad(input) else input
+    x = bridge.detach(input)
     x = x.reshape(-1) if dim is None or x.ndim == 0 else x
     found = bridge.run(extreme_place, (x,), {"caller": caller, "axis": axis})
     if not keepdim:
@@ -79,6 +80,7 @@ def _extreme(caller: str, input: Array, dim: int | None, keepdim: bool) -> Array
     return found.reshape([1 if dim is None or i == axis else size for i, size in enumerate(input.shape)])
 
 
+@hosted
 def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     """The int64 index of the first greatest element along `dim`, or of the first NaN if there is one.
 
@@ -88,6 +90,7 @@ def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array
     return _extreme("argmax", input, dim, keepdim)
 
 
+@hosted
 def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     """The index of the first least element along `dim`, or of the first NaN, in the shape of `argmax`."""
     return _extreme("argmin", input, dim, keepdim)
@@ -96,9 +99,11 @@ def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array
 def _swap_with_last(x: Array, axis: int) -> Array:
     if axis == x.ndim - 1:
         return x
-    return x.swapaxes(axis, -1) if isinstance(x, np.ndarray) else x.transpose(axis, -1)
+    order = [*range(axis), x.ndim - 1, *range(axis + 1, x.ndim - 1), axis]
+    return bridge_of("topk", input=x).namespace.permute_dims(x, tuple(order))
 
 
+@hosted
 def topk(input: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> TopK:
     """`(values, indices)` of the `k` greatest or least elements along `dim`, which has length `k` in both.
 

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
+from nervure._frameworks.casts import widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._activations import overwrite
 from nervure.dense._checks import axis_of, check_saved
 from nervure.dense._cpu import lines
 from nervure.dense._cpu import softmax as cpu
-from nervure.dense._precision import widen
 from nervure.errors import ArgumentError
 
 
@@ -40,7 +41,7 @@ def _(grad: Array, out: Array, axis: int, scale: float, log: bool) -> Array:
     bridge = bridge_of("softmax", grad=grad)
     if not (bridge.needs_grad(out) or bridge.needs_grad(grad)):
         return apply(axis_softmax_grad, out, grad, axis=axis, scale=scale, log=log)
-    axes, grad, out = (axis,) if out.ndim else (), widen(grad), widen(out)
+    axes, grad, out = (axis,) if out.ndim else (), widened(grad), widened(out)
     if log:
         return grad - out.exp() * grad.sum(axes, keepdim=True)
     return out * (grad - (grad * out).sum(axes, keepdim=True) / scale)
@@ -56,6 +57,7 @@ def _run(caller: str, input: Array, dim: int | None, scale: float, log: bool, in
     return bridge.run(axis_softmax, (input,), {"axis": axis, "scale": scale, "log": log})
 
 
+@hosted
 def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0, inplace: bool = False) -> Array:
     """exp(x) divided by its sum along `dim`, in the shape of `input`. The sums of the result are `scale`.
 
@@ -67,6 +69,7 @@ def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0, inplace
     return _run("softmax", input, dim, float(scale), False, inplace)
 
 
+@hosted
 def log_softmax(input: Array, dim: int | None = None, *, inplace: bool = False) -> Array:
     """The logarithm of `softmax(input, dim)`, which stays finite where the softmax itself is 0."""
     return _run("log_softmax", input, dim, 1.0, True, inplace)

@@ -7,10 +7,11 @@ from numbers import Real
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of
+from nervure._frameworks.casts import rounded, widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense import _softmax
-from nervure.dense._precision import round_like, widen
 from nervure.errors import ArgumentError, DTypeError
 
 _FLOOR = -1000  # its exponential is exactly 0
@@ -27,6 +28,7 @@ def _per_field(temperature: Array, fields: tuple[int, ...]) -> Array:
     return temperature[..., None] if fields else temperature.reshape(1)
 
 
+@hosted
 def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize: bool = True) -> Array:
     """The mean position (y, x) under a softmax over each field of `input`, from (..., H, W) to (..., 2).
 
@@ -46,15 +48,12 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
         )
     xp, (*fields, rows, columns) = bridge.namespace, input.shape
     input = bridge.from_numpy(input)
-    x = widen(input).reshape(*fields, rows * columns)
+    x = widened(input).reshape(*fields, rows * columns)
     if x.dtype not in (xp.float32, xp.float64):
         raise DTypeError(
             f"spatial_softmax: input must be float16, bfloat16, float32 or float64, got {x.dtype}. "
             "Cast it first."
         )
-
-    def fixed(array: Array) -> Array:
-        return array.detach() if bridge.needs_grad(array) else array
 
     if constant:
         temperature = float(temperature)
@@ -68,10 +67,13 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
         # The peak goes first, or a small temperature would overflow. The floor keeps -inf, whose weight is
         # 0, out of the temperature's gradient.
         if not constant:
-            x, temperature = x * xp.sign(fixed(temperature)), xp.abs(temperature)
+            x, temperature = x * xp.sign(bridge.detach(temperature)), xp.abs(temperature)
         with np.errstate(all="ignore") if bridge is NUMPY else nullcontext():
-            x, floor = x - xp.max(fixed(x), axis=-1, keepdims=True), _FLOOR * fixed(temperature)
+            x, floor = (
+                x - xp.max(bridge.detach(x), axis=-1, keepdims=True),
+                _FLOOR * bridge.detach(temperature),
+            )
         weights = _softmax.softmax(xp.where(x < floor, floor, x) / temperature, -1)
     down, across = (xp.linspace(-1, 1, size, dtype=x.dtype) for size in (rows, columns))
     grid = xp.broadcast_arrays(down[:, None], across)
-    return round_like(matmul(weights, xp.stack(grid, axis=-1).reshape(rows * columns, 2)), input)
+    return rounded(matmul(weights, xp.stack(grid, axis=-1).reshape(rows * columns, 2)), input)

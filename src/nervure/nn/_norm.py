@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from nervure._frameworks.casts import widened
 from nervure._op import Array
 from nervure.dense import _norm
 from nervure.dense._norm_replicas import AllReduce
-from nervure.dense._precision import widen
 from nervure.errors import ArgumentError
 from nervure.nn._module import Module
 
@@ -90,7 +90,7 @@ class _RunningNorm(_Norm):
         if self.training and not updating:
             mean = variance = None
         if updating and momentum is None:  # an array, since reading a number would break a compiled graph
-            momentum = 1 / (self.num_batches_tracked + 1).to(widen(mean).dtype)
+            momentum = 1 / (self.num_batches_tracked + 1).to(widened(mean).dtype)
         out = function(
             input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps,
             unbiased=self.unbiased, **options,

@@ -44,8 +44,7 @@ def run_detached(caller: str, op: Op, log_probs: Array, options: dict[str, Any],
     required(caller, log_probs=log_probs)
     counts = {name: integers(caller, name, value) for name, value in counts.items()}
     bridge = bridge_of(caller, log_probs=log_probs, **counts)
-    scores = log_probs.detach() if bridge.needs_grad(log_probs) else log_probs
-    return bridge.run(op, (scores, *counts.values()), options)
+    return bridge.run(op, (bridge.detach(log_probs), *counts.values()), options)
 
 
 def check_integers(caller: str, name: str, array: Spec) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nervure._frameworks.hosted import hosted
 from nervure._op import INT64, Array, Cost, Spec, op
 from nervure.sequence._arguments import check_scores, check_targets, integer, required, run_detached
 from nervure.sequence._cpu import ctc_align as cpu
@@ -49,6 +50,7 @@ def _(log_probs: np.ndarray, target_lengths: np.ndarray) -> Cost:
     )
 
 
+@hosted
 def ctc_align(
     log_probs: Array,
     targets: Array,

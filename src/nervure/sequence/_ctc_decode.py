@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nervure._frameworks.hosted import hosted
 from nervure._op import INT64, Array, Cost, Spec, op
 from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
@@ -70,6 +71,7 @@ def _(log_probs: np.ndarray, beam_width: int) -> Cost:
     return Cost(scratch=scratch, tiles=f"{beam_width} of {room} candidates", split=f"{batch} samples")
 
 
+@hosted
 def ctc_greedy(
     log_probs: Array, input_lengths: Array | Sequence[int] | None = None, *, blank: int = 0
 ) -> Hypotheses:
@@ -88,6 +90,7 @@ def _threshold(name: str, value: float | None) -> float:
     return math.inf if value is None else float(value)
 
 
+@hosted
 def ctc_beam_search(
     log_probs: Array,
     input_lengths: Array | Sequence[int] | None = None,

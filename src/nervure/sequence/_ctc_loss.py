@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of, tracing
+from nervure._frameworks.hosted import hosted
 from nervure._op import FLOAT64, Array, Cost, Spec, op, scratch_limit
 from nervure.errors import ArgumentError
 from nervure.sequence._arguments import (
@@ -78,6 +79,7 @@ def _(
     return ctc_plan.cost(log_probs, target_lengths, saved, spacing, softmax.size > 0, back=True)
 
 
+@hosted
 def ctc_loss(
     log_probs: Array,
     targets: Array,

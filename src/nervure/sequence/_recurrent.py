@@ -3,6 +3,7 @@
 from typing import Any
 
 from nervure._frameworks import Bridge, bridge_of, tracing
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, scratch_limit
 from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import integers, required
@@ -88,6 +89,7 @@ def _run(
     return bridge.run(recurrence, tuple(given), form | _saving(bridge, cell, given, recompute))
 
 
+@hosted
 def lstm(
     input: Array,
     hx: tuple[Array, Array] | None,
@@ -130,6 +132,7 @@ def lstm(
     return output, (h, c)
 
 
+@hosted
 def gru(
     input: Array,
     hx: Array | None,
@@ -170,6 +173,7 @@ def gru(
     return output, h
 
 
+@hosted
 def rnn(
     input: Array,
     hx: Array | None,

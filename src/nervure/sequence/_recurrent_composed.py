@@ -5,6 +5,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.abstract import derived
+from nervure._frameworks.casts import rounded, widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.sequence._cpu.recurrent import Operands
@@ -33,10 +36,13 @@ _NAMED: dict[str, Callable[[Any, Array], Array]] = {
 }
 
 
-def _cast(array: Array, dtype: Any) -> Array:
-    return array if array.dtype == dtype else bridge_of("cast", x=array).namespace.astype(array, dtype)
+def _describe(given: Operands, weight_hr: Array | None = None, *, cell: str, **_: Any) -> tuple[Array, ...]:
+    (steps, batch, _width), (columns, hidden) = given.input.shape, given.weight_hh.shape
+    shapes = [(steps, batch, hidden), (batch, hidden), (batch, columns // 4)][: 3 if cell == "lstm" else 2]
+    return tuple(derived(shape, given.input.dtype, *given, weight_hr) for shape in shapes)
 
 
+@hosted(describe=_describe)
 def composed(
     given: Operands,
     weight_hr: Array | None = None,
@@ -55,12 +61,7 @@ def composed(
     bridge = bridge_of(caller, **dict(zip(given._fields, given, strict=True)), weight_hr=weight_hr)
     xp, given = bridge.namespace, Operands(*[bridge.from_numpy(array) for array in given])
 
-    def widened(array: Array | None) -> Array:
-        return _cast(array, xp.float32) if array is not None and array.dtype.itemsize == 2 else array
-
-    # The dtype of each result, if it is to be rounded.
-    dtypes = [given.input.dtype if x is None else x.dtype for x in given[:3]]
-    lows = [dtype if dtype.itemsize == 2 else None for dtype in dtypes]
+    likes = [given.input if x is None else x for x in given[:3]]  # whose dtype each result has
     given = Operands(given.input, *map(widened, given[1:-1]), given.lengths)
     weight_hr = widened(bridge.from_numpy(weight_hr))
     squash, gate = (
@@ -98,17 +99,14 @@ def composed(
 
     formula: Callable[..., tuple[Array, ...]] = rnn if cell == "rnn" else lstm if cell == "lstm" else gru
 
-    def rounded(array: Array, low: Any) -> Array:
-        return array if low is None else _cast(array, low)
-
     def step(inputs: tuple[Array, Array], state: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         state = formula(matmul(widened(inputs[0]), given.weight_ih.T, given.bias_ih), inputs[1], *state)
-        return rounded(state[0], lows[0]), state
+        return rounded(state[0], likes[0]), state
 
     initial = [(given.h0, given.weight_hh.shape[1]), (given.c0, given.weight_hh.shape[0] // 4)]
     state = tuple(
-        widened(xp.zeros((given.input.shape[1], size), dtype=dtypes[0])) if array is None else array
+        widened(xp.zeros((given.input.shape[1], size), dtype=given.input.dtype)) if array is None else array
         for array, size in initial[: 2 if cell == "lstm" else 1]
     )
     output, state = run_cell(caller, step, (given.input, given.attention), state, given.lengths, reverse)
-    return output, *map(rounded, state, lows[1:])
+    return output, *map(rounded, state, likes[1:])

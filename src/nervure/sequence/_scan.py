@@ -72,6 +72,10 @@ def run_cell(
     leading = next(iter(shapes.values()), ())[:axes]
     if len(leading) < axes:
         raise ArgumentError(f"{caller}: inputs must be arrays that begin with {meaning}, got {shapes}.")
+    if leading[0] is None:
+        raise ArgumentError(
+            f"{caller}: the loop is unrolled, so the number of steps must be known, got {shapes}."
+        )
     _check_axes(caller, shapes, leading, meaning)
     state_shapes, steps = _shapes(caller, "state", state), leading[0]
     _check_axes(caller, state_shapes, leading[1:], "(N,)")
@@ -81,7 +85,7 @@ def run_cell(
         engine = bridge_of(caller, result=taken, state=otherwise)
         mask, taken, xp = engine.from_numpy(mask), engine.from_numpy(taken), engine.namespace
         otherwise = xp.zeros_like(taken) if otherwise is None else engine.from_numpy(otherwise)
-        return xp.where(mask.reshape(*mask.shape, *[1] * (taken.ndim - mask.ndim)), taken, otherwise)
+        return xp.where(mask[(..., *[None] * (taken.ndim - mask.ndim))], taken, otherwise)
 
     def stack(*parts: Array) -> Array:
         engine = bridge_of(caller, first=parts[0], last=parts[-1])

@@ -1,4 +1,4 @@
-"""Casts to and from half precision for the arrays of any framework, in wrappers and composed rules."""
+"""Half precision outside the kernels, in any framework. Other dtypes pass through untouched."""
 
 import numpy as np
 
@@ -17,16 +17,17 @@ def is_half(array: Array) -> bool:
     return dtype in HALVES if isinstance(dtype, np.dtype) else "float16" in str(dtype)
 
 
-def widen(array: Array) -> Array:
+def widened(array: Array) -> Array:
     """A half-precision array as float32, with its gradient. Any other, or None, is returned as it is."""
     if array is None or not is_half(array):
         return array
-    xp = bridge_of("widen", input=array).namespace
+    xp = bridge_of("cast", input=array).namespace
     return xp.astype(array, xp.float32)
 
 
-def round_like(result: Array, original: Array) -> Array:
-    """`result` in the dtype of `original`, if that is half precision."""
-    if not is_half(original):
-        return result
-    return bridge_of("round_like", input=result).namespace.astype(result, original.dtype)
+def rounded(array: Array, like: Array) -> Array:
+    """`array` in the dtype of `like`, if that is half precision."""
+    if not is_half(like) or array.dtype == like.dtype:
+        return array
+    bridge = bridge_of("cast", input=array, like=like)
+    return bridge.namespace.astype(bridge.from_numpy(array), bridge.from_numpy(like).dtype)
