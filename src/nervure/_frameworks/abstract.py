@@ -20,12 +20,14 @@ from nervure.errors import DTypeError
 class _Open(int):
     """A size that is not known. It agrees with any other, and is neither tiny nor over a limit."""
 
-    def _same(self, other: Any = None) -> Any:
-        return self if other is None or isinstance(other, int | np.integer) else NotImplemented
+    def _same(self, other: Any) -> Any:
+        return self if isinstance(other, int | np.integer) else NotImplemented
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = _same
-    __neg__ = _same
     __hash__ = object.__hash__  # so that no cache takes it for a real size
+
+    def __neg__(self) -> _Open:
+        return _Open(-int(self))
 
     def __mod__(self, other: Any) -> int:
         return 0
@@ -156,7 +158,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": _reduced,
     "permute_dims": lambda x, axes: derived([x.shape[axis] for axis in axes], x.dtype, x),
     "reshape": Abstract.reshape,
-    "sign": _elementwise,
     "stack": _stacked,
     "where": _elementwise,
     "zeros": _made,

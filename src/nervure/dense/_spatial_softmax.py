@@ -67,7 +67,7 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
         # The peak goes first, or a small temperature would overflow. The floor keeps -inf, whose weight is
         # 0, out of the temperature's gradient.
         if not constant:
-            x, temperature = x * xp.sign(bridge.detach(temperature)), xp.abs(temperature)
+            x, temperature = xp.where(temperature < 0, -x, x), xp.abs(temperature)
         with np.errstate(all="ignore") if bridge is NUMPY else nullcontext():
             x, floor = (
                 x - xp.max(bridge.detach(x), axis=-1, keepdims=True),
