@@ -36,13 +36,14 @@ def test_voxels(dtype, inputs, outputs, sizes):
 @each_half
 def test_a_neighbour_list(dtype):
     lists, owners = listing(7, 9, 3000, (13, 15))
-    lists |= {"neighbors_importance": None}
+    weights = lists["neighbors_importance"]
+    lists |= {"neighbors_importance": weights.float()}
 
     def ours(filters, x):
         return nv.points.sparse_conv(**lists | {"filters": filters, "inp_features": x}, inp_importance=None)
 
     def theirs(filters, x):
-        return by_entry(lists | {"filters": filters, "inp_features": x}, owners, torch.ones(3000).double())
+        return by_entry(lists | {"filters": filters, "inp_features": x}, owners, weights)
 
     assert_rounded_once(ours, theirs, (whole(2, 3, 13, 15), whole(9, 13, seed=1)), dtype)
 
@@ -96,8 +97,8 @@ def test_continuous(dtype, real, origin):
     leaves, zero = (filters.requires_grad_(), x.requires_grad_()), torch.zeros(3)
 
     got = nv.points.continuous_conv(
-        filters, here, torch.full((1, 1), 4.0), zero, there, x, None, j, weights, splits, True, "identity",
-        False, "linear",
+        filters, here, torch.full((1, 1), 4.0), zero, there, x, None, j, weights.to(real), splits, True,
+        "identity", False, "linear",
     )  # fmt: skip
 
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]

@@ -9,7 +9,6 @@ import numpy as np
 
 from nervure._frameworks import apply
 from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, float_dtype, op
-from nervure._runtime.convert import widened
 from nervure._runtime.precision import HALVES, wide
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_indices, check_reals, checked_splits
@@ -49,7 +48,7 @@ def _sides_cpu(
         sums = (
             weight_sums(len(owner), own_splits, own_index, own_weights, transposed) if sums is None else sums
         )
-        owner[:, FACTOR] = 1 / np.where(sums == 0, 1, widened(sums))
+        owner[:, FACTOR] = 1 / np.where(sums == 0, 1, sums)
 
 
 @op(cpu=_sides_cpu)
@@ -59,8 +58,7 @@ def list_sides(
     transposed: bool, normalize: bool, align_corners: bool, border: bool,
 ) -> tuple[Spec, Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     """Checked copies: the inputs' points, the outputs' whole `Side`, and the filter's grid."""
-    exact = None if weights is not None and weights.dtype in HALVES else weights
-    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=exact)
+    real = float_dtype(caller, out_positions=outputs, inp_positions=inputs, neighbors_importance=weights)
     check_reals(caller, "extents", extents)
     check_reals(caller, "offset", offset)
     return (

@@ -62,7 +62,7 @@ def composed(
     xp, given = bridge.namespace, Operands(*[bridge.from_numpy(array) for array in given])
 
     likes = [given.input if x is None else x for x in given[:3]]  # whose dtype each result has
-    given = Operands(given.input, *map(widened, given[1:-1]), given.lengths)
+    given = Operands._make((given.input, *map(widened, given[1:-1]), given.lengths))
     weight_hr = widened(bridge.from_numpy(weight_hr))
     squash, gate = (
         partial(_NAMED[f], xp) if isinstance(f, str) else f for f in (activation, recurrent_activation)

@@ -159,7 +159,8 @@ class Walker:
         else:
             saved = self._own[0][: len(chunk.places)], self._own[1][: len(chunk.places)]
         call.multiply(chunk.gather(call.given.input), call.given.weight_ih.T, saved[0])
-        arguments = *self._operands, self.state, self._products, self._bias_ih, self._bias_hh
+        arguments: tuple[Any, ...] = self._operands
+        arguments += self.state, self._products, self._bias_ih, self._bias_hh
         # With no output, each hidden state is written over itself.
         arguments += chunk.places, *((self.state, True) if output is None else (output, False))
         call.walk(walk_forward, chunk, saved, arguments, 0)
