@@ -1,5 +1,6 @@
 """Wrong answers that users of graph libraries have met, each with the right one."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -49,6 +50,21 @@ def test_a_nan_message_wins_wherever_it_comes(position, route):
     x = np.float32([1, 2, 3])
     x[position] = np.nan
     np.testing.assert_array_equal(route(graph(([0, 1, 2], [2, 2, 2])), x, "max"), [0, 0, np.nan])
+
+
+@pytest.mark.parametrize(("dtype", "total"), [(np.float16, 3000), (ml_dtypes.bfloat16, 3008)])
+@both_routes
+def test_a_hub_is_summed_in_float32_and_rounded_once(route, dtype, total):
+    g, x = graph((np.arange(1, 3001), np.zeros(3000, int))), np.ones((3001, 1), dtype)
+    summed, mean = route(g, x, "sum"), route(g, x, "mean")
+    assert (summed.dtype, float(summed[0, 0]), mean.dtype, float(mean[0, 0])) == (dtype, total, dtype, 1)
+
+
+def test_the_softmax_of_a_hub_in_bfloat16_sums_to_one():
+    g = graph((np.arange(1, 3001), np.zeros(3000, int)))
+    weights = ops.edge_softmax(g, torch.zeros(3000, dtype=torch.bfloat16))
+    assert weights.dtype == torch.bfloat16
+    np.testing.assert_allclose(weights.float(), 1 / 3000, rtol=2**-8)
 
 
 @both_engines

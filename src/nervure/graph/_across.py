@@ -11,6 +11,7 @@ from nervure._frameworks import Bridge, bridge_of
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
+from nervure.graph._precision import counted, rounded
 from nervure.graph._relation import Relation
 
 
@@ -22,7 +23,7 @@ def check_cross_reducer(cross: Any) -> None:
 def _degrees(bridge: Bridge, relation: Relation | None, like: Array) -> Array:
     shape = (like.shape[0], *[1] * (like.ndim - 1))
     counts = np.ones(shape[0]) if relation is None else np.diff(relation.grouped(bridge, "in")[0])
-    return bridge.namespace.astype(bridge.from_numpy(counts.reshape(shape)), like.dtype)
+    return counted(bridge.from_numpy(counts.reshape(shape)), like)
 
 
 def combine(name: str, cross: Any, parts: Sequence[tuple[Array, Relation | None]]) -> Array:
@@ -45,11 +46,12 @@ def combine(name: str, cross: Any, parts: Sequence[tuple[Array, Relation | None]
         return arrays[0]
     if cross in ("sum", "mean"):
         total = sum(arrays[1:], arrays[0])
-        return total if cross == "sum" else total / len(arrays)
+        return total if cross == "sum" else rounded(total / len(arrays), total)
     degrees = [_degrees(bridge, relation, x) for x, (_, relation) in zip(arrays, parts, strict=True)]
     if cross == "weighted":
         count = xp.clip(sum(degrees), 1, None)
-        return sum(x * (degree / count) for x, degree in zip(arrays, degrees, strict=True))
+        shares = [x * rounded(degree / count, x) for x, degree in zip(arrays, degrees, strict=True)]
+        return sum(shares[1:], shares[0])
     best, reached = arrays[0], degrees[0] > 0
     for x, degree in zip(arrays[1:], degrees[1:], strict=True):
         wins = (x > best if cross == "max" else x < best) | (x != x) | ~reached  # NaN wins

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from nervure._frameworks import Bridge, tracing
-from nervure._op import Array, Spec, float_dtype
+from nervure._op import FLOAT32, Array, Spec, any_float_dtype
+from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
@@ -47,13 +50,26 @@ def number(caller: str, name: str, value: Any) -> float:
         raise DTypeError(f"{caller}: {name} must be a number, got {value!r}.") from None
 
 
-def check_floats(caller: str, bridge: Bridge, arrays: Mapping[str, Array]) -> None:
-    """The ops' check of dtypes, under the names that the caller's user knows."""
+def shared_dtype(caller: str, arrays: Mapping[str, Spec | None], single: Collection[str]) -> np.dtype:
+    """The one floating dtype of `arrays`. Beside half precision, those named in `single` may be float32."""
+    given = {name: x for name, x in arrays.items() if x is not None}
+    if any(x.dtype in HALVES for x in given.values()):
+        given = {name: x for name, x in given.items() if name not in single or x.dtype != FLOAT32}
+    return any_float_dtype(caller, **given)
+
+
+def check_floats(
+    caller: str, bridge: Bridge, arrays: Mapping[str, Array], single: Collection[str] = ()
+) -> None:
+    """The ops' check of dtypes, under the names that the caller's user knows.
+
+    A check that comes before the op names every array in `single`, since autocast may yet make them agree.
+    """
     if tracing():
         return
     views = {name: bridge.to_numpy(x) for name, x in arrays.items() if x is not None}
     try:
-        float_dtype(caller, **{name: Spec(x.shape, x.dtype) for name, x in views.items()})
+        shared_dtype(caller, {name: Spec(x.shape, x.dtype) for name, x in views.items()}, single)
     except DTypeError as error:
         raise error from None
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nervure._frameworks import apply, bridge_of, differentiate
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, op
+from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_floats, check_rows, number, relation_of
+from nervure.graph._arguments import check_floats, check_rows, number, relation_of, shared_dtype
 from nervure.graph._costs import attention_cost
 from nervure.graph._cpu import attention, attention_backward
 from nervure.graph._messages import contract
+from nervure.graph._precision import reduced, rounded
 from nervure.graph._relation import Edges, Relation
 from nervure.graph._softmax import softmax_edges
 
@@ -23,9 +25,10 @@ _NAMES = {
     "gatv2": ("feat_dst", "key", "feat_src", "attn", "attn_r"),
     "dot": ("query", "key", "value", "attn", "attn_r"),
 }
+_SMALL = ("attn", "attn_l", "attn_r", "bias", "edge_weight")  # may be float32 beside half-precision features
 
 
-@op(cpu=attention.attend)
+@op(cpu=attention.attend, half=("query", "key", "value"))
 def attend(
     query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None, query_vector: Spec | None,
     bias: Spec | None, seed: Spec | None, edges: Edges, *, form: str, factor: float, dropout: float,
@@ -42,21 +45,21 @@ def attend(
         "attn_r": query_vector,
         "bias": bias,
     }
-    dtype, rows = float_dtype(f"{form}_attention", **arrays), edges.in_ptr.shape[0] - 1
-    return Spec((rows, *value.shape[1:]), dtype), Spec((rows, 2, value.shape[1]), dtype)
+    dtype, rows = shared_dtype(f"{form}_attention", arrays, _SMALL), edges.in_ptr.shape[0] - 1
+    return Spec((rows, *value.shape[1:]), dtype), Spec((rows, 2, value.shape[1]), wide(dtype))
 
 
-@op(cpu=attention_backward.attend_backward)
+@op(cpu=attention_backward.attend_backward, half=("grad", "query", "key", "value"))
 def attend_backward(
     grad: Spec, query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None,
     query_vector: Spec | None, seed: Spec | None, stats: Spec, edges: Edges, *, form: str, factor: float,
     dropout: float,
 ) -> tuple[Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     inputs = query, key, value, key_vector, query_vector
-    return tuple(Spec((0,) if x is None else x.shape, grad.dtype) for x in inputs)  # type: ignore[return-value]
+    return tuple(Spec((0,), grad.dtype) if x is None else Spec(x.shape, x.dtype) for x in inputs)  # type: ignore[return-value]
 
 
-@op(cpu=attention.edge_dropout)
+@op(cpu=attention.edge_dropout, half=("weights",))
 def edge_dropout(weights: Spec, seed: Spec, *, dropout: float) -> Spec:
     """The fused op's dropout, with the same draws, on weights (E, H, 1)."""
     return Spec(weights.shape, weights.dtype)
@@ -99,19 +102,25 @@ def _composed(
     key = value if key is None else key
     query = key[: edges.in_ptr.shape[0] - 1] if query is None else query
     per_head = (value.shape[1], 1)
+
+    def dot(x: Array, vector: Array) -> Array:
+        return reduced("sum", x * rounded(vector, x), -1)[..., None]
+
     if form == "gat":
-        key, query = (key * key_vector).sum(-1)[..., None], (query * query_vector).sum(-1)[..., None]
+        key, query = dot(key, key_vector), dot(query, query_vector)
     if form == "dot":
-        scores = contract("mul", key, query, edges, "uv", "e", per_head) * factor
+        scores = contract("mul", key, query, edges, "uv", "e", per_head)
+        scores = rounded(scores * factor, scores)
     else:
         joined = contract("add", key, query, edges, "uv", "e", key.shape[1:])
-        scores = bridge.namespace.where(joined > 0, joined, joined * factor)
-        scores = scores if form == "gat" else (scores * key_vector).sum(-1)[..., None]
+        scores = bridge.namespace.where(joined > 0, joined, rounded(joined * factor, joined))
+        scores = scores if form == "gat" else dot(scores, key_vector)
     weights = apply(softmax_edges, scores, edges)
     if seed is not None:
         weights = apply(edge_dropout, weights, seed, dropout=dropout)
     if edge_weight is not None:
-        weights = contract("mul", weights, edge_weight.reshape(weights.shape[0]), edges, "ee", "e", per_head)
+        column = rounded(edge_weight.reshape(weights.shape[0]), weights)
+        weights = contract("mul", weights, column, edges, "ee", "e", per_head)
     return contract("mul", value, weights, edges, "ue", "v", value.shape[1:]), weights
 
 
@@ -160,11 +169,11 @@ def _attention(
         try:
             return bridge.run(attend, (*inputs, bias, seed, edges), attributes)[0]
         except DTypeError:
-            check_floats(caller, bridge, arrays)
+            check_floats(caller, bridge, arrays, _SMALL)
             raise
-    check_floats(caller, bridge, arrays)
+    check_floats(caller, bridge, arrays, arrays)
     out, weights = _composed(inputs, edge_weight, seed, edges, form, factor, dropout)
-    out = out if bias is None else bridge.from_numpy(out) + bridge.from_numpy(bias)
+    out = out if bias is None else bridge.from_numpy(out) + rounded(bridge.from_numpy(bias), out)
     return (out, weights) if get_attention else out
 
 

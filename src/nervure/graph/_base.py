@@ -14,6 +14,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, named, tracing
 from nervure._op import Array
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._frame import Frame
@@ -132,7 +133,7 @@ class GraphBase:
 
     def _asarray(self, array: np.ndarray) -> Array:
         """A NumPy array in this graph's framework, unless it holds text."""
-        return self._bridge.from_numpy(array) if array.dtype.kind in "biuf" else array
+        return self._bridge.from_numpy(array) if array.dtype.kind in "biu" or is_float(array.dtype) else array
 
     def _export(self, ids: np.ndarray) -> Array:
         return self._bridge.run(_ids.export_ids, (ids,), {"wide": self._int64})

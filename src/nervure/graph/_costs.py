@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nervure._op import Cost, Spec
+from nervure._runtime.precision import HALVES, wide
 from nervure.graph._cpu.pieces import cut
 
 if TYPE_CHECKING:
@@ -36,13 +37,14 @@ def message_cost(
     if to == "e":
         return Cost(operations, moved, 0, split="ranges of edges")
     span, tasks = cut(edges.in_ptr if to == "v" else edges.out_ptr, count, terms)
-    return Cost(operations, moved, tasks * row_bytes * (tasks > 1), split=f"{tasks} x {span} rows and edges")
+    carry = 2 * tasks * sum(_width(out) * wide(out.dtype).itemsize for out in outs)
+    return Cost(operations, moved, carry * (tasks > 1), split=f"{tasks} x {span} rows and edges")
 
 
 def softmax_cost(logits: np.ndarray, edges: Edges) -> Cost:
     # For each logit: a maximum, a difference, an exp, a sum and a product.
     span, tasks = cut(edges.in_ptr, len(logits), _width(logits))
-    partial = 4 * tasks * _width(logits) * logits.itemsize
+    partial = (8 if logits.dtype in HALVES else 4) * tasks * _width(logits) * wide(logits.dtype).itemsize
     moved = 2 * logits.nbytes + edges.in_eid.nbytes
     return Cost(5 * logits.size, moved, partial, split=f"{tasks} x {span} rows and edges")
 
@@ -60,4 +62,5 @@ def attention_cost(
     split = f"{tasks} x {span} rows and edges"
     if backward:
         return Cost(3 * operations, 2 * moved, split=split)
-    return Cost(operations, moved, tasks * heads * (width + 4) * value.itemsize, split=split)
+    scratch = tasks * heads * (2 * width * (tasks > 1) + 4) * wide(value.dtype).itemsize
+    return Cost(operations, moved, scratch, split=split)

@@ -16,7 +16,7 @@ from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._cpu.rows import gather
 
 LARGE = 1 << 16  # elements
-_COPIED = ("float32", "float64", "int32", "int64")
+_COPIED = ("float16", "float32", "float64", "int32", "int64")
 
 Features = Mapping[str, Array]
 Initializer = Callable[[tuple[int, ...], Any, Any, slice], Array]
@@ -29,7 +29,7 @@ class Scheme(NamedTuple):
     dtype: Any
 
 
-@op(cpu=gather, strided=True)
+@op(cpu=gather, strided=True, half=("table",))
 def gather_rows(table: Spec, ids: Spec) -> Spec:
     return Spec((*ids.shape, *table.shape[1:]), table.dtype)
 

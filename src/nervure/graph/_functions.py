@@ -16,6 +16,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._frame import LARGE, Features, Frame, check_columns, join, put, take
 from nervure.graph._generalised import send
+from nervure.graph._precision import is_half
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 from nervure.graph._views import Gathered, Rows
@@ -77,8 +78,9 @@ class Part:
         if target == "e":
             return x
         # The kernel's gradient needs no scatter, but a sort of the edges, which a few rows do not repay.
+        # In half precision it is worth it, since a framework's scatter rounds after every addition.
         few = not tracing() and self.relation.num_edges * math.prod(x.shape[1:]) < LARGE
-        if not few and str(x.dtype).endswith(("float32", "float64")):
+        if is_half(x) or (not few and str(x.dtype).endswith(("float32", "float64"))):
             return send("copy message", self.relation, "copy", x, None, target, None)
         return take(x, self.relation.src if target == "u" else self.relation.dst)
 

@@ -7,10 +7,12 @@ contraction is a contraction, to every order. Callers have checked that operands
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.graph._costs import message_cost
 from nervure.graph._cpu import sddmm, spmm
 from nervure.graph._cpu import winners as winners_cpu
@@ -51,10 +53,10 @@ def _rows(edges: Edges, target: str) -> int:
 
 
 def _dtype(operator: str, lhs: Spec, rhs: Spec | None) -> np.dtype:
-    return float_dtype(f"{operator} message", lhs_data=lhs, rhs_data=rhs)
+    return any_float_dtype(f"{operator} message", lhs_data=lhs, rhs_data=rhs)
 
 
-@op(cpu=_contract_cpu)
+@op(cpu=_contract_cpu, half=("lhs", "rhs"))
 def contract_edges(
     lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape
 ) -> Spec:
@@ -117,7 +119,7 @@ def _extreme_cpu(
     spmm.reduce_rows(out[0], out[1] if tracked else None, lhs, rhs, edges, targets, operator, reducer, runs)
 
 
-@op(cpu=_extreme_cpu)
+@op(cpu=_extreme_cpu, half=("lhs", "rhs"))
 def extreme_edges(
     lhs: Spec,
     rhs: Spec | None,
@@ -170,7 +172,7 @@ def _pick_cpu(
     winners_cpu.pick(out, x, winners, _index(edges, target), fill)
 
 
-@op(cpu=_pick_cpu)
+@op(cpu=_pick_cpu, half=("x",))
 def pick_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, fill: float) -> Spec:
     """What each winning message read from the operand `x`, or `fill` where nothing arrived."""
     return Spec(winners.shape, x.dtype)
@@ -179,10 +181,10 @@ def pick_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, fill: flo
 def _place_cpu(
     out: np.ndarray, x: np.ndarray, winners: np.ndarray, edges: Edges, *, target: str, shape: Shape
 ) -> None:
-    winners_cpu.place(out, x, winners, _index(edges, target))
+    winners_cpu.place(out, x, winners, _index(edges, target), target)
 
 
-@op(cpu=_place_cpu)
+@op(cpu=_place_cpu, half=("x",))
 def place_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, shape: Shape) -> Spec:
     """The transpose of `pick_winners`, for an operand of the given whole `shape`."""
     return Spec(shape, x.dtype)
@@ -194,8 +196,9 @@ def _() -> Cost:
 
 
 @place_winners.cost
-def _(x: np.ndarray) -> Cost:
-    return Cost(x.size, scratch=0, split="bands of columns")
+def _(x: np.ndarray, target: str, shape: Shape) -> Cost:
+    sums = 4 * math.prod(shape) if winners_cpu.needs_sums(x, shape, target) else 0
+    return Cost(x.size, scratch=sums, split="bands of columns")
 
 
 def _pick(x: Array, winners: Array, edges: Edges, target: str, fill: float = 0.0) -> Array:

@@ -191,7 +191,7 @@ class Relation:
         return self.derived["pairs"]
 
     def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> np.ndarray:
-        """The "in" or "out" degrees, at least 1, or their roots, in the floating dtype of `like`."""
+        """The "in" or "out" degrees, at least 1, or their roots: float64 if `like` is, else float32."""
         dtype = "float64" if like.dtype.itemsize == 8 else "float32"
         key = f"{side} {dtype} {root}"
         if key not in self.derived:

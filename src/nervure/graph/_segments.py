@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
+from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats
 from nervure.graph._cpu import typed
@@ -86,15 +86,17 @@ def segment_softmax(seglen: Array, value: Array) -> Array:
     return normalise("segment_softmax", _segments("segment_softmax", "seglen", seglen, value), value)
 
 
-@op(cpu=typed.multiply_groups)
+@op(cpu=typed.multiply_groups, half=("a", "b"), lowers=True)
 def multiply_groups(a: Spec, b: Spec, groups: Edges) -> Spec:
-    return Spec((a.shape[0], b.shape[2]), float_dtype("typed product", a=a, b=b))
+    return Spec((a.shape[0], b.shape[2]), any_float_dtype("typed product", a=a, b=b))
 
 
-@op(cpu=typed.outer_groups)
+@op(cpu=typed.outer_groups, half=("a", "b"), lowers=True)
 def outer_groups(a: Spec, b: Spec, groups: Edges) -> Spec:
     """For each group, `a[rows].T @ b[rows]`."""
-    return Spec((groups.in_ptr.shape[0] - 1, a.shape[1], b.shape[1]), a.dtype)
+    return Spec(
+        (groups.in_ptr.shape[0] - 1, a.shape[1], b.shape[1]), any_float_dtype("typed product", a=a, b=b)
+    )
 
 
 @multiply_groups.cost
@@ -137,7 +139,7 @@ def _check_product(caller: str, a: Array, b: Array, name: str, index: Array) -> 
     wanted = (a.shape[0],) if name == "idx_b" else (b.shape[0],)
     if shapes[2] != wanted:
         raise ArgumentError(f"{caller}: {name} must have shape {wanted}, got {shapes[2]}.")
-    check_floats(caller, bridge, {"a": a, "b": b})
+    check_floats(caller, bridge, {"a": a, "b": b}, ("a", "b"))
     return bridge
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of, tracing
-from nervure._op import Array, Cost, Spec, float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
@@ -17,23 +17,24 @@ from nervure.graph._cpu import softmax
 from nervure.graph._frame import LARGE, join
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
+from nervure.graph._precision import is_half
 from nervure.graph._relation import Edges, Relation
 
 if TYPE_CHECKING:
     from nervure.graph._graph import Graph
 
 
-@op(cpu=softmax.softmax_rows)
+@op(cpu=softmax.softmax_rows, half=("logits",))
 def softmax_edges(logits: Spec, edges: Edges) -> Spec:
-    return Spec(logits.shape, float_dtype("edge_softmax", logits=logits))
+    return Spec(logits.shape, any_float_dtype("edge_softmax", logits=logits))
 
 
 softmax_edges.cost(softmax_cost)
 
 
-@op(cpu=softmax.gradient_rows)
+@op(cpu=softmax.gradient_rows, half=("grad", "y"))
 def softmax_edges_gradient(grad: Spec, y: Spec, edges: Edges) -> Spec:
-    return Spec(y.shape, float_dtype("edge_softmax", grad=grad, y=y))
+    return Spec(y.shape, any_float_dtype("edge_softmax", grad=grad, y=y))
 
 
 @softmax_edges_gradient.cost
@@ -44,8 +45,10 @@ def _(y: np.ndarray) -> Cost:
 @softmax_edges.vjp("logits")
 def _(grad: Array, out: Array, edges: Edges) -> Array:
     bridge, shape = bridge_of("edge_softmax", grad=grad), out.shape[1:]
-    # One call in place of three. It does not split hubs, so it is kept to small graphs.
-    if not (tracing() or bridge.needs_grad(grad) or bridge.needs_grad(out)) and math.prod(out.shape) < LARGE:
+    # One call in place of three. It does not split hubs, so it is kept to small graphs, and to half
+    # precision, in which each of the three would round.
+    recorded = tracing() or bridge.needs_grad(grad) or bridge.needs_grad(out)
+    if not recorded and (math.prod(out.shape) < LARGE or is_half(out)):
         return bridge.run(softmax_edges_gradient, (grad, out, edges), {})
     mean = contract("mul", grad, out, edges, "ee", "v", shape)
     return contract("mul", contract("sub", grad, mean, edges, "ev", "e", shape), out, edges, "ee", "e", shape)

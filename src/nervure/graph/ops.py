@@ -1,6 +1,6 @@
 """Kernels on graphs, with DGL's names: `gspmm`, `gsddmm`, their named forms, softmax, segments and attention.
 
-Each takes NumPy arrays, `Tensor`s or PyTorch tensors, float32 or float64, and has derivatives of every order.
+Each takes NumPy arrays, `Tensor`s or PyTorch tensors of floats, and has derivatives of every order.
 """
 
 from itertools import permutations as _permutations

@@ -17,6 +17,7 @@ from nervure.graph._base import check_device
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import check_columns, join, put, take
 from nervure.graph._generalised import send
+from nervure.graph._precision import is_half, reduced, rounded, widened
 from nervure.graph._relation import Relation
 from nervure.graph._softmax import normalise
 from nervure.graph._types import PLAIN
@@ -140,7 +141,7 @@ class SparseMatrix:
         check_choice("reduce", "rtype", rtype, ("sum", "smean", "smax", "smin"))
         reducer = rtype if rtype == "sum" else rtype[1:]
         if dim is None:
-            return getattr(self._bridge.namespace, reducer)(self._val, axis=0)
+            return reduced(reducer, self._val, 0)
         entries = self._turned(both=False) if _is_rows("reduce", dim) else self._entries
         return send(rtype, entries, "copy", self._val, None, "e", reducer, names=("val", ""))
 
@@ -164,7 +165,10 @@ class SparseMatrix:
             starts, offsets, np.arange(self.nnz), columns.astype(wide, copy=False), places
         )
         terms = _parts.relation(self._entries.src[left], columns, self.shape[0], other.shape[1])
-        return SparseMatrix(terms, take(self._val, left) * take(other._val, right)).coalesce()
+        sums = SparseMatrix(
+            terms, take(widened(self._val), left) * take(widened(other._val), right)
+        ).coalesce()
+        return val_like(sums, rounded(sums._val, self._val)) if is_half(other._val) else sums
 
     def __matmul__(self, other: Any) -> Any:
         return self._product(other) if isinstance(other, SparseMatrix) else spmm(self, other)
@@ -184,16 +188,19 @@ class SparseMatrix:
     def __sub__(self, other: Any) -> SparseMatrix:
         return self + -other if isinstance(other, SparseMatrix) else NotImplemented
 
+    def _holding(self, val: Array) -> SparseMatrix:
+        return val_like(self, rounded(val, self._val))  # NumPy makes float32 of bfloat16 and a number
+
     def __mul__(self, other: Any) -> SparseMatrix:
-        return val_like(self, self._val * other) if _is_number(other) else NotImplemented
+        return self._holding(self._val * other) if _is_number(other) else NotImplemented
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> SparseMatrix:
-        return val_like(self, self._val / other) if _is_number(other) else NotImplemented
+        return self._holding(self._val / other) if _is_number(other) else NotImplemented
 
     def __pow__(self, other: Any) -> SparseMatrix:
-        return val_like(self, self._val**other) if _is_number(other) else NotImplemented
+        return self._holding(self._val**other) if _is_number(other) else NotImplemented
 
 
 def _is_number(x: Any) -> bool:

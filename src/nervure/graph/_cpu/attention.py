@@ -12,6 +12,7 @@ import numpy as np
 
 from nervure._primitives._cpu.indirect_gemm_tile import loop
 from nervure._runtime import memory
+from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.maths import exp_nonpositive
@@ -20,7 +21,7 @@ from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.heads import Group, Place, Sums, group_size, lane, sums_scratch
 from nervure.graph._cpu.operands import look_ahead, lookahead
-from nervure.graph._cpu.pieces import cut, hub_tasks, piece, task_rows
+from nervure.graph._cpu.pieces import carry_for, carry_row, cut, hub_tasks, piece, task_rows
 from nervure.graph._cpu.scores import FORMS, Scorer, dropout_arguments, dropped, kept, score_arguments
 from nervure.graph._cpu.softmax import inverse, lowest, partial_at, weigh_pieces
 
@@ -58,14 +59,15 @@ def _gather(
 
 @traced
 def _emit(
-    size: int, first: Value, heads: Value, scratch: Memory, scale: Value, bias: Memory, biased: Value,
-    out: Memory, row: Value, width: Value,
+    size: int, first: Value, heads: Value, scratch: Memory, scale: Value, bias: Memory, out: Memory,
+    carry: Memory, home: Value, hub: Value, width: Value,
 ) -> None:  # fmt: skip
     group = Group(out, size, first, heads)
-    sums, target, offset = Sums(group, scratch), group.row(out, row, width), group.row(bias, 0, width)
+    sums, offset = Sums(group, scratch), group.row(bias, 0, width)
+    target = group.target(out, carry, home, hub, width)
 
     def put(place: Place) -> None:
-        target[place] = fma(sums[place], lane(scale, place), where(biased, offset[place], 0))
+        target[place] = fma(sums[place], lane(scale, place), where(~hub, offset[place], 0))
 
     group.sweep(width, put)
 
@@ -83,6 +85,7 @@ def _attend(
         first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end):
             low, high, hub, carried = piece(ptr, span, task, row)
+            home = carry_row(task, carried) if hub else row
             slots = sources, low, high, ahead, len(sources) - 1
             for head in range(0, heads, size):
                 top, total = _gather(
@@ -92,10 +95,7 @@ def _attend(
                 at = (partial_at(task, carried, heads) if hub else 2 * row * heads) + head
                 store(partial if hub else stats, at, top, size)
                 store(partial if hub else stats, at + heads, total if hub else scale, size)
-                _emit(
-                    size, head, heads, sums, scale, bias, not hub, carry if carried else out,
-                    task if carried else row, width,
-                )  # fmt: skip
+                _emit(size, head, heads, sums, scale, bias, out, carry, home, hub, width)
 
 
 @kernel
@@ -106,20 +106,17 @@ def _merge_pieces(
     for task in range(start, stop):
         row, end = hub_tasks(ptr, len(ptr) - 1, span, task)
         for head in range(heads if end > task + 1 else 0):
-            at, share = (
-                (row * heads + head) * width,
-                item(partial, partial_at(task, False, heads) + heads + head),
-            )
+            first = (carry_row(task, False) * heads + head) * width
+            share = item(partial, partial_at(task, False, heads) + heads + head)
             for k in range(width):
-                store(out, at + k, item(out, at + k) * share + item(bias, head * width + k))
+                store(carry, first + k, item(carry, first + k) * share + item(bias, head * width + k))
             for later in range(task + 1, end):
+                at = (carry_row(later, True) * heads + head) * width
                 share = item(partial, partial_at(later, True, heads) + heads + head)
                 for k in range(width):
-                    store(
-                        out,
-                        at + k,
-                        fma(item(carry, (later * heads + head) * width + k), share, item(out, at + k)),
-                    )
+                    store(carry, first + k, fma(item(carry, at + k), share, item(carry, first + k)))
+            for k in range(width):
+                store(out, (row * heads + head) * width + k, item(carry, first + k))
 
 
 def attend(
@@ -129,15 +126,15 @@ def attend(
     out, stats = results
     if not out.size:
         return
-    (rows, heads, width), ptr, dtype = out.shape, edges.in_ptr, out.dtype
+    (rows, heads, width), ptr, dtype = out.shape, edges.in_ptr, stats.dtype
     scoring, size = (
         score_arguments(query, key, value, key_vector, query_vector),
-        group_size(heads, out.itemsize),
+        group_size(heads, dtype.itemsize),
     )
     work = heads * (width + scoring[-1] + 8)
     span, tasks = cut(ptr, len(edges.dst), heads * width)
-    carry, partial = memory.empty((tasks, heads * width), dtype), memory.empty((tasks, 2, 2, heads), dtype)
-    bias = np.zeros(heads * width, dtype) if bias is None else bias
+    carry, partial = carry_for(out, tasks), memory.empty((tasks, 2, 2, heads), dtype)
+    bias = np.zeros(heads * width, dtype) if bias is None else widened(bias)
     launch(
         _attend, tasks, (len(edges.dst) + rows) * work, ptr, span, edges.in_src,
         lookahead(heads * width * out.itemsize), heads, *scoring, factor, value, width, bias, edges.in_eid,

@@ -23,7 +23,7 @@ from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.heads import Group, Place, Sums, group_size, lane, sums_scratch
 from nervure.graph._cpu.operands import look_ahead, lookahead
-from nervure.graph._cpu.pieces import cut, piece, task_rows
+from nervure.graph._cpu.pieces import carry_for, carry_row, cut, piece, task_rows
 from nervure.graph._cpu.scores import DOT, FORMS, GAT, Scorer, dropout_arguments, kept, score_arguments
 from nervure.graph._cpu.spmm import merge_hubs
 
@@ -59,7 +59,7 @@ def _destination_piece(
     factor: Value, messages: Any, dropout: Any, nodes: Any, role: Any, target: Any, halves: Any, scratch: Any,
 ) -> None:  # fmt: skip
     (sources, low, high, ahead, last), (value, grad, width) = slots, messages
-    (stats, means, records), (finds_mean, hub, carried), (destination, home) = nodes, role, target
+    (stats, means, records), (finds_mean, hub, carried), (out, carry, home) = nodes, role, target
     group = Group(value, size, first, heads)
     score, upstream = Scorer(form, group, scoring, factor), group.row(grad, row, width)
     own, top, scale = score.end(row, False), group.load(stats, 2 * row), group.load(stats, 2 * row + 1)
@@ -81,7 +81,7 @@ def _destination_piece(
     builder, mean = value.builder, total.get()
     with builder.if_else(finds_mean.parts[0]) as (first_run, second_run):
         with first_run:
-            group.store(destination, home, mean)
+            group.store(carry, home, mean)
         with second_run:
             with builder.if_then(hub.parts[0]):
                 total.set(group.load(means, row))
@@ -95,11 +95,9 @@ def _destination_piece(
             def pull(place: Place) -> Value:
                 return _pulled(with_p, place) - _pulled(without_p, place) * lane(mean, place)
 
-            gradient, out = (
-                _through_score(score, group, row, False, halves, pull),
-                group.row(destination, home, score.depth),
-            )
-            group.sweep(score.depth, lambda place: out.__setitem__(place, gradient(place)))
+            gradient = _through_score(score, group, row, False, halves, pull)
+            result = group.target(out, carry, home, hub, score.depth)
+            group.sweep(score.depth, lambda place: result.__setitem__(place, gradient(place)))
 
 
 def _add_pull(score: Scorer, group: Group, own: Any, other: Any, weighted: list[tuple[Any, Value]]) -> None:
@@ -127,11 +125,8 @@ def _source_piece(
     factor: Value, messages: Any, dropout: Any, records: Memory, adds: Value, targets: Any, halves: Any,
     scratch: Any,
 ) -> None:  # fmt: skip
-    (destinations, low, high, ahead, last), (value, grad, width), (d_key, d_value, home) = (
-        slots,
-        messages,
-        targets,
-    )
+    (destinations, low, high, ahead, last), (value, grad, width) = slots, messages
+    d_key, key_carry, d_value, value_carry, home, hub = targets
     group = Group(value, size, first, heads)
     score, message = Scorer(form, group, scoring, factor), group.row(value, row, width)
     own, direct = score.end(row, True), Sums(group, scratch[0], width)
@@ -154,15 +149,15 @@ def _source_piece(
         _add_pull(score, group, own, other, [(total, change)])
 
     gradient = _through_score(score, group, row, True, halves, lambda place: _pulled(total, place))
-    out = group.row(d_key, home, score.depth)
+    earlier, out = group.row(d_key, row, score.depth), group.target(d_key, key_carry, home, hub, score.depth)
 
     def put(place: Place) -> None:
-        some = gradient(place) + where(adds, out[place], 0)
+        some = gradient(place) + where(adds, earlier[place], 0)
         out[place] = some + direct[place] if shared else some
 
     group.sweep(score.depth, put)
     if not shared:
-        values = group.row(d_value, home, width)
+        values = group.target(d_value, value_carry, home, hub, width)
         group.sweep(width, lambda place: values.__setitem__(place, direct[place]))
 
 
@@ -179,12 +174,13 @@ def _by_destination(
         first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end, max(end - first - 1, 1) if hubs_only else 1):
             low, high, hub, carried = piece(ptr, span, task, row)
+            home = carry_row(task, carried) if hub else row
             for head in range(0, heads if hub or not hubs_only else 0, size):
                 _destination_piece(
                     form, size, shared, head, heads, row, (sources, low, high, ahead, len(sources) - 1),
                     scoring, factor, (value, grad, width), dropout, (stats, means, records),
-                    (hubs_only != 0, hub, carried), (carry if carried else out, task if carried else row),
-                    (halves, task, low < high), (sums, more_sums),
+                    (hubs_only != 0, hub, carried), (out, carry, home), (halves, task, low < high),
+                    (sums, more_sums),
                 )  # fmt: skip
 
 
@@ -201,8 +197,8 @@ def _by_source(
     for task in range(start, stop):
         first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end):
-            low, high, _, carried = piece(ptr, span, task, row)
-            targets = (key_carry, value_carry, task) if carried else (d_key, d_value, row)
+            low, high, hub, carried = piece(ptr, span, task, row)
+            targets = d_key, key_carry, d_value, value_carry, carry_row(task, carried) if hub else row, hub
             slots = destinations, low, high, ahead, len(destinations) - 1
             for head in range(0, heads, size):
                 _source_piece(
@@ -223,7 +219,7 @@ def attend_backward(
         for result in results:
             result.fill(0)
         return
-    (rows, heads, width), dtype, count = grad.shape, grad.dtype, len(edges.dst)
+    (rows, heads, width), dtype, count = grad.shape, stats.dtype, len(edges.dst)
     scoring, size = (
         score_arguments(query, key, value, key_vector, query_vector),
         group_size(heads, dtype.itemsize),
@@ -231,26 +227,28 @@ def attend_backward(
     depth, records = scoring[-1], memory.empty((rows, heads, _FIELDS), dtype)
     sums = sums_scratch(size, max(width, depth), dtype)
 
-    def run(passing: Any, side: Any, outs: list[np.ndarray], *rest: Any) -> np.ndarray:
-        """Fill `outs`, and give this end's half of the gradient of the score's vector."""
+    def run(passing: Any, side: Any, outs: list[np.ndarray], *rest: Any, of_hubs: Any = None) -> np.ndarray:
+        """Fill `outs`, or only the hubs' rows of `of_hubs`. Give this end's half of the vector's gradient."""
         span, tasks = cut(side.in_ptr, count, heads * width)
-        carries = [memory.empty((tasks, *out.shape[1:]), dtype) for out in outs]
+        merged = outs if of_hubs is None else [of_hubs]
+        carries = [carry_for(out, tasks) for out in merged]
         halves = np.zeros((0 if form == "dot" else tasks, heads, depth), dtype)
         launch(
             passing, tasks, (count + rows) * heads * (width + depth + 8), side.in_ptr, span, side.in_src,
-            lookahead(heads * width * dtype.itemsize), heads, *scoring, factor, value, grad, width,
+            lookahead(heads * width * grad.itemsize), heads, *scoring, factor, value, grad, width,
             side.in_eid, *dropout_arguments(seed, dropout), records, halves, sums, sums,
             *(array for pair in zip(outs, carries, strict=True) for array in pair), *rest,
             form=FORMS[form], size=size, shared=key is None,
         )  # fmt: skip
-        for out, carry in zip(outs, carries, strict=True):
+        for out, carry in zip(merged, carries, strict=True):
             merge_hubs(side.in_ptr, span, out, carry)
         return halves.sum(0)
 
     means, d_key = memory.empty((rows, heads), dtype), d_value if key is None else d_key
+    d_query = d_key if query is None else d_query
     if cut(edges.in_ptr, count, heads * width)[1] > 1:
-        run(_by_destination, edges, [means], stats, means, True)
-    by_query = run(_by_destination, edges, [d_key if query is None else d_query], stats, means, False)
+        run(_by_destination, edges, [d_query], stats, means, True, of_hubs=means)
+    by_query = run(_by_destination, edges, [d_query], stats, means, False)
     filled = rows if query is None else 0
     if key is None:
         by_key = run(_by_source, edges.reversed(), [d_key], d_key, d_key, filled)
@@ -259,4 +257,4 @@ def attend_backward(
     if form == "gat":
         d_query_vector[...], d_key_vector[...] = by_query, by_key
     elif form == "gatv2":
-        np.add(by_query, by_key, out=d_key_vector)
+        d_key_vector[...] = by_query + by_key

@@ -55,6 +55,22 @@ class Row:
         store(self.array, self.at + place.head * self.width + place.column, value, place.used)
 
 
+@dataclass
+class Target:
+    """Where a piece's result goes: to a row of the output or, if it is part of a hub, to one of the carry."""
+
+    out: Row
+    carry: Row
+    hub: Value
+
+    def __setitem__(self, place: Place, value: Value) -> None:
+        with value.builder.if_else(self.hub.parts[0], likely=False) as (part, whole):
+            with part:
+                self.carry[place] = value
+            with whole:
+                self.out[place] = value
+
+
 class Sums:
     """Running totals in the shape of a `Row`. They stay in the first-level cache, in whole vectors."""
 
@@ -103,6 +119,10 @@ class Group:
 
     def row(self, array: Memory, node: Any, width: Value) -> Row:
         return Row(array, self.at(node, width), width)
+
+    def target(self, out: Memory, carry: Memory, home: Value, hub: Value, width: Value) -> Target:
+        """`home` is the row, in whichever of the two arrays `hub` picks."""
+        return Target(self.row(out, home, width), self.row(carry, home, width), hub)
 
     def load(self, array: Memory, node: Any) -> Value:
         """One number a head, from an array of shape (nodes, heads)."""

@@ -12,6 +12,7 @@ from numba.core import cgutils
 
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Tile, tile_for
+from nervure._runtime.precision import wide
 from nervure._runtime.simd import (
     fma,
     full,
@@ -90,10 +91,10 @@ def lookahead(run_bytes: int) -> int:
     return min(32, max(16, 4096 // max(run_bytes, 1)))
 
 
-def tail_for(width: int, itemsize: int) -> Tile:
+def tail_for(width: int, dtype: np.dtype) -> Tile:
     """The tile that ends a run which `fold` sums."""
-    block = _FOLD_PARTS * cpu.VECTOR_BYTES // itemsize
-    return tile_for((width - 1) % block + 1, itemsize)
+    block = _FOLD_PARTS * cpu.VECTOR_BYTES // wide(dtype).itemsize
+    return tile_for((width - 1) % block + 1, dtype.itemsize)
 
 
 def fold(array: Memory, count: Value, tail: Extent, add: Callable[[Value, Value, Extent], Value]) -> Value:
@@ -177,8 +178,7 @@ def look_ahead(
     if not isinstance(extent, Extent):
         prefetch_run(array, at, extent)
         return
-    per_line = cpu.CACHE_LINE * 8 // array.dtype.bitwidth
-    for line in range(0, extent.lanes * extent.parts, per_line):
+    for line in range(0, extent.lanes * extent.parts, array.per_line):
         prefetch(array, at + line)
     if extent.lanes > 1:
         prefetch(array, at + extent.count - 1)  # a run that starts inside a line ends inside one more

@@ -2,8 +2,8 @@
 
 Rows and their edges are laid end to end: row `r` starts at position `ptr[r] + r`. Task `t` takes the rows
 that start in `[t * span, (t + 1) * span)`. A hub, a row of more than `span` edges, is cut at the task
-borders: its first piece goes to the output, and each later one to the `carry` row of the task that ran it,
-to be merged in order. The cuts depend on the graph and the width alone, never on the threads.
+borders. Its pieces go to `carry`, which is never in half precision, and are merged in order into the output.
+The cuts depend on the graph and the width alone, never on the threads.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from nervure._runtime import memory
+from nervure._runtime.precision import wide
 from nervure._runtime.simd import greater_of, item, lesser_of, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
@@ -24,6 +26,19 @@ def cut(ptr: np.ndarray, edges: int, width: int, most: int = 4096) -> tuple[int,
     """The span of a task and the number of tasks, for rows of `width` elements."""
     span = min(most, max(256, (1 << 18) // max(width, 1)))
     return span, -(-(edges + len(ptr) - 1) // span)
+
+
+def carry_for(out: np.ndarray, tasks: int) -> np.ndarray:
+    """Two rows like those of `out` for each task: one continues a hub, and the other begins one."""
+    if tasks == 1:  # too little for a hub
+        return np.empty(0, wide(out.dtype))
+    return memory.empty((tasks, 2, *out.shape[1:]), wide(out.dtype))
+
+
+@traced
+def carry_row(task: Value, carried: Any) -> Value:
+    """The row of `carry` for a task's piece of a hub that an earlier task began, or that it begins."""
+    return 2 * task + (int(not carried) if isinstance(carried, bool) else (~carried).cast(task.dtype))
 
 
 def _first_row_from(ptr: Memory, position: Value, low: Value, high: Value) -> Value:

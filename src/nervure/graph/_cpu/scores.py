@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nervure._runtime.convert import widened
 from nervure._runtime.counter import random_bits, threshold
 from nervure._runtime.simd import iota, item, scalar, where
 from nervure._runtime.tracing import Memory, traced
@@ -21,7 +22,8 @@ def score_arguments(
 ) -> tuple[Any, ...]:
     """The arguments of `Scorer` that come from arrays. No key means the value, and no query the key."""
     key = value if key is None else key
-    return key if query is None else query, key, query_vector, key_vector, key.shape[2]
+    vectors = [None if vector is None else widened(vector) for vector in (query_vector, key_vector)]
+    return key if query is None else query, key, *vectors, key.shape[2]
 
 
 class Scorer:

@@ -94,7 +94,7 @@ def map_edges(
     )  # fmt: skip
     ahead, code = lookahead(work * itemsize), OPERATORS[operator]
     if layout.folded:
-        tail = tail_for(layout.inner, itemsize)
+        tail = tail_for(layout.inner, out.dtype)
         ahead = min(ahead, max(2, 8192 // (work * itemsize)))  # whole rows, which must not crowd the cache
         launch(_fold_edges, count, *arguments, tail, ahead, out, operator=code, single=work == layout.inner)
     else:

@@ -3,6 +3,8 @@
 Each piece of a hub is normalised as if it were the whole row and leaves its maximum and its sum in
 `partial[task, side]`, side 0 continuing a hub and side 1 beginning one. `weigh_pieces` turns the sums
 into each piece's share of the row.
+
+A result in half precision (`rounds`) cannot hold a weight between passes, so each pass computes it again.
 """
 
 from __future__ import annotations
@@ -15,11 +17,12 @@ from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
 from nervure._runtime.launch import launch
 from nervure._runtime.maths import exp_nonpositive
-from nervure._runtime.simd import fma, full, greater_of, item, load, scalar, store, where
+from nervure._runtime.precision import HALVES, wide
+from nervure._runtime.simd import fma, full, greater_of, item, lanes, load, scalar, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.graph._cpu.operands import look_ahead
-from nervure.graph._cpu.pieces import cut, hub_tasks, piece, stay_rolled, task_rows
+from nervure.graph._cpu.pieces import carry_row, cut, hub_tasks, piece, stay_rolled, task_rows
 
 _AHEAD = 32
 
@@ -33,8 +36,7 @@ def lowest(array: Memory) -> Value:
 @traced
 def partial_at(task: Value, carried: Any, width: Value) -> Value:
     """Where a piece's maxima start in `partial`. Its sums follow `width` later."""
-    side = int(not carried) if isinstance(carried, bool) else (~carried).cast(task.dtype)
-    return (2 * task + side) * 2 * width
+    return carry_row(task, carried) * 2 * width
 
 
 @traced
@@ -46,7 +48,7 @@ def inverse(total: Value, hub: Value) -> Value:
 @kernel
 def _softmax_rows(
     start: int, stop: int, ptr: Ints, span: int, eids: Ints, x: Floats, width: int, tile: Any, out: Floats,
-    partial: Floats,
+    partial: Floats, *, rounds: bool,
 ) -> None:  # fmt: skip
     rows, last = len(ptr) - 1, len(eids) - 1
     for task in range(start, stop):
@@ -65,13 +67,15 @@ def _softmax_rows(
                     stay_rolled(ptr)
                     at = item(eids, slot) * width + column
                     weight = exp_nonpositive(load(x, at, tile) - top)
-                    store(out, at, weight, tile)
+                    if not rounds:
+                        store(out, at, weight, tile)
                     total += weight
                 scale = inverse(total, hub)
-                for slot in range(low, high):
+                for slot in range(low, low if rounds and hub else high):
                     stay_rolled(ptr)
                     at = item(eids, slot) * width + column
-                    store(out, at, load(out, at, tile) * scale, tile)
+                    weight = exp_nonpositive(load(x, at, tile) - top) if rounds else load(out, at, tile)
+                    store(out, at, weight * scale, tile)
                 if hub:
                     at = partial_at(task, carried, width) + column
                     store(partial, at, top, tile)
@@ -100,8 +104,9 @@ def weigh_pieces(
 
 @kernel
 def _scale_pieces(
-    start: int, stop: int, ptr: Ints, span: int, eids: Ints, width: int, out: Floats, partial: Floats
-) -> None:
+    start: int, stop: int, ptr: Ints, span: int, eids: Ints, x: Floats, width: int, out: Floats,
+    partial: Floats, unweighed: Floats, *, rounds: bool,
+) -> None:  # fmt: skip
     for task in range(start, stop):
         first, end = task_rows(ptr, len(ptr) - 1, span, task)
         for row in range(first, end, max(end - first - 1, 1)):  # only the first and the last can be hubs
@@ -109,8 +114,16 @@ def _scale_pieces(
             shares = partial_at(task, carried, width) + width
             for slot in range(low, high if hub else low):
                 at = item(eids, slot) * width
-                for column in range(width):
-                    store(out, at + column, item(out, at + column) * item(partial, shares + column))
+                if rounds:
+                    for column in range(0, width, lanes(x)):
+                        used = min(lanes(x), width - column)
+                        top = load(partial, shares - width + column, used)
+                        scale = inverse(load(unweighed, shares + column, used), hub)
+                        weight = exp_nonpositive(load(x, at + column, used) - top) * scale
+                        store(out, at + column, weight * load(partial, shares + column, used), used)
+                else:
+                    for column in range(width):
+                        store(out, at + column, item(out, at + column) * item(partial, shares + column))
 
 
 def softmax_rows(out: np.ndarray, x: np.ndarray, edges: Any) -> None:
@@ -118,11 +131,15 @@ def softmax_rows(out: np.ndarray, x: np.ndarray, edges: Any) -> None:
         return
     ptr, eids, width = edges.in_ptr, edges.in_eid, out.size // len(out)
     span, tasks = cut(ptr, len(eids), width)
-    partial, tile = memory.empty((tasks, 2, 2, width), out.dtype), tile_for(width, out.itemsize, 2)
-    launch(_softmax_rows, tasks, len(eids) * (4 * width + 16), ptr, span, eids, x, width, tile, out, partial)
+    partial, tile = memory.empty((tasks, 2, 2, width), wide(out.dtype)), tile_for(width, out.itemsize, 2)
+    work, rounds = len(eids) * (4 * width + 16), out.dtype in HALVES
+    launch(_softmax_rows, tasks, work, ptr, span, eids, x, width, tile, out, partial, rounds=rounds)
     if tasks > 1:
+        unweighed = partial.copy() if rounds else partial
         launch(weigh_pieces, tasks, 256 * tasks, ptr, span, width, partial, None)
-        launch(_scale_pieces, tasks, out.size, ptr, span, eids, width, out, partial)
+        launch(
+            _scale_pieces, tasks, out.size, ptr, span, eids, x, width, out, partial, unweighed, rounds=rounds
+        )
 
 
 @kernel

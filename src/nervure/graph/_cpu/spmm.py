@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._runtime import cpu, memory
+from nervure._runtime import cpu
 from nervure._runtime.kernel import Floats, Ints, kernel, tile_for
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import cast, full, item, maximum, minimum, scalar, store, where
@@ -26,7 +26,16 @@ from nervure.graph._cpu.operands import (
     reciprocal,
     tail_for,
 )
-from nervure.graph._cpu.pieces import cut, hub_tasks, piece, row_of, stay_rolled, task_rows
+from nervure.graph._cpu.pieces import (
+    carry_for,
+    carry_row,
+    cut,
+    hub_tasks,
+    piece,
+    row_of,
+    stay_rolled,
+    task_rows,
+)
 
 SUM, MAX, MIN = range(3)
 REDUCERS = {"sum": SUM, "max": MAX, "min": MIN}
@@ -57,7 +66,8 @@ def _reduce_rows(
     for task in range(start, stop):
         first, end = task_rows(ptr, rows, span, task)
         for row in range(first, end):
-            low, high, _, carried = piece(ptr, span, task, row)
+            low, high, hub, carried = piece(ptr, span, task, row)
+            home = carry_row(task, carried) if hub else row
             for group in range(1 if single else groups):
                 for step in range(0, 1 if single else inner, 1 if single else len(tile)):
                     column = 0 if single else min(step, inner - len(tile))
@@ -88,10 +98,13 @@ def _reduce_rows(
                                 message = combine(operator, a, b)
                                 beats = _beats(reducer, message, best)
                                 best, winner = where(beats, message, best), where(beats, slot, winner)
-                    at = ((task if carried else row) * groups + group) * inner + column
-                    store(carry if carried else out, at, divided(best, row_norm, None, row), tile)
+                    at, best = (home * groups + group) * inner + column, divided(best, row_norm, None, row)
+                    if hub:
+                        store(carry, at, best, tile)
+                    else:
+                        store(out, at, best, tile)
                     if winners is not None:
-                        store(carry_winners if carried else winners, at, winner, tile)
+                        store(carry_winners if hub else winners, at, winner, tile)
 
 
 @kernel
@@ -106,7 +119,8 @@ def _fold_rows(
     for task in range(start, stop):
         first, end = task_rows(ptr, rows, span, task)
         for row in range(first, end):
-            low, high, _, carried = piece(ptr, span, task, row)
+            low, high, hub, carried = piece(ptr, span, task, row)
+            home = carry_row(task, carried) if hub else row
             for group in range(groups):
                 total = scalar(out, 0)
                 for term in range(group * terms, (group + 1) * terms):
@@ -118,8 +132,11 @@ def _fold_rows(
                         b = row_of(rhs_index, slot, row) * rhs_width + b_at
                         message = fold_message(operator, lhs, a, rhs, b, inner, tail)
                         total += divided(message, neighbour_norm, neighbours, slot)
-                at = (task if carried else row) * groups + group
-                store(carry if carried else out, at, divided(total, row_norm, None, row))
+                at, total = home * groups + group, divided(total, row_norm, None, row)
+                if hub:
+                    store(carry, at, total)
+                else:
+                    store(out, at, total)
 
 
 @kernel
@@ -129,25 +146,27 @@ def _merge_hubs(
 ) -> None:  # fmt: skip
     for task in range(start, stop):
         row, end = hub_tasks(ptr, len(ptr) - 1, span, task)
+        first = carry_row(task, False) * width
         for later in range(task + 1, end):
+            at = carry_row(later, True) * width
             for column in range(width):
-                at, best, message = (
-                    row * width + column,
-                    out[row * width + column],
-                    carry[later * width + column],
-                )
+                best, message = item(carry, first + column), item(carry, at + column)
                 if winners is not None and _beats(reducer, message, best):
-                    winners[at] = carry_winners[later * width + column]
-                store(out, at, _reduced(reducer, best, message))
+                    store(carry_winners, first + column, item(carry_winners, at + column))
+                store(carry, first + column, _reduced(reducer, best, message))
+        for column in range(width if end > task + 1 else 0):
+            store(out, row * width + column, item(carry, first + column))
+            if winners is not None:
+                store(winners, row * width + column, item(carry_winners, first + column))
 
 
 def merge_hubs(
     ptr: np.ndarray, span: int, out: np.ndarray, carry: np.ndarray, *winners: Any, reducer: int = SUM
 ) -> None:
-    """Fold the later pieces of each hub, one row of `carry` for each task, into its row of `out`."""
+    """Fold the pieces of each hub, which are in `carry`, into its row of `out`."""
     tasks = len(carry)
     if tasks > 1:
-        width = carry.size // tasks
+        width = carry.size // (2 * tasks)
         launch(
             _merge_hubs, tasks, 256 * tasks, ptr, span, width, out, carry, *(winners or (None, None)),
             reducer=reducer,
@@ -158,14 +177,13 @@ def reduce_rows(
     out: np.ndarray, winners: np.ndarray | None, lhs: np.ndarray, rhs: np.ndarray | None,
     edges: Any, targets: str, operator: str, reducer: str, layout: Layout,
 ) -> None:  # fmt: skip
-    ptr, count, width, itemsize = edges.in_ptr, len(edges.dst), layout.width, out.itemsize
+    ptr, count, itemsize = edges.in_ptr, len(edges.dst), out.itemsize
     if not layout.inner * layout.terms * out.size:
         out.fill(0)
         return
     work = layout.groups * layout.terms * layout.inner
     span, tasks = cut(ptr, count, work)
-    carry = out if tasks == 1 else memory.empty((tasks, width), out.dtype)
-    carry_winners = winners if winners is None or tasks == 1 else memory.empty((tasks, width), winners.dtype)
+    carry, carry_winners = carry_for(out, tasks), None if winners is None else carry_for(winners, tasks)
     index = {"u": edges.in_src, "e": edges.in_eid, "v": None}
     arguments = (
         ptr, span, edges.in_src, edges.src_norm, edges.dst_norm,
@@ -175,7 +193,7 @@ def reduce_rows(
     ahead = lookahead(layout.inner * itemsize)
     total = (count + len(ptr)) * (work + 8)
     if layout.folded:
-        tail = tail_for(layout.inner, itemsize)
+        tail = tail_for(layout.inner, out.dtype)
         launch(_fold_rows, tasks, total, *arguments, tail, ahead, out, carry, operator=OPERATORS[operator])
     else:
         tile = tile_for(layout.inner, itemsize, 8 if winners is None else cpu.REGISTERS // 4)

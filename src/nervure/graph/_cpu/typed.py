@@ -7,39 +7,52 @@ from typing import Any
 import numpy as np
 
 from nervure._runtime import blas, memory
+from nervure._runtime.convert import convert_into, widened
 from nervure._runtime.gemm import multiply
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import loop
 from nervure._runtime.native import address
-from nervure._runtime.simd import item, store
+from nervure._runtime.precision import HALVES, wide
+from nervure._runtime.simd import item, load, store
+from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.values import Value
 
 _BATCH = 256  # rows gathered at a time, so that they are still in cache for BLAS
 _ROWS_PER_PARTIAL = 16 * _BATCH
+
+
+@traced
+def _copy_row(out: Memory, to: Value, x: Memory, row: Value, width: Value) -> None:
+    """`out[to] = x[row]`, which widens or rounds if one of them is in half precision."""
+    whole = width & -out.lanes
+    with loop(out, 0, whole, out.lanes) as k:
+        store(out, to * width + k, load(x, row * width + k))
+    with loop(out, whole, width) as k:
+        store(out, to * width + k, item(x, row * width + k))
 
 
 @kernel
 def _multiply_groups(
     start: int, stop: int, gemm: int, blocks: Ints, order: Ints,
     a: Floats, b: Floats, depth: int, width: int, out: Floats, gathered: Floats, product: Floats,
+    *, in_place: bool,
 ) -> None:  # fmt: skip
     for block in range(start, stop):
         group, low, high = blocks[3 * block], blocks[3 * block + 1], blocks[3 * block + 2]
         sizes, matrix = (high - low, width, depth), (address(b, group * depth * width), width, 1)
-        if item(order, high - 1) - item(order, low) == high - low - 1:  # ascending, so these are consecutive
+        # The rows ascend, so these are consecutive.
+        if in_place and item(order, high - 1) - item(order, low) == high - low - 1:
             first = item(order, low)
             multiply(
                 gemm, sizes, (address(a, first * depth), depth, 1), matrix, False, out, first * width, width
             )
             continue
         for i in range(high - low):
-            row = item(order, low + i)
-            for k in range(depth):
-                store(gathered, i * depth + k, item(a, row * depth + k))
+            _copy_row(gathered, i, a, item(order, low + i), depth)
         multiply(gemm, sizes, (address(gathered, 0), depth, 1), matrix, False, product, 0, width)
         for i in range(high - low):
-            row = item(order, low + i)
-            for k in range(width):
-                store(out, row * width + k, item(product, i * width + k))
+            _copy_row(out, item(order, low + i), product, i, width)
 
 
 @kernel
@@ -53,10 +66,8 @@ def _outer_groups(
             count = min(_BATCH, high - begin)
             for i in range(count):
                 row = item(order, begin + i)
-                for k in range(depth):
-                    store(a_rows, i * depth + k, item(a, row * depth + k))
-                for k in range(width):
-                    store(b_rows, i * width + k, item(b, row * width + k))
+                _copy_row(a_rows, i, a, row, depth)
+                _copy_row(b_rows, i, b, row, width)
             # At depth 1 the transpose is one contiguous row, and BLAS wants its length as its stride.
             left = address(a_rows, 0), 1 if depth > 1 else count, depth
             right = address(b_rows, 0), width, 1
@@ -72,31 +83,36 @@ def _blocks(ptr: np.ndarray, most: int) -> np.ndarray:
 
 
 def _run(
-    function: kernel, blocks: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray
-) -> None:
-    depth, width, rows = a.shape[1], out.shape[-1], min(_BATCH, len(a))
-    scratch = Scratch(rows * depth, a.dtype), Scratch(rows * width, a.dtype)
+    function: kernel, blocks: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray,
+    **constants: bool,
+) -> None:  # fmt: skip
+    depth, width, rows, dtype = a.shape[1], out.shape[-1], min(_BATCH, len(a)), wide(a.dtype)
+    scratch = Scratch(rows * depth, dtype), Scratch(rows * width, dtype)
     with blas.single_threaded:
-        gemm = blas.gemm_address(a.dtype)
+        gemm = blas.gemm_address(dtype)
         launch(
             function, len(blocks), a.size * (width // 8 + 2), gemm, blocks, order, a, b, depth, width, out,
-            *scratch,
+            *scratch, **constants,
         )  # fmt: skip
 
 
 def multiply_groups(out: np.ndarray, a: np.ndarray, b: np.ndarray, groups: Any) -> None:
     if a.size and out.size:
-        _run(_multiply_groups, _blocks(groups.in_ptr, _BATCH), groups.in_eid, a, b, out)
+        blocks, in_place = _blocks(groups.in_ptr, _BATCH), a.dtype not in HALVES
+        _run(_multiply_groups, blocks, groups.in_eid, a, widened(b), out, in_place=in_place)
     else:
         out.fill(0)
 
 
 def outer_groups(out: np.ndarray, a: np.ndarray, b: np.ndarray, groups: Any) -> None:
-    out.fill(0)
+    sums = memory.empty(out.shape, wide(out.dtype)) if out.dtype in HALVES else out
+    sums.fill(0)
     if a.size and out.size:
         blocks = _blocks(groups.in_ptr, _ROWS_PER_PARTIAL)
-        partial = memory.empty((len(blocks), *out.shape[1:]), out.dtype)
+        partial = memory.empty((len(blocks), *out.shape[1:]), sums.dtype)
         _run(_outer_groups, blocks, groups.in_eid, a, b, partial)
         with np.errstate(all="ignore"):
             for group, part in zip(blocks[:, 0], partial, strict=True):
-                out[group] += part
+                sums[group] += part
+    if sums is not out:
+        convert_into(out, sums)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nervure._runtime import cpu
+from nervure._runtime import cpu, memory
+from nervure._runtime.convert import convert_into
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import item, prefetch, scalar, store
 from nervure._runtime.threads import get_num_threads
 from nervure.graph._cpu.pieces import row_of
@@ -47,17 +49,29 @@ def _place(
                 store(out, at, item(out, at) + item(x, row * width + column))
 
 
-def _columns(narrow: np.ndarray, wide: np.ndarray) -> np.ndarray:
-    """For each column of `wide`, the column of `narrow` that broadcasts to it."""
+def _columns(narrow: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """For each column of `whole`, the column of `narrow` that broadcasts to it."""
     numbers = np.arange(np.prod(narrow.shape[1:], dtype=np.int64)).reshape(narrow.shape[1:])
-    return np.broadcast_to(numbers, wide.shape[1:]).ravel()
+    return np.broadcast_to(numbers, whole.shape[1:]).ravel()
 
 
 def pick(out: np.ndarray, x: np.ndarray, winners: np.ndarray, index: np.ndarray | None, fill: float) -> None:
     launch(_pick, len(out), 8 * out.size, winners, index, _columns(x, out), x, x[:1].size, float(fill), out)
 
 
-def place(out: np.ndarray, x: np.ndarray, winners: np.ndarray, index: np.ndarray | None) -> None:
+def needs_sums(x: np.ndarray, shape: tuple[int, ...], target: str) -> bool:
+    """Whether `place` must add in float32 beside a half result, since winners may share a place."""
+    return x.dtype in HALVES and (target == "u" or tuple(shape[1:]) != x.shape[1:])
+
+
+def place(out: np.ndarray, x: np.ndarray, winners: np.ndarray, index: np.ndarray | None, target: str) -> None:
+    sums = memory.empty(out.shape, wide(out.dtype)) if needs_sums(x, out.shape, target) else out
+    _add_winners(sums, x, winners, index)
+    if sums is not out:
+        convert_into(out, sums)
+
+
+def _add_winners(out: np.ndarray, x: np.ndarray, winners: np.ndarray, index: np.ndarray | None) -> None:
     out.fill(0)
     if not x.size or (index is not None and not len(index)):
         return

@@ -13,6 +13,7 @@ import numpy as np
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._op import Array
+from nervure._runtime.precision import is_float
 from nervure._runtime.random import generator
 from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError, TooLargeError
@@ -105,7 +106,7 @@ def columns_of(g: Graph, feature: str | None, name: str) -> list[Array | None]:
             f"{name} is {feature!r}, but the edges have no such feature. They have: {known}."
         )
     for column in columns:
-        if isinstance(column, np.ndarray) and column.dtype.kind not in "biuf":
+        if isinstance(column, np.ndarray) and not (column.dtype.kind in "biu" or is_float(column.dtype)):
             raise DTypeError(f"{name}: feature {feature!r} must hold real numbers, got {column.dtype}.")
         if column is not None and math.prod(column.shape[1:]) != 1:
             raise ArgumentError(

@@ -12,6 +12,7 @@ from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure._runtime import memory
 from nervure._runtime.launch import launch
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
@@ -104,7 +105,7 @@ class Repeats:
     def reduce(self, caller: str, name: str, x: Array, reducer: str) -> Array:
         """The "sum" or "mean" of the rows of each pair's edges."""
         bridge = bridge_of(caller, feature=x)
-        if (values := bridge.to_numpy(x)).dtype.kind == "f":
+        if is_float((values := bridge.to_numpy(x)).dtype):
             edges = len(self._order)
             merging = _parts.relation(np.arange(edges), self.mapping(), edges, len(self.counts))
             return send(caller, merging, "copy", x, None, "e", reducer, names=(f"feature {name!r}", ""))

@@ -16,6 +16,7 @@ from nervure.errors import ArgumentError, MissingFieldError
 from nervure.graph._frame import filled
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._precision import reduced, rounded, widened
 from nervure.graph.transforms import _parts, _spectra
 from nervure.graph.transforms._structural import BaseTransform, check_probability, own_etypes
 
@@ -52,7 +53,7 @@ class RowFeatNormalizer(BaseTransform):
         xp = bridge_of("RowFeatNormalizer", feat=feat).namespace
         if self.subtract_min and 0 not in feat.shape:
             feat = feat - xp.min(feat)
-        sums = xp.sum(feat, axis=-1, keepdims=True)
+        sums = reduced("sum", feat, -1)[..., None]
         return feat / xp.maximum(sums, xp.ones_like(sums))
 
     def __call__(self, g: Graph) -> Graph:
@@ -100,8 +101,9 @@ class GCNNorm(BaseTransform):
         for etype in own_etypes(self, g):
             at = g._types.relation(etype)
             relation, frame = g._relations[at], g._edge_frames[at]
-            weights = frame.get(self.eweight_name)
-            weights = g._asarray(np.ones(relation.num_edges, np.float32)) if weights is None else weights
+            given = frame.get(self.eweight_name)
+            given = g._asarray(np.ones(relation.num_edges, np.float32)) if given is None else given
+            weights = widened(given)
             xp, names = (
                 bridge_of("GCNNorm", weights=weights).namespace,
                 (f"feature {self.eweight_name!r}", "degrees"),
@@ -111,7 +113,8 @@ class GCNNorm(BaseTransform):
             empty = degrees == 0
             roots = xp.sqrt(xp.where(empty, xp.ones_like(degrees), degrees))
             scale = xp.where(empty, xp.zeros_like(degrees), 1 / roots)
-            frame[self.eweight_name] = weights * send("GCNNorm", relation, "mul", scale, scale, "uv", None)
+            factors = send("GCNNorm", relation, "mul", scale, scale, "uv", None)
+            frame[self.eweight_name] = rounded(weights * factors, given)
         return g
 
 

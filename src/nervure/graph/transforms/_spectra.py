@@ -9,6 +9,7 @@ import numpy as np
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._op import Array
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError
 from nervure.graph._batch import unbatch
 from nervure.graph._graph import Graph
@@ -30,7 +31,7 @@ def _matrix(src: np.ndarray, dst: np.ndarray, values: np.ndarray, nodes: int) ->
 
 def _edge_scalars(caller: str, g: Graph, name: str) -> np.ndarray:
     weights = bridge_of(caller, weights=g.edata[name]).to_numpy(g.edata[name])
-    if weights.size != len(weights) or weights.dtype.kind not in "biuf":
+    if weights.size != len(weights) or not (weights.dtype.kind in "biu" or is_float(weights.dtype)):
         raise ArgumentError(
             f"{caller}: feature {name!r} must be one number an edge, got {weights.dtype}{weights.shape}."
         )
