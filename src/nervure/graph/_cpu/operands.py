@@ -27,6 +27,7 @@ from nervure._runtime.simd import (
 )
 from nervure._runtime.tracing import Extent, Memory, traced
 from nervure._runtime.values import Value
+from nervure.graph._cpu.pairs import load_pairs
 
 COPY, ADD, SUB, MUL, DIV = range(5)
 OPERATORS = {"copy": COPY, "add": ADD, "sub": SUB, "mul": MUL, "div": DIV}
@@ -118,11 +119,15 @@ def fold(array: Memory, count: Value, tail: Extent, add: Callable[[Value, Value,
 
 
 @traced
-def read(array: Memory | None, at: Value, column: Value, runs: bool, tile: Extent) -> Value | None:
+def read(
+    array: Memory | None, at: Value, column: Value, runs: bool, tile: Extent, paired: bool = False
+) -> Value | None:
     """One tile of an operand's run that starts at `at`."""
     if array is None:
         return None
-    return load(array, at + column, tile) if runs else full(array, item(array, at), tile)
+    if not runs:
+        return full(array, item(array, at), tile)
+    return (load_pairs if paired else load)(array, at + column, tile)
 
 
 @traced

@@ -26,6 +26,7 @@ from nervure.graph._cpu.operands import (
     reciprocal,
     tail_for,
 )
+from nervure.graph._cpu.pairs import fits_pairs, in_order
 from nervure.graph._cpu.pieces import (
     carry_for,
     carry_row,
@@ -58,7 +59,7 @@ def _reduce_rows(
     lhs: Floats, lhs_index: Ints, lhs_width: int, rhs: Floats, rhs_index: Ints, rhs_width: int,
     offsets: Ints, groups: int, terms: int, inner: int, tile: Any, ahead: int,
     out: Floats, carry: Floats, winners: Ints, carry_winners: Ints,
-    *, operator: int, reducer: int, lhs_runs: bool, rhs_runs: bool, single: bool,
+    *, operator: int, reducer: int, lhs_runs: bool, rhs_runs: bool, single: bool, paired: bool,
 ) -> None:  # fmt: skip
     rows = len(ptr) - 1
     last = item(ptr, rows) - 1
@@ -82,12 +83,10 @@ def _reduce_rows(
                             soon = slot + ahead
                             read_soon(lhs, lhs_index, soon, last, lhs_width, a_at, column, lhs_runs, tile)
                             read_soon(rhs, rhs_index, soon, last, rhs_width, b_at, column, rhs_runs, tile)
-                            a = read(
-                                lhs, row_of(lhs_index, slot, row) * lhs_width + a_at, column, lhs_runs, tile
-                            )
-                            b = read(
-                                rhs, row_of(rhs_index, slot, row) * rhs_width + b_at, column, rhs_runs, tile
-                            )
+                            a_row = row_of(lhs_index, slot, row) * lhs_width
+                            b_row = row_of(rhs_index, slot, row) * rhs_width
+                            a = read(lhs, a_row + a_at, column, lhs_runs, tile, paired)
+                            b = read(rhs, b_row + b_at, column, rhs_runs, tile, paired)
                             if reducer == SUM:
                                 best = add_message(
                                     best, operator, a, b, reciprocal(neighbour_norm, neighbours, slot)
@@ -98,13 +97,14 @@ def _reduce_rows(
                                 message = combine(operator, a, b)
                                 beats = _beats(reducer, message, best)
                                 best, winner = where(beats, message, best), where(beats, slot, winner)
-                    at, best = (home * groups + group) * inner + column, divided(best, row_norm, None, row)
+                    at = (home * groups + group) * inner + column
+                    best = in_order(divided(best, row_norm, None, row), paired)
                     if hub:
                         store(carry, at, best, tile)
                     else:
                         store(out, at, best, tile)
                     if winners is not None:
-                        store(carry_winners if hub else winners, at, winner, tile)
+                        store(carry_winners if hub else winners, at, in_order(winner, paired), tile)
 
 
 @kernel
@@ -201,6 +201,7 @@ def reduce_rows(
             _reduce_rows, tasks, total, *arguments, tile, ahead, out, carry, winners, carry_winners,
             operator=OPERATORS[operator], reducer=REDUCERS[reducer],
             lhs_runs=layout.lhs_runs, rhs_runs=layout.rhs_runs, single=work == tile.used,
+            paired=fits_pairs(out.dtype, tile),
         )  # fmt: skip
     if tasks > 1:
         merge_hubs(ptr, span, out, carry, winners, carry_winners, reducer=REDUCERS[reducer])
