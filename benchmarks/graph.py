@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.graph_inputs import Edges, hub, power_law, published
-from benchmarks.graph_libraries import builders, dgl_graph, pyg_matrix, tensors
-from benchmarks.workload import Arrays, Case, Source, Workload, generator, normal
+from benchmarks.graph_libraries import DGL_API, builders, dgl_graph, pyg_matrix, tensors
+from benchmarks.workload import OURS, Arrays, Case, Source, Workload, generator, normal
 
 OPERANDS = {
     "copy_u_sum": ("x",),
@@ -64,6 +64,17 @@ def operator(op: str, width: int, edges: Edges = power_law, suffix: str = "", **
     return Workload(f"{op}_{unit}{width}{suffix}", partial(_operands, op, width, edges), libraries, **options)
 
 
+def _sum_in(dtype: str, arrays: Arrays) -> Case:
+    """Our `copy_u_sum`, on features that bfloat16 holds exactly, so only the result's rounding differs."""
+    import torch
+
+    given, module = tensors(arrays), DGL_API[OURS]
+    graph, seconds = dgl_graph(module, given)
+    x = given["x"].bfloat16().to(getattr(torch, dtype))
+    call = partial(import_module(module).ops.copy_u_sum, graph, x)
+    return Case(call, lambda out: {"output": out.float()}, structure_seconds=seconds)
+
+
 def _shuffled(source: Source) -> Arrays:
     graph = power_law(source)
     order = generator("order").permutation(len(graph["src"]))
@@ -100,6 +111,14 @@ _MAIN = [("copy_u_sum", 128, 2.5), ("u_mul_e_sum", 128, 5), ("copy_u_max", 64, 3
 WORKLOADS = [
     *(operator(op, width, suffix="_main", speedup=target) for op, width, target in _MAIN),
     operator("edge_softmax", 8, suffix="_main", speedup=3),
+    Workload(
+        "copy_u_sum_f128_bfloat16",
+        partial(_operands, "copy_u_sum", 128, power_law),
+        {OURS: partial(_sum_in, "bfloat16"), f"{OURS}-float32": partial(_sum_in, "float32")},
+        speedup=1.4,
+        memory=0.51,  # half, but for the pieces of hubs, which are float32 in both
+        tolerance=2**-8,  # one rounding
+    ),
     Workload("coo_to_csc_main", _shuffled, builders(_dgl_csc, _pyg_csc), speedup=1.5),
     *(operator(op, width, suffix="_odd", speedup=1) for op, _, _ in _MAIN for width in (1, 7, 47, 602)),
     # The peers add the hub's two million messages one by one in float32, and lose a digit more than we do.

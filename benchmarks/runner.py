@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.workload import OURS, Builder, MissingDataError, Source, Workload
 
 ROOT = Path(__file__).resolve().parents[1]
-OWN_ENVIRONMENT = (OURS, "torch")
+OWN_ENVIRONMENT = (OURS, f"{OURS}-float32", "torch")
 SHARED_ENVIRONMENTS = {
     **dict.fromkeys(("flashlight", "pyctcdecode"), "dense"),
     **dict.fromkeys(("open3d", "spconv", "scipy", "pykdtree", "napf", "fpsample"), "points"),
