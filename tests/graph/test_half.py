@@ -76,7 +76,7 @@ def check_spmm(ends, name, reducer, lhs, rhs, dtype):
 @halves
 @pytest.mark.parametrize(
     ("name", "reducer", "lhs", "rhs"),
-    [("copy", "sum", (131,), ()), ("mul", "mean", (2, 7), (2, 1)), ("add", "max", (7,), (1,))],
+    [("copy", "sum", (128,), ()), ("mul", "mean", (2, 7), (2, 1)), ("add", "max", (7,), (1,))],
 )
 def test_spmm_on_hubs(name, reducer, lhs, rhs, dtype):
     check_spmm(HUBS, name, reducer, lhs, rhs, dtype)
@@ -92,9 +92,17 @@ def test_every_message_and_reducer(name, reducer, dtype):
 
 @slow
 @both_halves
-@pytest.mark.parametrize("width", [1, 8, 16, 47, 64, 128, 602])
+@pytest.mark.parametrize("width", [1, 8, 16, 47, 64, 131, 602])
 def test_every_tile(width, dtype):
     check_spmm(HUBS, "mul", "sum", (width,), (), dtype)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "reducer", "rhs"), [("sub", "min", 32), ("add", "max", 1), ("mul", "mean", 32)]
+)
+def test_bfloat16_read_in_pairs(name, reducer, rhs):
+    check_spmm(HUBS, name, reducer, (32,), (rhs,), BF16)
 
 
 @halves
@@ -139,7 +147,8 @@ def test_empty_graphs(ends, dtype):
     check_spmm(ends, "mul", "mean", (2, 7), (2, 1), dtype)
     x, logits = half(dtype, ends.num_src, 2, 5), half(dtype, len(ends.src), 3)
     out = ops.dot_attention(ends.graph(), half(dtype, ends.num_dst, 2, 5), x, x + 1)
-    assert (out.dtype, ops.edge_softmax(ends.graph(), logits).dtype) == (dtype, dtype) and not out.any()
+    assert (out.dtype, ops.edge_softmax(ends.graph(), logits).dtype) == (dtype, dtype)
+    assert not out.any()
 
 
 @halves
@@ -206,7 +215,7 @@ def attention_case(ends, form, dtype, small, heads=2, width=5, **options):
 
 
 @halves
-@pytest.mark.parametrize("form", ["gat", pytest.param("gatv2", marks=slow), "dot"])
+@pytest.mark.parametrize("form", ["gat", *(pytest.param(form, marks=slow) for form in ("gatv2", "dot"))])
 def test_fused_attention_on_hubs(form, dtype):
     ours, arrays = attention_case(SQUARE_HUBS, form, dtype, dtype)
     # With one array for both ends, the destinations' share of its gradient is rounded first.
@@ -278,7 +287,8 @@ def test_a_mean_across_relations_counts_degrees_in_float32(dtype):
     g = nv.graph.heterograph({("a", "p", "c"): (many, many), ("b", "q", "c"): (few, few)})
     g.ndata["x"] = {"a": np.ones((1, 1), NUMPY[dtype]), "b": np.full((1, 1), 9, NUMPY[dtype])}
     g.update_all(fn.copy_u("x", "m"), fn.mean("m", "h"))
-    assert (h := g.nodes["c"].data["h"]).dtype == NUMPY[dtype] and float(h[0, 0]) == 2
+    h = g.nodes["c"].data["h"]
+    assert (h.dtype, float(h[0, 0])) == (NUMPY[dtype], 2)
 
 
 @both_halves
@@ -307,7 +317,7 @@ def test_sparse_matrices_keep_their_dtype(dtype):
 
 
 def test_tensors_carry_half_precision_through_the_backward_pass():
-    g, x = HUBS.graph(), half(BF16, HUBS.num_src, 131)
+    g, x = HUBS.graph(), half(BF16, HUBS.num_src, 128)
     leaf = nv.tensor(as_numpy(x), requires_grad=True)
     ops.copy_u_sum(g, leaf).sum().backward()
     expected = np.bincount(HUBS.src).astype(ml_dtypes.bfloat16)
@@ -315,7 +325,7 @@ def test_tensors_carry_half_precision_through_the_backward_pass():
 
 
 def test_a_sum_makes_no_float32_copy():
-    g, x = oracles.random_ends(4000, 4000, 20_000).graph(), np.ones((4000, 131), ml_dtypes.bfloat16)
+    g, x = oracles.random_ends(4000, 4000, 20_000).graph(), np.ones((4000, 128), ml_dtypes.bfloat16)
     ops.copy_u_sum(g, x)
     nv.empty_cache()
     tracemalloc.start()

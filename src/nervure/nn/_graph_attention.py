@@ -224,7 +224,8 @@ class AGNNConv(NeedsInEdges):
         heads = math.prod(src.shape[1:-1]), src.shape[-1]
 
         def unit(x: Array) -> Array:
-            return (x / x.norm(2, -1, True).clamp(1e-12)).reshape(x.shape[0], *heads)
+            floor = 2**-14 if x.dtype == self._xp.float16 else 1e-12  # which float16 would take for 0
+            return (x / x.norm(2, -1, True).clamp(floor)).reshape(x.shape[0], *heads)
 
         key, value = unit(src), src.reshape(src.shape[0], *heads)
         query = self.beta * destinations(relation, key, None if dst is None else unit(dst))

@@ -16,6 +16,7 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._precision import is_half, rounded
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (
     RELU_GAIN,
@@ -56,6 +57,17 @@ def _last_states(layer: Any, relation: Relation, x: Array, edge_weight: Array | 
         states.append(layer.lstm(embedding(rows[steps], x).transpose(0, 1), lengths=lengths)[1][0][0])
         place[nodes], done = np.arange(done, done + len(nodes)), done + len(nodes)
     return embedding(place, layer._xp.concat(states))
+
+
+def _mean_with_own(
+    layer: Any, relation: Relation, src: Array, own: Array, edge_weight: Array | None
+) -> Array:
+    """The mean of each destination's messages and its own row."""
+    near = aggregate(layer, relation, src, edge_weight, "mean" if is_half(src) else "sum")
+    counts = degrees(relation, "in", near)
+    if is_half(src):  # a hub's sum and its degree may both overflow
+        return near * rounded(counts / (counts + 1), near) + own * rounded(1 / (counts + 1), own)
+    return (near + own) / (counts + 1)
 
 
 class GraphConv(NeedsInEdges):
@@ -112,7 +124,7 @@ class GraphConv(NeedsInEdges):
             out = aggregate(
                 self, relation, x if weight is None else matmul(x, weight), edge_weight, "sum", norms
             )
-            out = out if self.bias is None else out + self.bias
+            out = out if self.bias is None else out + rounded(self.bias, out)
         return out if self._activation is None else self._activation(out)
 
     def extra_repr(self) -> str:
@@ -168,10 +180,9 @@ class SAGEConv(GraphLayer):
             check_same_width(self, src, dst)
             if early:
                 src, dst = self.fc_neigh(src), None if dst is None else self.fc_neigh(dst)
-            near = aggregate(self, relation, src, edge_weight, "sum")
-            out = (near + destinations(relation, src, dst)) / (degrees(relation, "in", near) + 1)
+            out = _mean_with_own(self, relation, src, destinations(relation, src, dst), edge_weight)
             out = out if early else self.fc_neigh(out)
-            out = out if self.bias is None else out + self.bias
+            out = out if self.bias is None else out + rounded(self.bias, out)
         else:
             if self._aggre_type == "pool":
                 near = aggregate(self, relation, relu(self.fc_pool(src)), edge_weight, "max")

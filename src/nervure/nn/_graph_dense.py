@@ -11,6 +11,7 @@ from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
+from nervure.graph._precision import is_half, rounded, widened
 from nervure.nn._graph_layer import RELU_GAIN, Function, dropout_layer, matrix
 from nervure.nn._graph_propagation import chebyshev
 from nervure.nn._module import Module
@@ -34,6 +35,12 @@ class _Dense(Module):
                 f"source, {(rows, src.shape[0])}, got shape {tuple(adj.shape)}."
             )
         return self._xp.astype(adj, src.dtype, copy=False), src
+
+    def _degrees(self, adj: Array, axis: int) -> Array:
+        """The sums along an axis, as a column that is never in half precision."""
+        return (self._xp.sum(adj, axis=axis, dtype=self._xp.float32) if is_half(adj) else adj.sum(axis))[
+            :, None
+        ]
 
 
 class DenseGraphConv(_Dense):
@@ -60,11 +67,11 @@ class DenseGraphConv(_Dense):
         """`adj` (destinations, sources) and `feat` (sources, in) to (destinations, out)."""
         (adj, x), early = self._inputs(adj, feat), self._in_feats > self._out_feats
         x = matmul(x, self.weight) if early else x
-        x = matmul(adj, x * adj.sum(0).clamp(1)[:, None] ** -0.5 if self._norm == "both" else x)
+        x = matmul(adj, x * rounded(self._degrees(adj, 0).clamp(1) ** -0.5, x) if self._norm == "both" else x)
         if self._norm != "none":
-            x = x * adj.sum(1).clamp(1)[:, None] ** (-0.5 if self._norm == "both" else -1)
+            x = x * rounded(self._degrees(adj, 1).clamp(1) ** (-0.5 if self._norm == "both" else -1), x)
         out = x if early else matmul(x, self.weight)
-        out = out if self.bias is None else out + self.bias
+        out = out if self.bias is None else out + rounded(self.bias, out)
         return out if self._activation is None else self._activation(out)
 
 
@@ -91,7 +98,8 @@ class DenseSAGEConv(_Dense):
         adj, src = self._inputs(adj, src, dst)
         src = self.feat_drop(src)
         dst = self.feat_drop(dst) if isinstance(feat, tuple) else src
-        out = self.fc(matmul(adj, src, None, dst) / (adj.sum(1)[:, None] + 1))
+        total = matmul(adj, src, None, dst)
+        out = self.fc(rounded(total / (self._degrees(adj, 1) + 1), total))
         out = out if self.activation is None else self.activation(out)
         return out if self._norm is None else self._norm(out)
 
@@ -118,9 +126,9 @@ class DenseChebConv(_Dense):
         By default `lambda_max` is the largest real part of the Laplacian's eigenvalues, taken as a constant.
         """
         adj, x = self._inputs(adj, feat, feat)
-        norm = adj.sum(1).clamp(1)[:, None] ** -0.5
+        norm = rounded(self._degrees(adj, 1).clamp(1) ** -0.5, x)
         if lambda_max is None:
-            scaled = bridge_of("DenseChebConv", adj=adj).to_numpy(norm * adj * norm.T)
+            scaled = bridge_of("DenseChebConv", adj=adj).to_numpy(widened(norm) * adj * norm.T)
             lambda_max = float((1 - np.linalg.eigvals(scaled).real).max(initial=0)) or 2.0
         scale = 2 / self._array(number(self, "lambda_max", lambda_max))
         terms = chebyshev(x, lambda h: norm * matmul(adj, norm * h), scale, self._k)

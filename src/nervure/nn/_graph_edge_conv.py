@@ -7,6 +7,7 @@ from typing import Any
 from nervure._op import Array
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._precision import is_half, rounded, widened
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import NeedsInEdges, degrees, destinations
 from nervure.nn._linear import linear_plus
@@ -57,21 +58,22 @@ class EdgeConv(NeedsInEdges):
         bn, xp, count = self.bn, self._xp, relation.num_edges
         mean, variance = bn.running_mean, bn.running_var
         if bn.training:
-            running = mean, variance
-            mean, variance = (xp.astype(x, mine.dtype) for x in _moments(xp, relation, mine, theirs))
+            running, dtype = (mean, variance), xp.float32 if is_half(mine) else mine.dtype
+            mean, variance = (xp.astype(x, dtype) for x in _moments(xp, relation, mine, theirs))
             for old, new in zip(running, (mean, variance * count / (count - 1)), strict=True):
                 old += bn.momentum * (new.detach() - old)
             batches = bn.num_batches_tracked
             batches += 1
-        scale = bn.weight * (variance + bn.eps) ** -0.5
-        return (mine - mean) * scale + bn.bias, theirs * scale
+        scale = bn.weight * (widened(variance) + bn.eps) ** -0.5
+        return rounded((mine - mean) * scale + bn.bias, mine), rounded(theirs * scale, theirs)
 
     def forward(self, g: Graph, feat: Any) -> Array:
         """`feat` (sources, in), or a (source, destination) pair, to (destinations, out)."""
         relation, src, dst = self._ends(g, feat)
         # `theta` is affine, so it runs once for each node instead of once for each edge.
         theirs = self.theta(src)
-        mine = destinations(relation, theirs, None if dst is None else self.theta(dst)) + self.theta.bias
+        mine = destinations(relation, theirs, None if dst is None else self.theta(dst))
+        mine = mine + rounded(self.theta.bias, mine)
         mine = linear_plus(self.phi, destinations(relation, src, dst), mine)
         if self.batch_norm:
             if not _is_as_built(self.bn) or src.ndim > 2 or relation.num_edges < 2:

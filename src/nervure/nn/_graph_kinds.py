@@ -8,6 +8,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of, owner
 from nervure._frameworks.eager import eager
+from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError
 from nervure.graph._ids import as_array
 from nervure.graph._relation import Relation, build, checked_ids, compress_edges, is_wide
@@ -40,9 +41,11 @@ def checked_kinds(layer: Any, name: str, kinds: Any, rows: int, count: int) -> n
 @eager
 def whole_numbers(kinds: Any) -> Any:
     """Types that are given as a mask or as whole floats, as integers. Anything else is returned as it is."""
-    if (home := owner(kinds)) is None or (values := home.to_numpy(kinds)).dtype.kind not in "bf":
+    values = None if (home := owner(kinds)) is None else home.to_numpy(kinds)
+    if values is None or not (values.dtype == bool or is_float(values.dtype)):
         return kinds
-    whole = (values == np.floor(values, dtype=np.float64)) & (abs(values) < 2**31)
+    values = values.astype(np.float64)
+    whole = (values == np.floor(values)) & (abs(values) < 2**31)
     return values.astype(np.int64) if whole.all() else kinds
 
 

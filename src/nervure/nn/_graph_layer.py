@@ -13,6 +13,7 @@ from nervure.graph._arguments import check_floats, check_rows, relation_of
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
+from nervure.graph._precision import counted, is_half, rounded
 from nervure.graph._relation import Relation
 from nervure.nn._module import Module
 from nervure.nn._settings import probability
@@ -137,6 +138,9 @@ def aggregate(
     """The sources' rows, each times its edge's weight if there are weights, reduced into the destinations."""
     operator, targets = ("copy", "u") if edge_weight is None else ("mul", "ue")
     caller, names = type(layer).__name__, ("feat", name)
+    if edge_weight is not None and is_half(x):
+        bridge_of(caller, **{"feat": x, name: edge_weight})
+        edge_weight = rounded(edge_weight, x)
     return send(caller, relation, operator, x, edge_weight, targets, reducer, names=names, norms=norms)
 
 
@@ -146,7 +150,7 @@ def aggregate_products(layer: Any, relation: Relation, x: Array, weights: Array,
         return aggregate(layer, relation, x, weights, reducer).sum(1)
     caller, width = type(layer).__name__, max(x.shape[2], weights.shape[2])
     bridge = bridge_of(caller, feat=x, weights=weights)
-    check_floats(caller, bridge, {"feat": x, "the edges' weights": weights})
+    check_floats(caller, bridge, {"feat": x, "the edges' weights": weights}, ("feat", "the edges' weights"))
     norm = relation.norm(bridge, "in", x) if reducer == "mean" else None
     edges = relation.edges(bridge, by_dst=True, by_src=bridge.needs_grad(x), dst_norm=norm)
     return contract("mul", x, weights, edges, "ue", "v", (1, width)).reshape(relation.num_dst, width)
@@ -173,10 +177,10 @@ def destinations(relation: Relation, src: Array, dst: Array | None) -> Array:
 
 
 def degrees(relation: Relation, side: str, like: Array) -> Array:
-    """The "in" or "out" degrees, in the framework and dtype of `like` and with as many axes."""
+    """The "in" or "out" degrees, with the framework, axes and dtype of `like`, but never half precision."""
     bridge = bridge_of("layer", feat=like)
     ptr = bridge.from_numpy(relation.grouped(bridge, side)[0])
-    return bridge.namespace.astype(ptr[1:] - ptr[:-1], like.dtype).reshape(-1, *[1] * (like.ndim - 1))
+    return counted(ptr[1:] - ptr[:-1], like).reshape(-1, *[1] * (like.ndim - 1))
 
 
 class NeedsInEdges(GraphLayer):

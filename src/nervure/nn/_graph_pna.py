@@ -12,6 +12,7 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._precision import rounded, widened
 from nervure.graph._readout import members
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (
@@ -77,6 +78,11 @@ class PNAConvTower(GraphLayer):
                     flip_b=True,
                 )
 
+        # Powers overflow in half precision, and a variance is a difference of close numbers.
+        like = sent
+        if any(name in ("std", "var") or name.startswith("moment") for name in self.aggregators):
+            sent = widened(sent)
+
         @cache
         def reduced(reducer: str) -> Array:
             return send("PNAConv", relation, "copy", sent, None, target, reducer)
@@ -95,7 +101,7 @@ class PNAConvTower(GraphLayer):
                 return moment.sign() * (abs(moment) + _TINY) ** (1 / order)
             return reduced(name) + own * (counts if name == "sum" else counts.clamp(max=1))
 
-        return self._xp.concat([statistic(name) for name in self.aggregators], axis=1)
+        return self._xp.concat([rounded(statistic(name), like) for name in self.aggregators], axis=1)
 
     def forward(self, graph: Graph, node_feat: Array, edge_feat: Array | None = None) -> Array:
         """`node_feat` (nodes, in) and any `edge_feat` (edges, edge_feat_size) to (nodes, out)."""
@@ -108,11 +114,14 @@ class PNAConvTower(GraphLayer):
         edge = edge_matrix(self, "edge_feat", edge_feat, relation, width) if width else None
         found, gain = self._statistics(relation, h, edge, counts), (counts.clamp(1) + 1).log() / self.delta
         scaled = [
-            found if name == "identity" else found * (gain if name == "amplification" else 1 / gain)
+            found
+            if name == "identity"
+            else found * rounded(gain if name == "amplification" else 1 / gain, found)
             for name in self.scalers
         ]
         sizes = send("PNAConv", nodes, "copy", degrees(nodes, "in", h), None, "v", None)
-        return self.dropout(self.batchnorm(self.U(self._xp.concat([h, *scaled], axis=1)) * sizes**-0.5))
+        out = self.U(self._xp.concat([h, *scaled], axis=1))
+        return self.dropout(self.batchnorm(out * rounded(sizes**-0.5, out)))
 
 
 class PNAConv(GraphLayer):

@@ -15,6 +15,7 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, relation_of
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
+from nervure.graph._precision import rounded, widened
 from nervure.graph._readout import members
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (
@@ -35,7 +36,8 @@ __all__ = ["APPNPConv", "ChebConv", "EdgeWeightNorm", "GCN2Conv", "SGConv", "TAG
 
 
 def _normalised(layer: Any, relation: Relation, weights: Array, norm: str = "both", eps: float = 0) -> Array:
-    caller, weights = type(layer).__name__, rows_of(layer, "edge_weight", weights, relation, "e")
+    caller, given = type(layer).__name__, rows_of(layer, "edge_weight", weights, relation, "e")
+    weights = widened(given)  # their sums are degrees
     if weights.ndim != 1:
         raise ArgumentError(f"{caller}: edge_weight must have shape (edges,), got {tuple(weights.shape)}.")
     if norm == "both" and (weights <= 0).any():
@@ -49,9 +51,9 @@ def _normalised(layer: Any, relation: Relation, weights: Array, norm: str = "bot
         return send(caller, relation, "copy", sums + eps, None, end, None)
 
     if norm != "both":
-        return weights if norm == "none" else weights / totals(relation, "v")
+        return given if norm == "none" else rounded(weights / totals(relation, "v"), given)
     relation.grouped(bridge_of(caller, edge_weight=weights), "out")  # the reversed relation inherits it
-    return weights * totals(relation.reversed(), "u") ** -0.5 * totals(relation, "v") ** -0.5
+    return rounded(weights * totals(relation.reversed(), "u") ** -0.5 * totals(relation, "v") ** -0.5, given)
 
 
 def _step(layer: Any, relation: Relation, like: Array, edge_weight: Array | None) -> Function:

@@ -20,6 +20,7 @@ from nervure.graph._attention import _attention
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
+from nervure.graph._precision import rounded
 from nervure.graph._relation import Relation
 from nervure.graph._segments import gather_mm, multiply_groups
 from nervure.nn._graph_kinds import checked_kinds, pairs, whole_numbers
@@ -52,7 +53,7 @@ def _typed_product(caller: str, x: Array, weight: Array, kinds: np.ndarray) -> A
         weight.shape,
     )
     x = x.reshape(rows, blocks * inputs)  # the kernels trust these sizes, and a sub-layer may be the user's
-    check_floats(caller, bridge, {"x": x, "W": weight})
+    check_floats(caller, bridge, {"x": x, "W": weight}, ("x", "W"))
     if blocks > 1 and inputs * outputs > _SMALL_BLOCK:
         index = (kinds.astype(np.int64)[:, None] * blocks + np.arange(blocks)).reshape(-1)
         out = gather_mm(x.reshape(-1, inputs), weight.reshape(-1, inputs, outputs), idx_b=index)
@@ -194,7 +195,7 @@ class RelGraphConv(GraphLayer):
             bias = self.h_bias if self.bias else None
             out = matmul(destinations(relation, src, dst), self.loop_weight, bias, out)
         elif self.bias:
-            out = out + self.h_bias
+            out = out + rounded(self.h_bias, out)
         return self.dropout(out if self.activation is None else self.activation(out))
 
 
