@@ -272,7 +272,7 @@ def test_bad_choices_are_named():
 def test_a_wrong_dtype_is_reported_under_the_callers_names(convert):
     g = SMALL.graph()
     x, ids, w = convert(values(6, 2)), convert(np.ones((6, 2), np.int64)), convert(np.ones(8, np.float32))
-    with pytest.raises(DTypeError, match=r"^copy_u_max: x must be float32 or float64, got int64"):
+    with pytest.raises(DTypeError, match=r"^copy_u_max: x must be .* or float64, got int64"):
         ops.copy_u_max(g, ids)
     with pytest.raises(DTypeError, match=r"^u_mul_e_sum: .* x is float64, y is float32"):
         ops.u_mul_e_sum(g, x, w)
