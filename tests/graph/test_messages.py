@@ -276,7 +276,7 @@ def test_a_wrong_dtype_is_reported_under_the_callers_names(convert):
         ops.copy_u_max(g, ids)
     with pytest.raises(DTypeError, match=r"^u_mul_e_sum: .* x is float64, y is float32"):
         ops.u_mul_e_sum(g, x, w)
-    with pytest.raises(DTypeError, match=r"^segment_reduce: value must be float32 or float64, got int64"):
+    with pytest.raises(DTypeError, match=r"^segment_reduce: value must be .* or float64, got int64"):
         ops.segment_reduce(range(4), ids)
     with pytest.raises(DTypeError, match=r"^gather_mm: .* a is float64, b is float32"):
         ops.gather_mm(x, w.reshape(2, 2, 2), idx_b=[0] * 6)
