@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 
-from nervure._frameworks import apply, bridge_of
+from nervure._frameworks import apply, bridge_of, tracing
 from nervure._frameworks.casts import is_floating, is_half, rounded, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
-from nervure.dense._norm_ops import norm_forward, norm_moments
+from nervure.dense._norm_ops import norm_forward, norm_moments, too_few_values
 from nervure.dense._norm_replicas import AllReduce, joint_moments
 from nervure.errors import ArgumentError, DTypeError
 
@@ -57,7 +57,7 @@ def _normalise(
 ) -> tuple[Array, Array]:
     return apply(
         norm_forward, input, weight, bias, None, None,
-        layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=centred,
+        layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=centred, deferred="",
     )  # fmt: skip
 
 
@@ -65,8 +65,29 @@ def _with_statistics(
     input: Array, mean: Array, inv_std: Array, weight: Array, bias: Array, layout: _Layout
 ) -> Array:
     return apply(
-        norm_forward, input, weight, bias, mean, inv_std, layout=layout, eps=0.0, unbiased=False, centred=True
-    )[0]
+        norm_forward, input, weight, bias, mean, inv_std,
+        layout=layout, eps=0.0, unbiased=False, centred=True, deferred="",
+    )[0]  # fmt: skip
+
+
+def traced_batch_norm(
+    input: Array, running_mean: Array, running_var: Array, weight: Array, bias: Array,
+    momentum: Array, eps: float, unbiased: bool, *, fall_back: bool,
+) -> Array:  # fmt: skip
+    """Checked `batch_norm` in training, with no branch on the batch's size, which the data may decide.
+
+    With `fall_back`, one value per channel takes the running statistics, and is not refused.
+    """
+    layout = _layout("batch_norm", input, None)
+    given = (widened(running_mean) * 1, (widened(running_var) + eps) ** -0.5) if fall_back else (None, None)
+    out, stats = apply(
+        norm_forward, input, weight, bias, *given,
+        layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=True, deferred="batch_norm",
+    )  # fmt: skip
+    if running_mean is not None:
+        count = bridge_of("batch_norm", input=input).namespace.full((), layout[1] * layout[3])
+        _follow("batch_norm", running_mean, running_var, stats, momentum, count > 1)
+    return out
 
 
 def _with_running_statistics(
@@ -105,14 +126,14 @@ def _with_running_statistics(
         stats = xp.stack([mean, spread, ((spread if unbiased else variance) + eps) ** -0.5])
         stats = xp.astype(stats, xp.float32 if is_half(input) else input.dtype)
         out = _with_statistics(input, stats[0], stats[2], weight, bias, layout)
+    elif tracing() and not per_sample:
+        arrays = input, running_mean, running_var, weight, bias
+        return traced_batch_norm(*arrays, momentum, eps, unbiased, fall_back=False)
     else:
         if per_sample:
             layout = (samples * channels, 1, 1, length, channels)
         if layout[1] * length == 1:
-            raise ArgumentError(
-                f"{caller}: statistics need more than one value per channel, got an input of shape "
-                f"{tuple(input.shape)}. Use a larger input, or the running statistics."
-            )
+            raise too_few_values(caller, input.shape)
         out, stats = _normalise(input, weight, bias, layout, eps, unbiased)
         count = samples * length
     if running_mean is not None and count:
@@ -120,7 +141,9 @@ def _with_running_statistics(
     return out
 
 
-def _follow(caller: str, running_mean: Array, running_var: Array, stats: Array, momentum: Array) -> None:
+def _follow(
+    caller: str, running_mean: Array, running_var: Array, stats: Array, momentum: Array, only_if: Array = None
+) -> None:
     """Move the running statistics towards the first two rows of `stats`, averaged over any samples."""
     bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
     # On arrays this small NumPy is several times quicker than `Tensor`, but PyTorch may be tracing.
@@ -132,6 +155,7 @@ def _follow(caller: str, running_mean: Array, running_var: Array, stats: Array, 
     for row, running in enumerate((running_mean, running_var)):
         held = plain(running)
         moved = rounded(widened(held) * (1 - share) + rows[row] * share, held)
+        moved = moved if only_if is None else bridge.namespace.where(only_if, moved, held)
         bridge.assign(bridge.from_numpy(running), bridge.from_numpy(moved))
 
 

@@ -42,7 +42,7 @@ def _check(layout: tuple[int, ...], x: Spec, **others: Spec | None) -> np.dtype:
     samples, runs, groups, length, channels = layout
     total, statistics = samples * runs * groups * length, samples * groups
     sizes = {"weight": channels, "bias": channels, "mean": statistics, "inv_std": statistics}
-    fits = not total or groups == channels or channels % (runs * groups) == 0
+    fits = groups == channels or not total or channels % (runs * groups) == 0
     for name, array in (("input", x), *others.items()):
         if array is not None and not (fits and math.prod(array.shape) == sizes.get(name, total)):
             raise ArgumentError(f"normalisation: {name} of shape {array.shape} does not fit {layout}.")
@@ -76,26 +76,46 @@ def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, ce
     return total.reshape(x.shape)
 
 
-def _forward_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, *others: _Maybe, **options: Any) -> None:
+def too_few_values(caller: str, shape: tuple[int, ...]) -> ArgumentError:
+    return ArgumentError(
+        f"{caller}: statistics need more than one value per channel, got an input of shape {tuple(shape)}. "
+        "Use a larger input, or the running statistics."
+    )
+
+
+def _settled(inputs: tuple[Array, ...], layout: tuple[int, ...], deferred: str) -> tuple[Array, ...]:
+    """The inputs of `norm_forward` that apply, now that the sizes are known."""
+    if deferred and layout[1] * layout[3] != 1:
+        return *inputs[:3], None, None
+    if deferred and inputs[3] is None:
+        raise too_few_values(deferred, inputs[0].shape)
+    return inputs
+
+
+def _forward_cpu(out: tuple[np.ndarray, np.ndarray], *inputs: _Maybe, deferred: str, **options: Any) -> None:
+    x, *others = _settled(inputs, options["layout"], deferred)
     _run(*out, x, None, *others, **options)
 
 
 @op(cpu=_forward_cpu, half=("x",))
 def norm_forward(
     x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
-    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
 ) -> tuple[Spec, Spec]:  # fmt: skip
     """The result, and rows of means, unbiased variances and inverse deviations, which must be detached.
 
-    The statistics are those of `x` unless `mean` and `inv_std` give them.
+    The statistics are those of `x` unless `mean` and `inv_std` give them. A compiler may not know how
+    many values there are, so a function named in `deferred` leaves the choice to the op: those given then
+    serve only for statistics of one value, which without them are refused.
     """
     dtype = _check(layout, x, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
     return Spec(x.shape, x.dtype), Spec((3, layout[0] * layout[2]), dtype)
 
 
 def _backward_cpu(
-    out: tuple[np.ndarray, ...], grad: np.ndarray, x: np.ndarray, *others: _Maybe, **options: Any
+    out: tuple[np.ndarray, ...], grad: np.ndarray, *inputs: _Maybe, deferred: str, **options: Any
 ) -> None:
+    x, *others = _settled(inputs, options["layout"], deferred)
     x_grad, weight_grad, bias_grad, stats_grad = out
     found = _run(x_grad, stats_grad, x, grad, *others, **options)
     with np.errstate(over="ignore"):
@@ -108,7 +128,7 @@ def _backward_cpu(
 @op(cpu=_backward_cpu, half=("grad", "x"))
 def norm_backward(
     grad: Spec, x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
-    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
 ) -> tuple[Spec, Spec, Spec, Spec]:  # fmt: skip
     """The gradients of `x`, the weight and the bias and, if they were given, of the rows of statistics."""
     dtype = _check(layout, x, grad=grad, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
@@ -160,15 +180,16 @@ def _composed(x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
 @norm_forward.vjp("x", "weight", "bias", "mean", "inv_std")
 def _(
     grad: Any, needs: tuple[bool, ...], x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
-    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool,
+    layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
 ) -> Any:  # fmt: skip
     options: dict[str, Any] = {"layout": layout, "eps": eps, "unbiased": unbiased, "centred": centred}
-    inputs = (x, weight, bias, mean, inv_std)
+    inputs: tuple[Array, ...] = (x, weight, bias, mean, inv_std)
     if any(map(bridge_of("backward", grad=grad[0]).needs_grad, (grad[0], *inputs))):
+        inputs = _settled(inputs, layout, deferred)
         return differentiate(
             lambda *arrays: rounded(_composed(*map(widened, arrays), **options), x), inputs, grad[0], needs
         )
-    *found, stats = apply(norm_backward, grad[0], *inputs, **options)
+    *found, stats = apply(norm_backward, grad[0], *inputs, **options, deferred=deferred)
     return (
         *found,
         stats[0].reshape(mean.shape) if needs[3] else None,
