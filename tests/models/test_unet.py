@@ -6,7 +6,7 @@ import nervure as nv
 import nervure.torch
 from nervure.errors import ArgumentError
 from nervure.points import Voxelization, VoxelSet, VoxelTensor
-from nervure.points._sparse_lattice import KernelMap
+from nervure.points._sparse_maps import KernelMap
 
 
 def scene():
@@ -31,7 +31,7 @@ def test_learns_shape_from_coordinates_alone():
 def test_engines_agree_and_each_map_is_built_once(monkeypatch):
     voxels, _, _ = scene()
     x, built, between = np.random.default_rng(0).normal(size=(len(voxels), 3)), [], KernelMap.between
-    monkeypatch.setattr(KernelMap, "between", lambda *arguments: built.append(1) or between(*arguments))
+    monkeypatch.setattr(KernelMap, "between", lambda *given, own: built.append(1) or between(*given, own=own))
     models = [kit.SparseUNet(3, 4, (8, 8, 16), 2).double() for kit in (nv.models, nv.torch.models)]
     models[1].load_state_dict(models[0].state_dict())
     results = []

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nervure as nv
+from nervure.errors import ArgumentError
 from nervure.points import RaggedTensor, _sparse_neighbours
 from nervure.points._sparse_positions import convolve_positions
 
@@ -42,3 +43,20 @@ def test_layers_in_a_graph_take_batches_of_any_size_and_share_their_map(monkeypa
         want = stack(RaggedTensor, *arrays, kernel)
         np.testing.assert_array_equal(got[0], want.detach().numpy())
         np.testing.assert_array_equal(got[1], nv.grad(want.sum(), [kernel])[0].numpy())
+
+
+def test_a_graph_checks_the_sizes_that_it_did_not_know():
+    voxels = nv.points.VoxelSet(np.eye(3, dtype=int))
+
+    def convolved(x, weight):
+        return nv.points.submanifold_conv3d(nv.points.VoxelTensor(x, voxels), weight).features
+
+    def graph(*weight_shape):
+        signature = [tf.TensorSpec(shape, tf.float64) for shape in ([None, None], weight_shape)]
+        return tf.function(convolved, input_signature=signature, autograph=False)
+
+    weight = np.ones((3, 3, 3, 5, 6))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"features must have shape \[3, C\]"):
+        graph(*weight.shape)(np.ones((2, 5)), weight)
+    with pytest.raises(ArgumentError, match="must be known"):
+        graph(None, 3, 3, 5, 6)(np.ones((3, 5)), weight)

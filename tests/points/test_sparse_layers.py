@@ -197,7 +197,8 @@ def test_a_strided_window_reaches_either_side_of_zero(kit):
     assert y.detach().numpy().ravel().tolist() == [123, 900, 21000, 0]
 
 
-def test_compiled_models_break_their_graph_and_agree():
+@pytest.mark.slow
+def test_compiled_models_that_break_their_graph_agree():
     layer, unet = (
         make(activation=torch.tanh),
         layers.SparseSequential(layers.SubMConv3d(6, 5, 3), layers.ReLU()),
@@ -222,7 +223,7 @@ ragged = RaggedTensor.from_row_splits
         ((X, CLOUD[:1], CLOUD, 1), ArgumentError, "inp_positions has 1"),
         ((X, CLOUD, CLOUD[:, :2], 1), ArgumentError, "out_positions"),
         ((X[:, :4], CLOUD, CLOUD, 1), ArgumentError, "inp_features"),
-        ((X.float(), CLOUD, CLOUD, 1), DTypeError, "inp_features is float32"),
+        ((X.float(), CLOUD, CLOUD, 1), DTypeError, "features is float32"),
         ((X, CLOUD.long(), CLOUD.long(), 1), DTypeError, "inp_positions"),
         ((X, CLOUD, CLOUD, 1, torch.ones(3)), ArgumentError, "inp_importance"),
         ((X, ragged(CLOUD, [0, 2]), CLOUD, 1), DTypeError, "RaggedTensors"),

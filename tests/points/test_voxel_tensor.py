@@ -145,6 +145,14 @@ def test_global_pooling_and_instance_norm_work_by_item():
     assert_same_with_gradients(got.features, want, leaves)
 
 
+def test_instance_norm_of_float16_keeps_its_statistics_in_float32():
+    x = (normal(600, 4).detach() * 300 + 2000).half()  # whose sums and squares overflow
+    got = nv.points.sparse_instance_norm(VoxelTensor(x, *cloud([600])), torch.full((4,), 2.0)).features
+    want = 2 * F.instance_norm(x.double().T[None])[0].T
+    assert got.dtype == torch.float16
+    torch.testing.assert_close(got.double(), want, rtol=2**-11, atol=1e-5)  # one rounding
+
+
 def test_second_derivatives():
     voxels = VoxelSet(*cloud([7], side=3))
 

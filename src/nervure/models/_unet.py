@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nervure._frameworks import tracing
 from nervure._op import Array
 from nervure.dense import batch_norm
+from nervure.dense._norm import traced_batch_norm
 from nervure.errors import ArgumentError
 from nervure.models._base import Model
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
@@ -12,9 +14,16 @@ from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
 def _normalised(norm: Any, x: Array) -> Array:
     """A small cloud shrinks to one voxel, which has no statistics of its own: it takes the running ones."""
-    if x.shape[0] == 1:
-        return batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
-    return norm(x)
+    if not norm.training:
+        return norm(x)
+    state = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    if not tracing() or norm.all_reduce is not None:
+        return batch_norm(x, *state, eps=norm.eps) if x.shape[0] == 1 else norm(x)
+    # A compiler cannot branch on the number of voxels.
+    batches = norm.num_batches_tracked
+    momentum = 1 / (batches + 1).to(state[0].dtype) if norm.momentum is None else norm.momentum
+    batches += batches.new_full((), x.shape[0]) != 1
+    return traced_batch_norm(x, *state, momentum, norm.eps, norm.unbiased, fall_back=True)
 
 
 class SparseUNet(Model):

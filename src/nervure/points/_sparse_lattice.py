@@ -1,4 +1,4 @@
-"""Sets of lattice cells, and the kernel maps between two of them.
+"""Sets of lattice cells, and the pairs between two of them.
 
 Cells are int64 columns [4, N]: the batch item, then x, y and z. A set is sorted once, with z varying fastest.
 That order survives any shift and any stride, so every map is a merge of lists that are already in order.
@@ -6,7 +6,6 @@ That order survives any shift and any stride, so every map is a merge of lists t
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from nervure._op import INT32, INT64
 from nervure._runtime import memory
 from nervure.errors import ArgumentError, TooLargeError
 from nervure.points._cpu import kernel_map
-from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
 
 Triple = tuple[int, ...]
 
@@ -34,6 +32,15 @@ class Window(NamedTuple):
     stride: Triple
     padding: Triple
     dilation: Triple = (1, 1, 1)
+
+    @staticmethod
+    def of(flat: tuple[int, ...]) -> "Window":
+        return Window(flat[:3], flat[3:6], flat[6:9], flat[9:])
+
+    @property
+    def flat(self) -> tuple[int, ...]:
+        """As an op's attribute."""
+        return (*self.size, *self.stride, *self.padding, *self.dilation)
 
     @property
     def reach(self) -> Triple:
@@ -148,50 +155,11 @@ def reached(caller: str, cells: np.ndarray, window: Window, transposed: bool) ->
     return cells
 
 
-class KernelMap:
-    """Pairs of rows. They are grouped by their inputs only when something runs in that direction."""
-
-    def __init__(self, forward: Pairs, input_order: np.ndarray, mirrored: bool = False) -> None:
-        self.forward, self._input_order, self._mirrored = forward, input_order, mirrored
-
-    @classmethod
-    def between(
-        cls, inputs: np.ndarray, input_order: np.ndarray, outputs: np.ndarray, output_order: np.ndarray,
-        window: Window, taps: np.ndarray | None = None,
-    ) -> "KernelMap":  # fmt: skip
-        """From sorted cells and their rows. `taps` names a filter element for each cell of the window."""
-        keys, wanted, steps = _keys(inputs, outputs, window)
-        length = window.size[2] if window.dilation[2] == 1 else 1
-        lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
-        found = kernel_map.match(keys, input_order, wanted, (lines * window.dilation) @ steps, length)
-        taps = np.arange(math.prod(window.size), dtype=INT32) if taps is None else taps
-        return cls(
-            Pairs(output_order, taps, *found), input_order, input_order is output_order and window.centred
-        )
-
-    @classmethod
-    def onto(cls, targets: np.ndarray, count: int) -> "KernelMap":
-        """Input `j` goes to output `targets[j]`, which is below `count`."""
-        splits, members = np.arange(len(targets) + 1), np.zeros(len(targets), INT16)
-        return cls(kernel_map.of_list(count, 1, splits, targets, members, True), splits[:-1].astype(INT32))
-
-    @cached_property
-    def backward(self) -> Pairs:
-        if self._mirrored:  # a set's own centred map is its reverse, through the opposite elements
-            return self.forward._replace(taps=self.forward.taps[::-1].copy())
-        return kernel_map.reverse(self.forward, self._input_order)
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The number of pairs of each output row."""
-        pairs, counts = self.forward, np.empty(len(self.forward.rows), INT64)
-        sizes = np.diff(pairs.ptr[:: len(pairs.taps)])
-        places = np.repeat(np.arange(len(sizes)) * kernel_map.BLOCK, sizes) + pairs.places
-        counts[pairs.rows] = np.bincount(places, minlength=len(counts))
-        return counts
-
-    def sides(self, reverse: bool, differentiable: bool) -> tuple[Pairs, Pairs]:
-        """An op's `pairs` and `back`, to run from inputs to outputs or in `reverse`."""
-        if reverse:
-            return self.backward, self.forward
-        return self.forward, self.backward if differentiable else NO_PAIRS
+def matched(
+    inputs: np.ndarray, order: np.ndarray, outputs: np.ndarray, window: Window
+) -> tuple[np.ndarray, ...]:
+    """`kernel_map.match` of sorted cells, with a group for each cell of the window."""
+    keys, wanted, steps = _keys(inputs, outputs, window)
+    length = window.size[2] if window.dilation[2] == 1 else 1
+    lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
+    return kernel_map.match(keys, order, wanted, (lines * window.dilation) @ steps, length)

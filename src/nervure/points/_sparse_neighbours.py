@@ -20,7 +20,8 @@ from nervure._op import INT32, Array
 from nervure.points import _sparse_lattice as lattice
 from nervure.points._cpu import kernel_map, sparse_cells
 from nervure.points._search import SearchIndex
-from nervure.points._sparse_lattice import KernelMap, Window
+from nervure.points._sparse_lattice import Window
+from nervure.points._sparse_maps import KernelMap
 
 _RADIUS = 0.51
 _MOST_CLOUDS = 32  # a data set held in memory must not keep the maps of every sample
@@ -173,7 +174,9 @@ def _by_merge(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> N
     firsts, (x, y, z) = zip(*decided, strict=True)
     window = Window((len(x), len(y), len(z)), (1, 1, 1), tuple(-first for first in firsts))
     taps = (x[:, None, None] + side * (y[:, None] + side * z)).ravel()
-    pairs = KernelMap.between(sources.cells, sources.order, targets.cells, targets.order, window, taps)
+    pairs = KernelMap.between(
+        sources.cells, sources.order, targets.cells, targets.order, window, taps, own=sources is targets
+    )
     return Neighbourhood(sources.merge, pairs, targets.merge)
 
 

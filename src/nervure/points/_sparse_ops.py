@@ -10,17 +10,19 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nervure._frameworks import Bridge, apply, bridge_of
-from nervure._op import FLOAT32, INT32, Array, Cost, Spec, any_float_dtype, op
+from nervure._frameworks import Bridge, apply, bridge_of, tracing
+from nervure._frameworks.casts import is_half, rounded
+from nervure._frameworks.hosted import hosted
+from nervure._op import FLOAT32, FLOAT64, INT32, Array, Cost, Spec, any_float_dtype, op
 from nervure._primitives.bias import bias_gradient, product_dtype
 from nervure._runtime.convert import widened
 from nervure._runtime.precision import HALVES
 from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError
-from nervure.points._arguments import choice
+from nervure.points._arguments import check_shape, choice
 from nervure.points._cpu import sparse, sparse_pool
 from nervure.points._cpu.kernel_map import Pairs
-from nervure.points._sparse_lattice import KernelMap
+from nervure.points._sparse_maps import KernelMap
 
 Sizes = tuple[int, ...]
 
@@ -186,28 +188,49 @@ def threads_of(bridge: Bridge) -> Iterator[None]:
         host_team.reset(token)
 
 
+@hosted
 def convolve(
-    caller: str, x: Array, filters: Array, bias: Array | None, pairs: KernelMap, reverse: bool = False
+    caller: str,
+    x: Array,
+    filters: Array,
+    bias: Array | None,
+    pairs: KernelMap,
+    size: Sizes,
+    reverse: bool = False,
 ) -> Array:
-    """`pair_convolution` on a map that fits the shapes."""
+    """`pair_convolution` on a map that was made for `filters` of this `size`."""
     bridge = bridge_of(caller, features=x, weight=filters, bias=bias)
+    check_shape(caller, "features", x, pairs.inputs(reverse), "C")
+    check_shape(caller, "weight", filters, *size, "in_channels", "out_channels")
+    if filters.shape[3] != x.shape[1]:
+        raise ArgumentError(
+            f"{caller}: a weight of shape {tuple(filters.shape)} needs {filters.shape[3]} channels, "
+            f"got {x.shape[1]}."
+        )
+    if bias is not None:
+        check_shape(caller, "bias", bias, filters.shape[4])
     arrays = x, filters, bias, None, *pairs.sides(reverse, bridge.needs_grad(x))
     return bridge.run(pair_convolution, arrays, {"transposed": False})
 
 
-def scaled_rows(x: Array, factors: np.ndarray) -> Array:
-    """Each row of the floating array `x` times a constant."""
-    dtype = str(x.dtype).removeprefix("torch.")
-    return x * bridge_of("sparse convolution", features=x).from_numpy(factors.astype(dtype)[:, None])
+def scaled_rows(x: Array, factors: Array | None) -> Array:
+    """Each row of the floating array `x` times its constant, if any. Half precision is rounded once."""
+    if factors is None:
+        return x
+    if not tracing():  # a trace scales only by a map's shares, which have this dtype
+        factors = factors.astype(FLOAT64 if x.dtype.itemsize == 8 else FLOAT32)
+    return rounded(x * bridge_of("sparse convolution", features=x).from_numpy(factors[:, None]), x)
 
 
+@hosted
 def pool(caller: str, x: Array, pairs: KernelMap, reduce: str, reverse: bool = False) -> Array:
     """The "mean", "sum" or "max" of each output's inputs, or 0 without any. Only a sum can `reverse`."""
     bridge = bridge_of(caller, features=x)
+    check_shape(caller, "features", x, pairs.inputs(reverse), "C")
     sides = pairs.sides(reverse, bridge.needs_grad(x))
     if choice(caller, "reduce", reduce, ("mean", "sum", "max")) == "max":
         return bridge.run(pair_maximum, (x, *sides), {})[0]
-    if reduce == "mean" and "float16" in str(x.dtype):
-        return bridge.run(pair_mean, (x, (1 / np.maximum(pairs.counts, 1)).astype(FLOAT32), *sides), {})
+    if reduce == "mean" and is_half(x):
+        return bridge.run(pair_mean, (x, pairs.shares(x), *sides), {})
     sums = bridge.run(pair_sum, (x, None, *sides), {"transposed": False})
-    return sums if reduce == "sum" else scaled_rows(sums, 1 / np.maximum(pairs.counts, 1))
+    return sums if reduce == "sum" else scaled_rows(sums, pairs.shares(x))

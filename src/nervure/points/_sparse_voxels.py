@@ -5,14 +5,17 @@ it returns. A `weight` is [kx, ky, kz, in_channels, out_channels], and a `bias` 
 """
 
 import math
+import operator
 from typing import Any
 
-from nervure._frameworks import bridge_of
-from nervure._frameworks.eager import eager
+from nervure._frameworks import bridge_of, tracing
+from nervure._frameworks.casts import rounded, widened
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, count, number
-from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, KernelMap, Triple, Window
+from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, Triple, Window
+from nervure.points._sparse_maps import KernelMap
 from nervure.points._sparse_ops import convolve, pool, threads_of
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
@@ -20,7 +23,9 @@ Sizes = int | tuple[int, ...] | list[int]
 
 
 def _triple(caller: str, name: str, value: Any, least: int) -> Triple:
-    values = [count(caller, name, v, least) for v in (value if isinstance(value, tuple | list) else [value])]
+    given = value if isinstance(value, tuple | list) else [value]
+    # `index` fixes a compiler's symbol at its value: a window is a key, and must be the same at every call.
+    values = [operator.index(count(caller, name, v, least)) for v in given]
     if len(values) not in (1, 3) or max(values) > LARGEST_STEP:
         raise ArgumentError(
             f"{caller}: {name} must be one integer or three, of at most {LARGEST_STEP}, got {value!r}."
@@ -54,14 +59,12 @@ def _kernel_size(caller: str, input: VoxelTensor, weight: Array, bias: Array | N
     if weight is None:
         raise DTypeError(f"{caller}: weight must be an array, got None.")
     check_shape(caller, "weight", weight, "kx", "ky", "kz", "in_channels", "out_channels")
-    if weight.shape[3] != input.shape[1]:
+    if any(size is None for size in tuple(weight.shape)[:3]):
         raise ArgumentError(
-            f"{caller}: a weight of shape {tuple(weight.shape)} needs {weight.shape[3]} channels, "
-            f"got {input.shape[1]}."
+            f"{caller}: the first three sizes of weight choose the kernel map, so they must be known in a "
+            f"graph, got shape {tuple(weight.shape)}. Give them with tf.ensure_shape."
         )
-    if bias is not None:
-        check_shape(caller, "bias", bias, weight.shape[4])
-    return tuple(weight.shape[:3])
+    return tuple(operator.index(size) for size in tuple(weight.shape)[:3])
 
 
 def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transposed: bool) -> VoxelSet:
@@ -73,11 +76,12 @@ def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transpo
 
 
 def _map(caller: str, input: VoxelTensor, fine: VoxelSet, coarse: VoxelSet, window: Window) -> KernelMap:
+    if tracing():
+        return fine._map_to(caller, coarse, window)
     with threads_of(bridge_of(caller, features=input.features)):
         return fine._map_to(caller, coarse, window)
 
 
-@eager
 def submanifold_conv3d(
     input: VoxelTensor, weight: Array, bias: Array | None = None, dilation: Sizes = 1
 ) -> VoxelTensor:
@@ -86,10 +90,9 @@ def submanifold_conv3d(
     window = window_of(caller, _kernel_size(caller, input, weight, bias), 1, 0, dilation)
     padding = tuple((size - 1) // 2 * step for size, step in zip(window.size, window.dilation, strict=True))
     pairs = _map(caller, input, input.voxels, input.voxels, window._replace(padding=padding))
-    return input.replace_feature(convolve(caller, input.features, weight, bias, pairs))
+    return input.replace_feature(convolve(caller, input.features, weight, bias, pairs, window.size))
 
 
-@eager
 def sparse_conv3d(
     input: VoxelTensor,
     weight: Array,
@@ -108,10 +111,9 @@ def sparse_conv3d(
     window = window_of(caller, _kernel_size(caller, input, weight, bias), stride, padding, dilation)
     outputs = _outputs(caller, input, onto, window, False)
     pairs = _map(caller, input, input.voxels, outputs, window)
-    return VoxelTensor(convolve(caller, input.features, weight, bias, pairs), outputs)
+    return VoxelTensor(convolve(caller, input.features, weight, bias, pairs, window.size), outputs)
 
 
-@eager
 def sparse_conv_transpose3d(
     input: VoxelTensor,
     weight: Array,
@@ -131,10 +133,11 @@ def sparse_conv_transpose3d(
     window = window_of(caller, _kernel_size(caller, input, weight, bias), stride, padding, dilation)
     outputs = _outputs(caller, input, onto, window, True)
     pairs = _map(caller, input, outputs, input.voxels, window)
-    return VoxelTensor(convolve(caller, input.features, weight, bias, pairs, reverse=True), outputs)
+    return VoxelTensor(
+        convolve(caller, input.features, weight, bias, pairs, window.size, reverse=True), outputs
+    )
 
 
-@eager
 def _pool(
     caller: str, reduce: str, input: VoxelTensor,
     size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
@@ -168,30 +171,36 @@ def sparse_avg_pool3d(
     return _pool("sparse_avg_pool3d", "mean", input, kernel_size, stride, padding, dilation)
 
 
-@eager
 def sparse_global_pool(input: VoxelTensor, reduce: str = "mean") -> Array:
     """The "mean", "sum" or "max" [B, C] over each batch item's voxels. An empty item gives zeros."""
     check_input("sparse_global_pool", input)
     return pool("sparse_global_pool", input.features, input.voxels._map_to_items, reduce)
 
 
-@eager
-def sparse_instance_norm(
-    input: VoxelTensor, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
-) -> VoxelTensor:
-    """Normalise each channel over each batch item's voxels. `weight` and `bias` are [C]."""
+@hosted
+def _instance_norm(x: Array, weight: Array | None, bias: Array | None, eps: float, items: KernelMap) -> Array:
     caller = "sparse_instance_norm"
-    check_input(caller, input)
-    bridge = bridge_of(caller, features=input.features, weight=weight, bias=bias)
+    bridge = bridge_of(caller, features=x, weight=weight, bias=bias)
     if not 0 <= (eps := number(caller, "eps", eps)) < math.inf:
         raise ArgumentError(f"{caller}: eps must be finite and not negative, got {eps}.")
     for name, array in (("weight", weight), ("bias", bias)):
         if array is not None:
-            check_shape(caller, name, array, input.shape[1])
-    items, x = input.voxels._map_to_items, bridge.from_numpy(input.features)
+            check_shape(caller, name, array, x.shape[1])
+    given = bridge.from_numpy(x)
+    x = widened(given)  # the squares would overflow float16, and the differences lose their digits
     x = x - pool(caller, pool(caller, x, items, "mean"), items, "sum", reverse=True)
     gain = (pool(caller, x * x, items, "mean") + eps) ** -0.5
     if weight is not None:
-        gain = gain * bridge.from_numpy(weight)
+        gain = gain * widened(bridge.from_numpy(weight))
     x = x * pool(caller, gain, items, "sum", reverse=True)
-    return input.replace_feature(x if bias is None else x + bridge.from_numpy(bias))
+    return rounded(x if bias is None else x + widened(bridge.from_numpy(bias)), given)
+
+
+def sparse_instance_norm(
+    input: VoxelTensor, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+) -> VoxelTensor:
+    """Normalise each channel over each batch item's voxels. `weight` and `bias` are [C]."""
+    check_input("sparse_instance_norm", input)
+    return input.replace_feature(
+        _instance_norm(input.features, weight, bias, eps, input.voxels._map_to_items)
+    )

@@ -2,52 +2,54 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nervure._frameworks import bridge_of
-from nervure._frameworks.eager import eager
-from nervure._op import INT32, INT64, Array
+from nervure._frameworks import bridge_of, owner, tracing
+from nervure._op import Array, Op
 from nervure.errors import ArgumentError, DTypeError
-from nervure.points import _sparse_lattice as lattice
-from nervure.points._arguments import check_integers, check_reals, check_shape, checked_splits, number
-from nervure.points._sparse_lattice import KernelMap, Window
+from nervure.points import _voxel_set_ops as ops
+from nervure.points._arguments import check_shape, number
+from nervure.points._sparse_lattice import Window
+from nervure.points._sparse_maps import KernelMap, build
 from nervure.points._sparse_ops import pool
 
+_Key = tuple[int, ...]
+_OUTSIDE = {"jax": "jit and vmap", "tensorflow": "tf.function", "torch": "vmap"}
 
-def _values(caller: str, name: str, array: Array) -> np.ndarray:
+
+def _values(caller: str, name: str, array: Array) -> Array:
+    """A NumPy array, unless PyTorch's compiler is tracing. No other can follow sizes that values decide."""
     if isinstance(array, list | tuple):
         return np.array(array)
     if array is None:
         raise DTypeError(f"{caller}: {name} must be an array, got None.")
-    return bridge_of(caller, **{name: array}).to_numpy(array)
-
-
-def _splits(caller: str, row_splits: Array | None, rows: int) -> np.ndarray:
-    lattice.check_rows(caller, rows)
-    if row_splits is None:
-        return np.array([0, rows])
-    return checked_splits(caller, "row_splits", _values(caller, "row_splits", row_splits), rows)
-
-
-def _check_range(caller: str, name: str, cells: np.ndarray, given: np.ndarray, advice: str) -> None:
-    limit = lattice.LARGEST_COORDINATE
-    if cells.size and not -limit <= float(cells.min()) <= float(cells.max()) <= limit:
-        row = int(np.argmin((np.abs(cells.astype(np.float64)) <= limit).all(axis=1)))
-        raise ArgumentError(
-            f"{caller}: {name}[{row}] is {given[row].tolist()}, not within 2**40 voxels of the origin. "
-            f"{advice}"
+    bridge = bridge_of(caller, **{name: array})
+    values = bridge.constant(array)
+    if not tracing() and not isinstance(values, np.ndarray):
+        raise DTypeError(
+            f"{caller}: {name} is being traced, but its values decide the sizes of the kernel maps. Build "
+            f"the {caller} outside {_OUTSIDE.get(bridge.NAME, 'the trace')}, and pass in only the features."
         )
+    return values
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
+def _batch(caller: str, row_splits: Array | None) -> tuple[Array | None, int]:
+    """The splits, which an op has yet to check, and the number of items."""
+    if row_splits is None:
+        return None, 1
+    splits = _values(caller, "row_splits", row_splits)
+    check_shape(caller, "row_splits", splits, "rows + 1")
+    return splits, splits.shape[0] - 1
+
+
+def _frozen(array: Array) -> Array:
+    if not tracing():
+        array.flags.writeable = False
     return array
 
 
@@ -58,68 +60,77 @@ class VoxelSet:
     for all later layers and for the backward pass. The grid has no bounds, and coordinates may be negative.
     """
 
-    @eager
     def __init__(self, coordinates: Array, row_splits: Array | None = None) -> None:
         given = _values("VoxelSet", "coordinates", coordinates)
-        check_shape("VoxelSet", "coordinates", given, "N", 3)
-        check_integers("VoxelSet", "coordinates", given)
-        splits = _splits("VoxelSet", row_splits, len(given))
-        _check_range("VoxelSet", "coordinates", given, given, "Shift the voxels.")
-        cells, order, fresh = lattice.sort(lattice.columns(given, splits))
-        if fresh is not None:
-            at = int(fresh.argmin())
-            first, second = sorted(order[at - 1 : at + 1])
-            raise ArgumentError(
-                f"VoxelSet: coordinates[{first}] and coordinates[{second}] are both {given[first].tolist()}. "
-                "List each voxel of an item once; Voxelization merges the points that share one."
-            )
-        self._start(cells, order, len(splits) - 1)
+        splits, items = _batch("VoxelSet", row_splits)
+        cells, order = build(ops.sorted_voxels, given, splits)
+        self._start(cells, order, items)
 
-    def _start(self, cells: np.ndarray, order: np.ndarray, items: int) -> None:
+    def _start(self, cells: Array, order: Array, items: int) -> None:
         self._cells, self._order, self._items = cells, order, items
         # Nothing here refers back to this set, so a batch's maps are freed as soon as the batch is.
-        self._derived: dict[tuple[Window, bool], VoxelSet] = {}
-        self._maps: WeakKeyDictionary[VoxelSet, dict[Window, KernelMap]] = WeakKeyDictionary()
+        self._derived: dict[_Key, VoxelSet] = {}
+        # A compiled graph would hold for one object only, were that a key. So the maps to this set's kin are
+        # found by the kinship, and those to strangers are not kept in a trace.
+        self._maps: dict[_Key, KernelMap] = {}
+        self._strangers: WeakKeyDictionary[VoxelSet, dict[_Key, KernelMap]] | None = None
+        self._listed: dict[str, np.ndarray] = {}
 
-    @classmethod
-    def _of_sorted(cls, cells: np.ndarray, items: int) -> VoxelSet:
-        made = cls.__new__(cls)
-        made._start(cells, np.arange(cells.shape[1], dtype=INT32), items)
+    @staticmethod
+    def _of_sorted(cells: Array, order: Array, items: int) -> VoxelSet:
+        made = object.__new__(VoxelSet)
+        made._start(cells, order, items)
         return made
 
-    @cached_property
+    def _list(self, declaration: Op, *arrays: Array, **attributes: Any) -> np.ndarray:
+        if tracing():
+            return build(declaration, *arrays, **attributes)
+        if declaration.name not in self._listed:
+            self._listed[declaration.name] = _frozen(build(declaration, *arrays, **attributes))
+        return self._listed[declaration.name]
+
+    @property
     def coordinates(self) -> np.ndarray:
         """A read-only int64 array [N, 3], in the order of the features' rows."""
-        coordinates = np.empty((len(self), 3), INT64)
-        coordinates[self._order] = self._cells[1:].T
-        return _frozen(coordinates)
+        return self._list(ops.voxel_coordinates, self._cells, self._order)
 
-    @cached_property
+    @property
     def row_splits(self) -> np.ndarray:
         """A read-only int64 array [B + 1]."""
-        return _frozen(np.searchsorted(self._cells[0], np.arange(self._items + 1)).astype(INT64))
+        return self._list(ops.voxel_row_splits, self._cells, items=self._items)
+
+    @property
+    def _rows(self) -> int:
+        """Unlike `len`, this may be a symbol."""
+        return self._order.shape[0]
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._rows
 
     def __repr__(self) -> str:
-        return f"VoxelSet(voxels={len(self)}, items={self._items})"
+        return f"VoxelSet(voxels={self._rows}, items={self._items})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return VoxelSet, (self.coordinates, self.row_splits)
 
-    def _same(self, other: VoxelSet) -> bool:
-        return self is other or (
-            self._items == other._items
-            and np.array_equal(self._order, other._order)
-            and np.array_equal(self._cells, other._cells)
-        )
+    def _features_of(self, other: VoxelTensor, complaint: str) -> Array:
+        """Those of a tensor that must lie on the same voxels, in the same order."""
+        theirs = other.voxels
+        if theirs is self:
+            return other.features
+        arrays = self._cells, self._order, theirs._cells, theirs._order
+        rows = build(ops.matching_rows, *arrays, items=(self._items, theirs._items), complaint=complaint)
+        # Reading the rows keeps the check in a compiled graph, and tells it that the sizes are the same.
+        return other.features[rows] if tracing() else other.features
 
     def _reached(self, caller: str, window: Window, transposed: bool) -> VoxelSet:
-        if (window, transposed) not in self._derived:
-            cells = lattice.reached(caller, self._cells, window, transposed)
-            self._derived[window, transposed] = VoxelSet._of_sorted(cells, self._items)
-        return self._derived[window, transposed]
+        key = (*window.flat, transposed)
+        if key not in self._derived:
+            cells, order = build(
+                ops.reached_voxels, self._cells, caller=caller, window=window.flat, transposed=transposed
+            )
+            self._derived[key] = VoxelSet._of_sorted(cells, order, self._items)
+        return self._derived[key]
 
     def _map_to(self, caller: str, outputs: VoxelSet, window: Window) -> KernelMap:
         if outputs._items != self._items:
@@ -127,25 +138,38 @@ class VoxelSet:
                 f"{caller}: the input and the output must have the same number of batch items, got "
                 f"{min(self._items, outputs._items)} and {max(self._items, outputs._items)}."
             )
-        maps = self._maps.setdefault(outputs, {})
-        if window not in maps:
-            maps[window] = KernelMap.between(self._cells, self._order, outputs._cells, outputs._order, window)
-        return maps[window]
+        flat, own, maps = window.flat, outputs is self, self._maps
+        kinship = (
+            own,
+            self._derived.get((*flat, False)) is outputs,
+            outputs._derived.get((*flat, True)) is self,
+        )
+        if not any(kinship):
+            maps = {} if tracing() else self._maps_to_stranger(outputs)
+        key = (*flat, *kinship)
+        if key not in maps:
+            maps[key] = KernelMap.between(
+                self._cells, self._order, outputs._cells, outputs._order, window, own=own
+            )
+        return maps[key]
 
-    @cached_property
+    def _maps_to_stranger(self, outputs: VoxelSet) -> dict[_Key, KernelMap]:
+        if self._strangers is None:
+            self._strangers = WeakKeyDictionary()
+        return self._strangers.setdefault(outputs, {})
+
+    @property
     def _map_to_items(self) -> KernelMap:
-        return KernelMap.onto(self._cells[0], self._items)  # rows are grouped by item, sorted or not
+        if () not in self._maps:  # rows are grouped by item, sorted or not
+            self._maps[()] = KernelMap.onto(self._cells[0], self._items, self._rows)
+        return self._maps[()]
 
 
 def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[VoxelTensor, Any], VoxelTensor]:
     def method(self: VoxelTensor, other: Any) -> VoxelTensor:
         if isinstance(other, VoxelTensor):
-            if not self.voxels._same(other.voxels):
-                raise ArgumentError(
-                    f"VoxelTensor: the operands must have the same voxels in the same order, got "
-                    f"{self.voxels} and another {other.voxels}."
-                )
-            other = other.features
+            complaint = "the operands must have the same voxels in the same order, got {} and another {}."
+            other = self.voxels._features_of(other, "VoxelTensor: " + complaint)
         return self.replace_feature(function(self.features, other))
 
     return method
@@ -155,7 +179,9 @@ def _check_features(caller: str, features: Array, rows: int) -> None:
     bridge_of(caller, features=features)
     if features is None:
         raise DTypeError(f"{caller}: features must be an array, got None.")
-    check_shape(caller, "features", features, rows, "C")
+    # A TensorFlow graph may not know the rows yet. They are checked again before a kernel reads them.
+    if len(features.shape) != 2 or features.shape[0] is not None:
+        check_shape(caller, "features", features, rows, "C")
 
 
 class VoxelTensor:
@@ -171,7 +197,7 @@ class VoxelTensor:
             voxels = VoxelSet(voxels, row_splits)
         elif row_splits is not None:
             raise ArgumentError("VoxelTensor: a VoxelSet has its own row_splits. Leave the argument out.")
-        _check_features("VoxelTensor", features, len(voxels))
+        _check_features("VoxelTensor", features, voxels._rows)
         self._features, self._voxels = features, voxels
 
     @property
@@ -208,42 +234,30 @@ class Voxelization:
         index: The row of each point's voxel, as a read-only int64 array [P].
     """
 
-    @eager
     def __init__(self, points: Array, voxel_size: Any, row_splits: Array | None = None) -> None:
         caller, given = "Voxelization", _values("Voxelization", "points", points)
-        check_shape(caller, "points", given, "P", 3)
-        check_reals(caller, "points", given)
-        several = isinstance(voxel_size, list | tuple) or getattr(voxel_size, "ndim", 0) == 1
-        sizes = [number(caller, "voxel_size", size) for size in (voxel_size if several else [voxel_size])]
-        if len(sizes) not in (1, 3) or not all(0 < size < math.inf for size in sizes):
-            raise ArgumentError(f"{caller}: voxel_size must be one or three positive numbers, got {sizes}.")
-        splits = _splits(caller, row_splits, len(given))
-        with np.errstate(all="ignore"):
-            places = np.floor(np.ascontiguousarray(given.T, np.float64) / np.array(sizes)[:, None]).T
-        _check_range(
-            caller, "points", places, given, "Drop the points that are not finite, or shift the rest."
+        if owner(voxel_size) is None:
+            several = voxel_size if isinstance(voxel_size, list | tuple) else [voxel_size]
+            voxel_size = [number(caller, "voxel_size", size) for size in several]
+        splits, items = _batch(caller, row_splits)
+        cells, order, index = build(
+            ops.occupied_voxels, given, _values(caller, "voxel_size", voxel_size), splits
         )
-        cells, order, fresh = lattice.sort(lattice.columns(places, splits))
-        self.voxels = VoxelSet._of_sorted(cells, len(splits) - 1)
-        self.index = _frozen(lattice.ranks(order, fresh))
-        self._map = KernelMap.onto(self.index, len(self.voxels))
+        self.voxels, self.index = VoxelSet._of_sorted(cells, order, items), _frozen(index)
+        self._map = KernelMap.onto(index, order.shape[0])
 
-    @eager
     def to_voxels(self, features: Array, reduce: str = "mean") -> VoxelTensor:
         """The "mean", "sum" or "max" of `features` [P, C] over each voxel's points."""
-        _check_features("to_voxels", features, len(self.index))
+        _check_features("to_voxels", features, self.index.shape[0])
         return VoxelTensor(pool("to_voxels", features, self._map, reduce), self.voxels)
 
-    @eager
     def to_points(self, features: VoxelTensor | Array) -> Array:
         """Each point's row [P, C] of the voxels' `features`."""
         if isinstance(features, VoxelTensor):
-            if not self.voxels._same(features.voxels):
-                raise ArgumentError(
-                    f"to_points: features must lie on these points' {self.voxels}, got another set."
-                )
-            features = features.features
-        _check_features("to_points", features, len(self.voxels))
+            features = self.voxels._features_of(
+                features, "to_points: features must lie on these points' {}, got another set."
+            )
+        _check_features("to_points", features, self.voxels._rows)
         return pool("to_points", features, self._map, "sum", reverse=True)
 
     def __repr__(self) -> str:
