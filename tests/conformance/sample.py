@@ -37,3 +37,7 @@ class Sample:
     @property
     def arrays(self):
         return [*self.inputs, *self.constants]
+
+    def rounded(self, dtype, back=None):
+        """The arrays, with the inputs in a half dtype, or by way of it in `back`."""
+        return [*[x.astype(dtype).astype(back or dtype) for x in self.inputs], *self.constants]

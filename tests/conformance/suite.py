@@ -13,6 +13,7 @@ import pytest
 import nervure as nv
 from nervure import _op
 from nervure._frameworks import builtin
+from nervure._runtime.precision import BFLOAT16
 from tests.conformance import routes
 
 SAMPLES = {
@@ -62,12 +63,15 @@ def _copied(x):
 
 @cache
 def op_calls():
-    """For each op that the samples reach, forwards or backwards, the call with the most gradients."""
-    calls, run_op, run_tensors = {}, _op.Op.run, builtin.run
+    """For each op that the samples reach, forwards or backwards, the call with the most gradients.
+
+    Samples whose name ends in " half" also run in bfloat16, for the ops that only half precision needs.
+    """
+    calls, settled, run_op, run_tensors = {}, set(), _op.Op.run, builtin.run
 
     def note(op, arrays, attributes):
         needs = [i for i, x in enumerate(arrays) if builtin.needs_grad(x)] if op.rules else []
-        if op.name not in calls or len(needs) > len(calls[op.name].needs):
+        if op.name not in settled and (op.name not in calls or len(needs) > len(calls[op.name].needs)):
             calls[op.name] = OpCall([*map(_copied, arrays)], dict(attributes), needs)
 
     def spy(run):
@@ -77,4 +81,7 @@ def op_calls():
         for sample in SAMPLES.values():
             for order in (1, 2) if sample.twice and sample.inputs else (1,):
                 routes.on_tensor(sample.function, sample.arrays, len(sample.inputs), order)
+        settled |= calls.keys()
+        for sample in [SAMPLES[name] for name in SAMPLES if name.endswith(" half")]:
+            routes.on_tensor(sample.function, sample.rounded(BFLOAT16), len(sample.inputs), 2)
     return calls

@@ -37,7 +37,10 @@ def page():
     for name in sorted(functions, key=str.lower):
         family, _, short = name.partition(".")
         rows.setdefault((family, _cells(functions[name])), []).append(f"`{short}`")
-    lines = [f"| **{family}**: {', '.join(names)} | {' | '.join(cells)} |\n" for (family, cells), names in rows.items()]
+    lines = [
+        f"| **{family}**: {', '.join(names)} | {' | '.join(cells)} |\n"
+        for (family, cells), names in rows.items()
+    ]
     rule = "|---" * (len(TRACED) + 3) + "|\n"
     return PAGE.read_text("utf-8").partition("| Functions |")[0] + HEADER + rule + "".join(lines)
 

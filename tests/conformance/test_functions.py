@@ -41,10 +41,6 @@ def test_second_derivatives_are_right_or_raise(name, route):
         assert_same(run(routes.ROUTES[route], sample, order=2), run(routes.on_tensor, sample, order=2), 2e-4)
 
 
-def rounded(sample, dtype, back=None):
-    return [*[x.astype(dtype).astype(back or dtype) for x in sample.inputs], *sample.constants]
-
-
 def assert_near(got, expected, dtype):
     """A few roundings of the result, the loss and its gradient. A wrong formula errs by far more."""
     floats = [[y.astype(np.float32) for y in routes.floating(each)] for each in (got, expected)]
@@ -62,16 +58,16 @@ def test_half_precision(name, route, dtype):
     sample = SAMPLES[name]
     if pattern := refusal(sample, route) or (None if sample.half else "float32"):
         with pytest.raises(Exception, match=f"{pattern}|float32"):
-            run(routes.ROUTES[route], sample, rounded(sample, dtype))
+            run(routes.ROUTES[route], sample, sample.rounded(dtype))
         return
-    got = run(routes.ROUTES[route], sample, rounded(sample, dtype))
+    got = run(routes.ROUTES[route], sample, sample.rounded(dtype))
     assert [grad.dtype for grad in got[-len(sample.inputs) :]] == [dtype] * len(sample.inputs)
-    assert_near(got, run(routes.on_tensor, sample, rounded(sample, dtype, np.float32)), dtype)
+    assert_near(got, run(routes.on_tensor, sample, sample.rounded(dtype, np.float32)), dtype)
 
 
 @slow
 @pytest.mark.parametrize("name", WITH_INPUTS)
 def test_autocast(name):
     sample = SAMPLES[name]
-    arrays = rounded(sample, BFLOAT16, np.float32)
+    arrays = sample.rounded(BFLOAT16, np.float32)
     assert_near(run(routes.torch_autocast, sample, arrays), run(routes.on_tensor, sample, arrays), BFLOAT16)

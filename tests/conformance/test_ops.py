@@ -60,11 +60,11 @@ def test_values_and_gradients(name, route):
 def test_opcheck(name):
     """Its schema, its fake form, its gradient's registration, and compilation with dynamic shapes."""
     op, call, flat = OPS[name], call_of(name), []
-    named("torch")
+    from_numpy = named("torch").from_numpy
     for i, x in enumerate(call.arrays):
         for member in x if isinstance(x, tuple) else [x]:
             flat.append(
-                None if member is None else torch.tensor(np.array(member), requires_grad=i in call.needs)
+                None if member is None else from_numpy(np.array(member)).requires_grad_(i in call.needs)
             )
     arguments = (*flat, *[call.attributes[key] for key in op.attributes])
     assert set(torch.library.opcheck(getattr(torch.ops.nervure, name), arguments).values()) == {"SUCCESS"}

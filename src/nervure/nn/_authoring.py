@@ -10,16 +10,19 @@ from nervure import _autograd
 from nervure._frameworks import builtin
 from nervure._op import FLOAT32, FLOAT64, Array
 from nervure._runtime import memory
+from nervure._runtime.precision import BFLOAT16, FLOAT16
 from nervure.errors import ArgumentError, DTypeError
 from nervure.nn._parameter import Parameter
 
 
 def float_type(caller: str, dtype: Any) -> np.dtype:
-    """`dtype` as NumPy's float32 or float64."""
-    for known in (FLOAT32, FLOAT64):
+    """`dtype` as one of NumPy's floating dtypes."""
+    for known in (FLOAT32, FLOAT64, FLOAT16, BFLOAT16):
         if dtype in (known.type, known.name) or dtype is known:
             return known
-    raise DTypeError(f"{caller}: dtype must be np.float32 or np.float64, got {dtype!r}.")
+    raise DTypeError(
+        f"{caller}: dtype must be np.float32, np.float64, np.float16 or 'bfloat16', got {dtype!r}."
+    )
 
 
 class Authoring:

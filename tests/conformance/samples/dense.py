@@ -39,6 +39,7 @@ SAMPLES = [
     sample("sum_pool", [MAPS[2]], kernel_size=2),
     sample("adaptive_max_pool", [MAPS[2]], output_size=3),
     sample("adaptive_avg_pool", [MAPS[2]], output_size=3),
+    sample("conv_transpose1d", [MAPS[1], normal(4, 3, 2), normal(3)], note="half"),
     sample("linear", [ROWS, normal(3, 7), normal(3)]),
     sample("dropout", [ROWS], seed=7),
     Sample("dense.embedding", lambda table, ids: dense.embedding(ids, table, 2), [normal(7, 3)], [LABELS]),
