@@ -14,6 +14,7 @@ from nervure.errors import ArgumentError, DTypeError, UnsupportedError
 from tests.frameworks.sample_ops import product
 
 X = np.arange(1, 7, dtype=np.float32).reshape(2, 3) / 4
+JACOBIAN = torch.func.jacrev(lambda x: x.softmax(-1))(torch.tensor(X[0])).numpy()
 both_modes = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
 
 
@@ -45,17 +46,31 @@ def test_a_sparse_gradient_from_gather(wrap):
 
 
 @both_modes
-def test_jacobians_and_forward_mode(wrap):
-    def both(x):
-        with tf.GradientTape(persistent=True) as tape, tf.autodiff.ForwardAccumulator(x, x) as forward:
+def test_a_jacobian(wrap):
+    def jacobian(x):
+        with tf.GradientTape() as tape:
             tape.watch(x)
             y = nv.dense.softmax(x)
-        return tape.jacobian(y, x), forward.jvp(y)
+        return tape.jacobian(y, x)
 
-    expected = torch.func.jacrev(lambda x: x.softmax(-1))(torch.tensor(X[0])).numpy()
-    jacobian, tangent = wrap(both)(tf.constant(X[0]))
-    np.testing.assert_allclose(jacobian, expected, atol=1e-6)
-    np.testing.assert_allclose(tangent, expected @ X[0], atol=1e-6)
+    np.testing.assert_allclose(wrap(jacobian)(tf.constant(X[0])), JACOBIAN, atol=1e-6)
+
+
+def tangent(function, x):
+    with tf.autodiff.ForwardAccumulator(x, x) as forward:
+        return forward.jvp(function(x))
+
+
+@both_modes
+def test_forward_mode_raises(wrap):
+    with pytest.raises(Exception, match="softmax has no forward-mode derivative"):
+        wrap(lambda x: tangent(nv.dense.softmax, x))(tf.constant(X[0]))
+
+
+def test_forward_mode_around_a_graph_is_right():
+    # TensorFlow derives it from the second derivative.
+    found = tangent(tf.function(nv.dense.softmax), tf.constant(X[0]))
+    np.testing.assert_allclose(found, JACOBIAN @ X[0], atol=1e-6)
 
 
 def test_one_graph_serves_every_size_and_keeps_the_sizes_that_are_known():

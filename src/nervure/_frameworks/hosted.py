@@ -43,6 +43,7 @@ def hosted(function: Any = None, /, *, describe: Any = None, updates: tuple[str,
                 return describe(*arguments, **options)
         return function(*arguments, **options)
 
+    call.autograph_info__ = None  # type: ignore[attr-defined]  # so that `tf.function` does not rewrite it
     return call
 
 

@@ -47,12 +47,13 @@ class _Tape(NamedTuple):
         return pull_back(chosen(self.outputs, given), chosen(self.inputs, needs), tensors, recorded=False)
 
 
-def _watched(inputs: Sequence[tf.Tensor]) -> list[bool]:
+def _watched(call: Call, inputs: Sequence[tf.Tensor]) -> list[bool]:
     """The inputs whose gradient a tape that is open now may ask for. TensorFlow has no public way to tell."""
     if not record.could_possibly_record():
         return [False] * len(inputs)
-    forward_mode = bool(forwardprop_util.pack_tangents(list(inputs)).tangents)
-    return [x.dtype.is_floating and (forward_mode or record.should_record_backprop([x])) for x in inputs]
+    if forwardprop_util.pack_tangents(list(inputs)).tangents:  # TensorFlow would drop them
+        raise UnsupportedError(f"{call.name} has no forward-mode derivative. Use tf.GradientTape.")
+    return [x.dtype.is_floating and record.should_record_backprop([x]) for x in inputs]
 
 
 def _dense(grads: Sequence[Any], live: Flags) -> tuple[list[bool], list[tf.Tensor]]:
@@ -73,7 +74,7 @@ def run_call(call: Call, inputs: Sequence[tf.Tensor], describe: Describe) -> lis
 
 
 def _run_now(call: Call, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    needs = _watched(inputs)
+    needs = _watched(call, inputs)
     if not any(needs):
         return [*map(tensor_of, call.run([*map(np.asarray, inputs)]))]
     tape = _Tape.of(call, inputs, needs)
@@ -82,7 +83,7 @@ def _run_now(call: Call, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
 
     def backward(*upstream: Any) -> list[Any]:
         given, grads = _dense(upstream, live)
-        if not tf.executing_eagerly() or any(_watched([*inputs, *grads])):
+        if not tf.executing_eagerly() or any(_watched(call, [*inputs, *grads])):
             return _derivative(call, inputs, needs, given, grads)
         found = tape.gradients(needs, given, grads)
         return [None if grad is None else tensor_of(builtin.to_numpy(grad)) for grad in found]
@@ -136,7 +137,7 @@ def _place(call: Call, inputs: Sequence[tf.Tensor], describe: Describe) -> list[
     reached = [i in sources and x.dtype.is_floating for i, x in enumerate(inputs)]
     # A tape outside the graph may later ask for any gradient. Those that a tape inside it watches are
     # recorded on the way, and the rest run the call again if they are ever read.
-    needs = [a and b for a, b in zip(reached, _watched(inputs), strict=True)]
+    needs = [a and b for a, b in zip(reached, _watched(call, inputs), strict=True)]
     rest = [a and not b for a, b in zip(reached, needs, strict=True)]
 
     def forward(*values: Any) -> list[Any]:
