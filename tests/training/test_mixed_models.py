@@ -37,6 +37,13 @@ def cnn(kit):
     return nn.Sequential(*layers), *halves(noisy(stripes, 0.8))
 
 
+def gcn(kit):
+    nodes = np.arange(600)
+    g = nv.graph.graph((np.tile(nodes, 4), np.concatenate([(nodes + k) % 600 for k in (0, 3, 6, 9)])))
+    inputs = g, noisy(np.eye(3, 16), 0.8)
+    return kit.models.GCN(16, 16, 3), [(inputs, LABELS, TRAIN)] * 6, [(inputs, LABELS, ~TRAIN)]
+
+
 def train(build, engine, precision):
     """The history, and the dtypes that the model's layers gave."""
     nv.manual_seed(0)
@@ -53,7 +60,7 @@ def train(build, engine, precision):
     return history, dtypes
 
 
-@pytest.mark.parametrize("build", [mlp, cnn])
+@pytest.mark.parametrize("build", [mlp, cnn, gcn])
 @pytest.mark.parametrize("engine", ["nervure", "torch"])
 @pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
 def test_half_precision_reaches_the_accuracy_of_float32(build, engine, precision):
