@@ -9,6 +9,11 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+def compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller, and so takes even NumPy arrays for variables."""
+    return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
 def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Keep `function`, and all that it calls, out of compiled graphs, without importing PyTorch."""
     shielded = None

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks.casts import rounded
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
-from nervure.graph._precision import counted, rounded
+from nervure.graph._precision import counted
 from nervure.graph._relation import Relation
 
 

@@ -67,7 +67,9 @@ def check_floats(
     """
     if tracing():
         return
-    views = {name: bridge.to_numpy(x) for name, x in arrays.items() if x is not None}
+    views = {name: bridge.constant(x) for name, x in arrays.items() if x is not None}
+    if not all(isinstance(x.dtype, np.dtype) for x in views.values()):
+        return  # PyTorch is batching them
     try:
         shared_dtype(caller, {name: Spec(x.shape, x.dtype) for name, x in views.items()}, single)
     except DTypeError as error:

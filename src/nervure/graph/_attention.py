@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nervure._frameworks import apply, bridge_of, differentiate
+from nervure._frameworks import apply, bridge_of, differentiate, seed_for
+from nervure._frameworks.casts import rounded
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
 from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
@@ -12,7 +14,7 @@ from nervure.graph._arguments import check_floats, check_rows, number, relation_
 from nervure.graph._costs import attention_cost
 from nervure.graph._cpu import attention, attention_backward
 from nervure.graph._messages import contract
-from nervure.graph._precision import reduced, rounded
+from nervure.graph._precision import reduced
 from nervure.graph._relation import Edges, Relation
 from nervure.graph._softmax import softmax_edges
 
@@ -146,7 +148,7 @@ def _(grad: Array) -> Array:
 
 def _attention(
     form: str, relation: Relation, inputs: tuple[Array, ...], factor: float, dropout: float,
-    bias: Array, edge_weight: Array, get_attention: bool,
+    bias: Array, edge_weight: Array, get_attention: bool, seed: int | Array | None,
 ) -> Any:  # fmt: skip
     caller, value = f"{form}_attention", inputs[2]
     arrays = {**dict(zip(_NAMES[form], inputs, strict=True)), "bias": bias, "edge_weight": edge_weight}
@@ -162,7 +164,7 @@ def _attention(
             raise ArgumentError(
                 f"{caller}: edge_weight must have one number an edge, got shape {tuple(edge_weight.shape)}."
             )
-    seed = bridge.seed() if dropout else None
+    seed = seed_for(caller, bridge, seed) if dropout else None
     edges = relation.edges(bridge, by_dst=True, by_src=any(bridge.needs_grad(x) for x in inputs))
     if edge_weight is None and not get_attention:
         attributes = {"form": form, "factor": factor, "dropout": dropout}
@@ -210,10 +212,11 @@ def _check_ends(caller: str, g: Graph, **arrays: Array) -> Relation:
     return relation
 
 
+@hosted
 def gat_attention(
     g: Graph, feat_src: Array, feat_dst: Array | None, attn_l: Array, attn_r: Array, *,
     negative_slope: float = 0.2, dropout: float = 0.0, bias: Array | None = None,
-    edge_weight: Array | None = None, get_attention: bool = False,
+    edge_weight: Array | None = None, get_attention: bool = False, seed: int | Array | None = None,
 ) -> Any:  # fmt: skip
     """Sum `feat_src[u]` into each `v`, weighted by the softmax of a score over the in-edges of `v`.
 
@@ -222,31 +225,38 @@ def gat_attention(
     Features are (nodes, H, D), and the result is (destinations, H, D); `feat_dst=None` means the first rows
     of `feat_src`. `attn_l`, `attn_r` and `bias` are (H, D). `dropout` drops weights, and `edge_weight` (E,)
     multiplies them after the softmax. `get_attention` also returns them, as (E, H, 1). Without those two,
-    neither this pass nor its gradient stores anything for each edge.
+    neither this pass nor its gradient stores anything for each edge. `seed`, an integer or a JAX key, takes
+    the place of the framework's generator.
     """
     caller = "gat_attention"
     relation = _check_ends(caller, g, feat_src=feat_src, feat_dst=feat_dst, attn_l=attn_l, attn_r=attn_r)
     vectors = _per_head(caller, "attn_l", attn_l, feat_src), _per_head(caller, "attn_r", attn_r, feat_src)
     inputs = (None if feat_dst is feat_src else feat_dst, None, feat_src, *vectors)
-    return _attention("gat", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention)
+    return _attention(
+        "gat", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention, seed
+    )
 
 
+@hosted
 def gatv2_attention(
     g: Graph, feat_src: Array, feat_dst: Array | None, attn: Array, *, negative_slope: float = 0.2,
     dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None,
-    get_attention: bool = False,
+    get_attention: bool = False, seed: int | Array | None = None,
 ) -> Any:  # fmt: skip
     """As `gat_attention`, with the score `attn · leaky_relu(feat_src[u] + feat_dst[v])`; `attn` is (H, D)."""
     relation = _check_ends("gatv2_attention", g, feat_src=feat_src, feat_dst=feat_dst, attn=attn)
     vector = _per_head("gatv2_attention", "attn", attn, feat_src)
     inputs = (None if feat_dst is feat_src else feat_dst, None, feat_src, vector, None)
-    return _attention("gatv2", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention)
+    return _attention(
+        "gatv2", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention, seed
+    )
 
 
+@hosted
 def dot_attention(
     g: Graph, query: Array | None, key: Array, value: Array, *, scale: float | None = None,
     dropout: float = 0.0, bias: Array | None = None, edge_weight: Array | None = None,
-    get_attention: bool = False,
+    get_attention: bool = False, seed: int | Array | None = None,
 ) -> Any:  # fmt: skip
     """Sum `value[u]` (sources, H, W) into each `v`, weighted by the softmax of `scale * query[v] · key[u]`.
 
@@ -259,4 +269,4 @@ def dot_attention(
         raise ArgumentError(f"dot_attention: key and value must have the same rows and heads, got {shapes}.")
     inputs = (None if query is key else query, None if key is value else key, value, None, None)
     factor = key.shape[2] ** -0.5 if scale is None else scale
-    return _attention("dot", relation, inputs, factor, dropout, bias, edge_weight, get_attention)
+    return _attention("dot", relation, inputs, factor, dropout, bias, edge_weight, get_attention, seed)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import tracing
+from nervure._frameworks.casts import is_half
 from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._frame import LARGE, Features, Frame, check_columns, join, put, take
 from nervure.graph._generalised import send
-from nervure.graph._precision import is_half
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 from nervure.graph._views import Gathered, Rows

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats, check_rows, relation_of
@@ -38,6 +39,7 @@ def _message_shape(caller: str, operator: str, lhs: Array, rhs: Array | None) ->
     return (*shape[:-1], 1) if summed else shape
 
 
+@hosted
 def send(
     caller: str, relation: Relation, operator: str, lhs: Array, rhs: Array | None, targets: str,
     reducer: str | None, *, names: tuple[str, str] = ("lhs_data", "rhs_data"),

@@ -41,8 +41,8 @@ class Graph(Passing, Editing, Members):
 
     `data` is `(src, dst)` as arrays or lists, a list of pairs, `("coo", (src, dst))`, or `("csr" or "csc",
     (indptr, indices, eids))`; without it the graph is empty. `num_nodes` defaults to the largest id plus one.
-    Ids come back in `framework` ("numpy", "nervure" or "torch"), by default that of the arrays given, and
-    as `idtype`, by default that of the tensors given, else int64. The ids are checked and copied.
+    Ids come back in `framework` ("numpy", "nervure", "torch", "tensorflow" or "jax"), by default that of the
+    arrays given, and as `idtype`, by default that of the tensors given, else int64. The ids are checked and copied.
     """
 
     _default_framework: str | None = None
@@ -67,7 +67,7 @@ class Graph(Passing, Editing, Members):
         check_device(device)
         relations, sizes, given = relations_from(types, data, counts, names)
         home: Bridge = owner(given) or NUMPY
-        int64 = (home is NUMPY or given.dtype.itemsize != 4) if idtype is None else _ids.is_int64(idtype)
+        int64 = (home is NUMPY or "32" not in str(given.dtype)) if idtype is None else _ids.is_int64(idtype)
         return self._set_up(types, relations, sizes, framework or self._default_framework or home.NAME, int64)
 
     @classmethod

@@ -1,7 +1,7 @@
 """The structure of one relation: an immutable, checked edge list, and the forms derived from it.
 
 Its arrays are NumPy's in every framework and are never handed to users, so what was checked stays true.
-Under `torch.compile` the same code is traced, and whatever it derives is kept for the next call.
+Only ids that are being traced or batched stay their framework's. Under `torch.compile` the same code is traced, and whatever it derives is kept for the next call.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge, tracing
-from nervure._frameworks.eager import eager
+from nervure._frameworks import Bridge
+from nervure._frameworks.eager import compiling, eager
 from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
 from nervure._primitives._cpu import compress
 from nervure._runtime.team import host_team
@@ -44,14 +44,14 @@ class Edges(NamedTuple):
 
 def build(bridge: Bridge, declaration: Op, *arrays: Array, **attributes: Any) -> Any:
     """Run an op that makes structure, on the framework's threads or in its trace, and give NumPy arrays."""
-    if not tracing() and all(type(x) is np.ndarray for x in arrays):
+    if not compiling() and all(type(x) is np.ndarray for x in arrays):
         token = host_team.set(bridge.TEAM)
         try:
             return declaration.run(arrays, attributes)
         finally:
             host_team.reset(token)
     results = bridge.run(declaration, arrays, attributes)
-    return bridge.to_numpy(results) if declaration.single else tuple(bridge.to_numpy(x) for x in results)
+    return bridge.constant(results) if declaration.single else tuple(bridge.constant(x) for x in results)
 
 
 def is_wide(*counts: int) -> bool:
@@ -141,6 +141,11 @@ class Relation:
 
     @staticmethod
     def checked(bridge: Bridge, src: Array, dst: Array, num_src: int, num_dst: int) -> Relation:
+        if bridge.NAME == "tensorflow":
+            src, dst = (
+                bridge.to_numpy(src),
+                bridge.to_numpy(dst),
+            )  # `hosted` functions cannot see into a graph
         if src.shape != dst.shape:
             raise ArgumentError(
                 f"src has shape {tuple(src.shape)} but dst has {tuple(dst.shape)}. Give one of each per edge."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of
+from nervure._frameworks.hosted import hosted
 from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats
@@ -63,6 +64,7 @@ def _segments(caller: str, name: str, lengths: Array, value: Array) -> Relation:
     return segments(bridge, lengths, value.shape[0], f"{caller}: {name}")
 
 
+@hosted
 def segment_reduce(seglen: Array, value: Array, reducer: str = "sum") -> Array:
     """Reduce consecutive rows of `value` (N, ...) to (S, ...), in segments of the lengths `seglen` (S,).
 
@@ -81,6 +83,7 @@ def segment_reduce(seglen: Array, value: Array, reducer: str = "sum") -> Array:
     )
 
 
+@hosted
 def segment_softmax(seglen: Array, value: Array) -> Array:
     """Softmax over the rows of each segment of `value` (N, ...), for each trailing position."""
     return normalise("segment_softmax", _segments("segment_softmax", "seglen", seglen, value), value)
@@ -143,6 +146,7 @@ def _check_product(caller: str, a: Array, b: Array, name: str, index: Array) -> 
     return bridge
 
 
+@hosted
 def segment_mm(a: Array, b: Array, seglen_a: Array) -> Array:
     """Consecutive groups of `seglen_a` (R,) rows of `a` (N, I), each times its matrix of `b` (R, I, O)."""
     bridge = _check_product("segment_mm", a, b, "seglen_a", _integers("segment_mm", "seglen_a", seglen_a))
@@ -150,6 +154,7 @@ def segment_mm(a: Array, b: Array, seglen_a: Array) -> Array:
     return bridge.run(multiply_groups, (a, b, groups), {})
 
 
+@hosted
 def gather_mm(a: Array, b: Array, *, idx_b: Array) -> Array:
     """Row `i` of `a` (N, I) times the matrix `b[idx_b[i]]`, for `b` (R, I, O). No matrix is copied."""
     idx_b = _integers("gather_mm", "idx_b", idx_b)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of, tracing
+from nervure._frameworks.casts import is_half
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
@@ -17,7 +19,6 @@ from nervure.graph._cpu import softmax
 from nervure.graph._frame import LARGE, join
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
-from nervure.graph._precision import is_half
 from nervure.graph._relation import Edges, Relation
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def _(grad: Array, out: Array, edges: Edges) -> Array:
     return contract("mul", contract("sub", grad, mean, edges, "ev", "e", shape), out, edges, "ee", "e", shape)
 
 
+@hosted
 def normalise(caller: str, relation: Relation, logits: Array, side: str = "in") -> Array:
     bridge = bridge_of(caller, logits=logits)
     check_rows(caller, "logits", logits, relation, "e")
@@ -83,6 +85,7 @@ def _across(graph: Graph, logits: Mapping[Any, Array], side: str) -> dict[Any, A
     return {graph._types.etypes[i]: results[i] for i in sorted(results)}
 
 
+@hosted
 def edge_softmax(graph: Graph, logits: Any, eids: Any = ALL, norm_by: str = "dst") -> Any:
     """Softmax of `logits` (edges, ...) over each node's in-edges, or its out-edges if `norm_by` is "src".
 

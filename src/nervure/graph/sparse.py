@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of, named, owner
+from nervure._frameworks.casts import is_half, rounded, widened
 from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
@@ -17,7 +18,7 @@ from nervure.graph._base import check_device
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import check_columns, join, put, take
 from nervure.graph._generalised import send
-from nervure.graph._precision import is_half, reduced, rounded, widened
+from nervure.graph._precision import reduced
 from nervure.graph._relation import Relation
 from nervure.graph._softmax import normalise
 from nervure.graph._types import PLAIN

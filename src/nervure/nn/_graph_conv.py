@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.casts import is_half, rounded
 from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
@@ -16,7 +17,6 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
-from nervure.graph._precision import is_half, rounded
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (
     RELU_GAIN,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from nervure._frameworks.casts import is_half, rounded, widened
 from nervure._op import Array
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
-from nervure.graph._precision import is_half, rounded, widened
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import NeedsInEdges, degrees, destinations
 from nervure.nn._linear import linear_plus

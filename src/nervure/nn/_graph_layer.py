@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.casts import is_half, rounded
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.errors import ArgumentError
@@ -13,7 +14,7 @@ from nervure.graph._arguments import check_floats, check_rows, relation_of
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
-from nervure.graph._precision import counted, is_half, rounded
+from nervure.graph._precision import counted
 from nervure.graph._relation import Relation
 from nervure.nn._module import Module
 from nervure.nn._settings import probability

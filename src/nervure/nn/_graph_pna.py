@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
+from nervure._frameworks.casts import rounded, widened
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
@@ -12,7 +13,6 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
-from nervure.graph._precision import rounded, widened
 from nervure.graph._readout import members
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.casts import rounded
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import sigmoid
@@ -20,7 +21,6 @@ from nervure.graph._attention import _attention
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
-from nervure.graph._precision import rounded
 from nervure.graph._relation import Relation
 from nervure.graph._segments import gather_mm, multiply_groups
 from nervure.nn._graph_kinds import checked_kinds, pairs, whole_numbers

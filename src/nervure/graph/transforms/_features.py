@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.casts import rounded, widened
 from nervure._op import Array
 from nervure.errors import ArgumentError, MissingFieldError
 from nervure.graph._frame import filled
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
-from nervure.graph._precision import reduced, rounded, widened
+from nervure.graph._precision import reduced
 from nervure.graph.transforms import _parts, _spectra
 from nervure.graph.transforms._structural import BaseTransform, check_probability, own_etypes
 
