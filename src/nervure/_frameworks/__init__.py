@@ -154,10 +154,10 @@ def seed_for(caller: str, bridge: Bridge, seed: Any) -> Array:
         if not 0 <= seed < 2**63:
             raise ArgumentError(f"{caller}: seed must be from 0 to 2**63 - 1, got {seed}.")
         return np.array([seed], np.int64)
-    home: Any = bridge_of(caller, seed=seed)
+    home = bridge_of(caller, seed=seed)
     if home is not NUMPY and home is not bridge:
         raise DTypeError(f"{caller}: seed is a {home.NAME} array, but the input is a {bridge.NAME} one.")
-    seed = home.seed_from(seed) if home.NAME == "jax" else seed
+    seed = cast(Any, home).seed_from(seed) if home.NAME == "jax" else seed
     if tuple(seed.shape) not in ((), (1,)) or "int" not in str(seed.dtype):
         raise DTypeError(
             f"{caller}: seed must be one integer, got {seed.dtype} of shape {tuple(seed.shape)}."

@@ -159,6 +159,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "permute_dims": lambda x, axes: derived([x.shape[axis] for axis in axes], x.dtype, x),
     "reshape": Abstract.reshape,
     "stack": _stacked,
+    "sum": _reduced,
     "where": _elementwise,
     "zeros": _made,
 }

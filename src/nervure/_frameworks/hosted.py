@@ -13,6 +13,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONTAINERS = tuple, list, dict
+_tensor_types: dict[type, bool] = {}
 
 
 @overload
@@ -52,14 +53,15 @@ def tracing() -> bool:
     return sys.modules.get("torch") is not None and bool(sys.modules["torch"].compiler.is_compiling())
 
 
-@functools.cache
 def is_tensor_type(kind: type) -> bool:
     """Whether TensorFlow converts this class to a dense tensor. A Keras variable does it by the protocol."""
-    tf = sys.modules.get("tensorflow")
-    if tf is None:
-        return False
-    keras = kind.__module__.startswith("keras.src.backend.tensorflow") and hasattr(kind, "__tf_tensor__")
-    return keras or issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
+    if kind not in _tensor_types:
+        tf = sys.modules.get("tensorflow")
+        keras = kind.__module__.startswith("keras.src.backend.tensorflow") and hasattr(kind, "__tf_tensor__")
+        _tensor_types[kind] = keras or (
+            tf is not None and issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
+        )
+    return _tensor_types[kind]
 
 
 def _is_abstract_type(kind: type) -> bool:

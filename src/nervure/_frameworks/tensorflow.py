@@ -166,7 +166,9 @@ def host(function: Any, describe: Any, updates: tuple[str, ...], arguments: Any,
     if foreign:
         leaves = {name: x for name, value in given.items() for x in tf.nest.flatten(value) if owner(x)}
         bridge_of(function.__name__, **leaves)  # raises
-    written = {slots[id(x)]: (name, x) for name in updates if id(x := given.get(name)) in slots}
+    written: dict[int, tuple[str, Any]] = {
+        slots[id(x)]: (name, x) for name in updates if id(x := given.get(name)) in slots
+    }
     call = _Function(function, tree, written)
     outputs = run_call(call, inputs, lambda arrays: call.flat(describe, arrays))
     for (_, target), value in zip(written.values(), outputs[len(outputs) - len(written) :], strict=True):

@@ -70,9 +70,9 @@ def _register(op: Op) -> None:
 
     def autocast(*flat: Any) -> Any:
         arrays, attributes = unflatten(flat)
-        arrays = eager.autocast(op, arrays)
+        cast = eager.autocast(op, arrays)
         with torch.autocast("cpu", enabled=False):
-            return run(op, arrays, attributes)
+            return run(op, cast, attributes)
 
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         eager.remember(ctx, op, *unflatten(inputs), output, [ctx.needs_input_grad[start] for start in starts])

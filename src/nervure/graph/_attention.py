@@ -148,7 +148,7 @@ def _(grad: Array) -> Array:
 
 def _attention(
     form: str, relation: Relation, inputs: tuple[Array, ...], factor: float, dropout: float,
-    bias: Array, edge_weight: Array, get_attention: bool, seed: int | Array | None,
+    bias: Array, edge_weight: Array, get_attention: bool, seed: int | Array | None = None,
 ) -> Any:  # fmt: skip
     caller, value = f"{form}_attention", inputs[2]
     arrays = {**dict(zip(_NAMES[form], inputs, strict=True)), "bias": bias, "edge_weight": edge_weight}

@@ -11,6 +11,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of, owner, tracing
 from nervure._frameworks.eager import eager
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Spec, op
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._cpu.rows import gather
@@ -34,6 +35,7 @@ def gather_rows(table: Spec, ids: Spec) -> Spec:
     return Spec((*ids.shape, *table.shape[1:]), table.dtype)
 
 
+@hosted
 def take(x: Array, ids: np.ndarray) -> Array:
     """`x[ids]`. A large result that needs no gradient is copied on our threads, into reused memory."""
     bridge = bridge_of("features", feature=x)
@@ -70,6 +72,7 @@ def join(name: str, *parts: Array) -> Array:
 
 
 @eager
+@hosted
 def put(name: str, old: Array | None, rows: int, ids: np.ndarray, new: Array) -> Array:
     """A new array: `old`, or zeros, with the rows `ids` replaced. Gradients reach both."""
     source = np.zeros(rows, np.int64)
@@ -101,6 +104,13 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
             raise DTypeError(
                 f"feature {name!r} is on {value.device}, but the graph is on the CPU. Use .cpu()."
             )
+
+
+@hosted
+def _with_rows(name: str, value: Array, rows: int, what: str) -> Array:
+    """A feature whose rows TensorFlow does not know yet, checked when its graph runs."""
+    check_columns({name: value}, rows, what)
+    return value.reshape(rows, *value.shape[1:])
 
 
 def missing(name: str, what: str, known: Iterable[str]) -> MissingFieldError:
@@ -144,6 +154,9 @@ class Frame(MutableMapping[str, Array]):
 
     def update(self, columns: Any = (), /, **more: Array) -> None:
         columns = dict(columns, **more)
+        for name, value in columns.items():
+            if getattr(value, "ndim", 0) and value.shape[0] is None:
+                columns[name] = _with_rows(name, value, self._rows, self._what)
         check_columns(columns, self._rows, self._what)
         self._columns.update(columns)
 

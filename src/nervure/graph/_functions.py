@@ -13,6 +13,7 @@ import numpy as np
 from nervure._frameworks import tracing
 from nervure._frameworks.casts import is_half
 from nervure._frameworks.eager import eager
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._frame import LARGE, Features, Frame, check_columns, join, put, take
@@ -74,6 +75,7 @@ class Part:
             reducer, names=(names[0], names[1]),
         )  # fmt: skip
 
+    @hosted
     def on_edges(self, x: Array, target: str) -> Array:
         if target == "e":
             return x

@@ -42,7 +42,8 @@ class Graph(Passing, Editing, Members):
     `data` is `(src, dst)` as arrays or lists, a list of pairs, `("coo", (src, dst))`, or `("csr" or "csc",
     (indptr, indices, eids))`; without it the graph is empty. `num_nodes` defaults to the largest id plus one.
     Ids come back in `framework` ("numpy", "nervure", "torch", "tensorflow" or "jax"), by default that of the
-    arrays given, and as `idtype`, by default that of the tensors given, else int64. The ids are checked and copied.
+    arrays given, and as `idtype`, by default that of the tensors given, else int64. The ids are checked and
+    copied.
     """
 
     _default_framework: str | None = None

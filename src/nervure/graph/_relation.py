@@ -1,7 +1,8 @@
 """The structure of one relation: an immutable, checked edge list, and the forms derived from it.
 
 Its arrays are NumPy's in every framework and are never handed to users, so what was checked stays true.
-Only ids that are being traced or batched stay their framework's. Under `torch.compile` the same code is traced, and whatever it derives is kept for the next call.
+Only ids that are being traced or batched stay their framework's. Under `torch.compile` the same code is
+traced, and whatever it derives is kept for the next call.
 """
 
 from __future__ import annotations

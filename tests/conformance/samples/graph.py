@@ -32,6 +32,7 @@ def passing(x):
     g.ndata["x"] = x
     g.apply_edges(fn.u_dot_v("x", "x", "score"))
     g.update_all(fn.u_mul_e("x", "score", "m"), fn.sum("m", "h"))
+    g.update_all(lambda edges: {"m": edges.src["h"] - edges.dst["x"]}, fn.max("m", "h"))
     return g.ndata["h"], nv.graph.mean_nodes(g, "h")
 
 
