@@ -1,17 +1,13 @@
 """Open3D's continuous convolution layer."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from nervure._frameworks import bridge_of, owner
 from nervure._op import Array
-from nervure.errors import ArgumentError
 from nervure.nn._module import Module
-from nervure.points import Neighbors, continuous_conv, fixed_radius_search, radius_search
-from nervure.points._arguments import count, number
+from nervure.points import Neighbors
+from nervure.points._arguments import count
+from nervure.points._continuous_layer import convolve_clouds, filter_layout
 
 Function = Callable[[Any], Any] | None
 
@@ -24,6 +20,8 @@ class ContinuousConv(Module):
     search stays in `nns`. With `user_neighbors_index` and `user_neighbors_row_splits` there is no search and
     no window. `kernel_size` is z, y, x. For the other settings see `nervure.points.continuous_conv`.
     """
+
+    offset: Array
 
     def __init__(
         self, in_channels: int, filters: int, kernel_size: Sequence[int], activation: Function = None,
@@ -41,13 +39,7 @@ class ContinuousConv(Module):
             count(name, "in_channels", in_channels),
             count(name, "filters", filters),
         )
-        offset = [0, 0, 0] if offset is None else offset
-        shift = np.array(bridge.to_numpy(offset) if (bridge := owner(offset)) else offset, np.float32)
-        if np.shape(kernel_size) != (3,) or shift.shape != (3,):
-            raise ArgumentError(
-                f"{name}: kernel_size and offset must be three numbers, got {kernel_size} and {offset}."
-            )
-        self.kernel_size = [count(name, "kernel_size", size) for size in kernel_size]
+        self.kernel_size, shift = filter_layout(name, kernel_size, offset)
         self.activation, self.use_bias, self.normalize = activation, use_bias, normalize
         self.align_corners, self.coordinate_mapping, self.interpolation = (
             align_corners,
@@ -69,62 +61,20 @@ class ContinuousConv(Module):
                 self.dense = self._kit.Linear(self.in_channels, self.filters, bias=False, dtype=dtype)
                 (dense_kernel_initializer or self._init.xavier_uniform_)(self.dense.weight)
 
-    def _search(
-        self, inputs: Array, outputs: Array, extents: Array, own_extents: bool
-    ) -> tuple[Array, Array, Array]:
-        windowed, metric = self.window_function is not None, self.radius_search_metric
-        options: Any = {"metric": metric, "ignore_query_point": self.radius_search_ignore_query_points}
-        if own_extents:
-            self.nns = radius_search(
-                inputs,
-                outputs,
-                extents[:, 0] / 2,
-                return_distances=windowed,
-                normalize_distances=True,
-                **options,
-            )
-            ratios = self.nns.neighbors_distance
-        else:
-            radius = extents[0, 0] / 2
-            self.nns = fixed_radius_search(inputs, outputs, radius, return_distances=windowed, **options)
-            ratios = self.nns.neighbors_distance / float(radius * radius if metric == "L2" else radius)
-        importance = None if self.window_function is None else self.window_function(self._array(ratios))
-        return self.nns.neighbors_index, importance, self.nns.neighbors_row_splits
-
     def forward(
         self, inp_features: Array, inp_positions: Array, out_positions: Array, extents: Any,
         inp_importance: Array | None = None, fixed_radius_search_hash_table: Any = None,
         user_neighbors_index: Array | None = None, user_neighbors_row_splits: Array | None = None,
         user_neighbors_importance: Array | None = None,
     ) -> Array:  # fmt: skip
-        x, shape = self._array(inp_features), np.shape(extents)
-        bridge = bridge_of(
-            "ContinuousConv", inp_features=x, inp_positions=inp_positions, out_positions=out_positions
-        )
-        own_extents = len(shape) > 0 and (math.prod(shape) != 1 or len(out_positions) == 1)
-        widths = bridge.to_numpy(extents) if shape else number("ContinuousConv", "extents", extents)
-        widths = np.asarray(widths, bridge.to_numpy(inp_positions).dtype).reshape(
-            math.prod(shape[:1]), math.prod(shape[1:])
-        )
-        if user_neighbors_index is not None and user_neighbors_row_splits is not None:
-            lists = user_neighbors_index, user_neighbors_importance, user_neighbors_row_splits
-        elif widths.shape[1] == 1:
-            lists = self._search(inp_positions, out_positions, widths, own_extents)
-        else:
-            raise ArgumentError(
-                f"ContinuousConv: a search needs extents of one number or shape [M], got {shape}."
-            )
-        y = continuous_conv(
-            self.kernel, out_positions, widths, self.offset, inp_positions, x, inp_importance, *lists,
-            self.align_corners, self.coordinate_mapping, self.normalize, self.interpolation,
+        x = self._array(inp_features)
+        y, found = convolve_clouds(
+            self, self.kernel, x, inp_positions, out_positions, extents, inp_importance, user_neighbors_index,
+            user_neighbors_row_splits, user_neighbors_importance,
         )  # fmt: skip
-        if self.use_dense_layer_for_center:
-            if len(x) != len(y):
-                raise ArgumentError(
-                    f"ContinuousConv: use_dense_layer_for_center needs {len(x)} outputs, one for each input, "
-                    f"got {len(y)}."
-                )
-            y = y + self.dense(x)
+        if found is not None:
+            self.nns = found
+        y = y + self.dense(x) if self.use_dense_layer_for_center else y
         y = y + self.bias if self.use_bias else y
         return y if self.activation is None else self.activation(y)
 
