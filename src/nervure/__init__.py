@@ -9,6 +9,7 @@ from nervure._runtime.threads import get_num_threads, set_num_threads  # also in
 if TYPE_CHECKING:
     from nervure import blas, data, dense, graph, io, models, nn, optim, points, sequence
     from nervure import compat as compat
+    from nervure import keras as keras
     from nervure import torch as torch
     from nervure._autograd import Tensor, autocast, grad, no_grad, tensor
     from nervure._profiling import Plan, Profile, memory_limit, plan, profile
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# `compat` and `torch` are public too, but a star import must not load PyTorch.
+# `compat`, `keras` and `torch` are public too, but a star import must not load a framework.
 __all__ = [
     "History",
     "Plan",
@@ -62,6 +63,7 @@ __getattr__, __dir__ = _lazy.exports(
                 "dense",
                 "graph",
                 "io",
+                "keras",
                 "models",
                 "nn",
                 "optim",
