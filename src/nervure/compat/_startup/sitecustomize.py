@@ -16,7 +16,8 @@ from types import ModuleType
 
 HOME = "nervure.compat."
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-OPEN3D_OPS = ("open3d.ml.torch", "open3d.ml.contrib")  # all that is taken from an installed Open3D
+OPEN3D_FLAVOURS = ("open3d.ml.tf", "open3d.ml.torch")
+OPEN3D_OPS = (*OPEN3D_FLAVOURS, "open3d.ml.contrib")  # all that is taken from an installed Open3D
 
 
 def within(name: str, *packages: str) -> bool:
@@ -86,11 +87,12 @@ def is_ours(name: str) -> bool:
 
 
 def _open3d_rest(name: str) -> ModuleSpec | None:
-    """An installed Open3D's models, pipelines and data sets, which lie beside the ops in `ml.torch`."""
-    if name.rpartition(".")[0] != "open3d.ml.torch" or is_ours("open3d"):
+    """An installed Open3D's models, pipelines and data sets, which lie beside the ops in each flavour."""
+    parent = name.rpartition(".")[0]
+    if parent not in OPEN3D_FLAVOURS or is_ours("open3d"):
         return None
-    folders = sys.modules["open3d.ml"].__path__
-    return PathFinder.find_spec(name, [os.path.join(folder, "torch") for folder in folders])
+    folders, flavour = sys.modules["open3d.ml"].__path__, parent.rpartition(".")[2]
+    return PathFinder.find_spec(name, [os.path.join(folder, flavour) for folder in folders])
 
 
 def add_finder() -> None:
