@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nervure._op import INT32, INT64, Spec, float_dtype, op
+from nervure._runtime.convert import widened
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_reals, check_shape, checked_splits, differ
 from nervure.points._cpu import continuous
@@ -30,7 +31,7 @@ def _sides_cpu(
     if inp_splits is not None:
         lengths = np.diff(checked_splits(caller, "inp_neighbors_row_splits", inp_splits, len(entries)))
         sums = lengths if sums is None and weights is None else sums
-    extents = extents.astype(np.float64) if extents.dtype.kind == "V" else extents
+    extents = widened(extents)
     if not (extents > 0).all():
         raise ArgumentError(f"{caller}: extents must be above 0, got {extents[~(extents > 0)][0]}.")
     own_index[:], own_weights[:] = index, 1 if weights is None else weights

@@ -63,8 +63,8 @@ def _(index: np.ndarray) -> Cost:
 
 
 def _scale_cpu(
-    out: np.ndarray, x: np.ndarray, index: np.ndarray, splits: np.ndarray, weights: np.ndarray | None,
-    importance: np.ndarray | None, sums: np.ndarray | None, inp_splits: np.ndarray | None,
+    out: np.ndarray, x: np.ndarray, index: np.ndarray, splits: np.ndarray, weights: Any,
+    importance: Any, sums: Any, inp_splits: Any,
     *, caller: str, normalize: bool, transposed: bool,
 ) -> None:  # fmt: skip
     weights, importance, sums, inp_splits = map(present, (weights, importance, sums, inp_splits))
@@ -90,7 +90,7 @@ def listed_scale(
         caller, index, splits, x.shape[0], (), inp_neighbors_row_splits=present(inp_splits), **named
     )
     real = wide(any_float_dtype(caller, inp_features=x))
-    name = "inp_features" if real == x.dtype else "what goes with half-precision inp_features"
+    name = "inp_features" if real == x.dtype else "inp_features, once widened,"
     return Spec(index.shape, float_dtype(caller, **{name: Spec(x.shape, real)}, **named))
 
 

@@ -95,7 +95,6 @@ RAGGED = [
 
 def pooling(position_fn, feature_fn):
     def forward(size, features, positions, side):
-        # The loss has no gradient through the positions, so their NaN padding spoils none.
         return ops.voxel_pooling(positions, features, side, position_fn, feature_fn, size=size)
 
     def backward(upstream, positions, features, pooled):
@@ -170,7 +169,6 @@ BOXING = [
 
 FILTERS, UPSTREAM, OFFSET = normal(2, 3, 2, 4, 5) / 4, normal(7, 5), np.zeros(3, np.float32)
 EXTENTS, NONE = np.float32([[0.8]]), np.zeros(0, np.float32)
-HALF = False
 
 
 def continuous(filters, x, points, queries, extents, index, weights, rows):
@@ -230,7 +228,7 @@ def sparse_transposed_filter(x, upstream, index, members, weights, rows):
 
 def searched_and_convolved(size, filters, x, points, queries):
     index, rows, distances = ops.knn_search(points, queries, 4, return_distances=True, size=size)
-    return ops.sparse_conv(filters, x, None, index, abs(index) * 0 + 3, distances, rows)
+    return ops.sparse_conv(filters, x, None, index, index % 12, distances, rows)
 
 
 def convolutions(note, index):
@@ -255,7 +253,7 @@ def convolutions(note, index):
         ),
     }
     return [
-        sample(name + note, function, inputs, [*constants, ROWS], half=HALF)
+        sample(name + note, function, inputs, [*constants, ROWS], half=True)
         for name, (function, inputs, constants) in calls.items()
     ]
 
@@ -269,7 +267,7 @@ CONVOLUTIONS = [
         30,
         [FILTERS, FEATURES],
         [POINTS, RADIUS],
-        half=HALF,
+        half=True,
     ),
     *both(
         "sparse_conv after a search",
@@ -277,7 +275,7 @@ CONVOLUTIONS = [
         30,
         [FILTERS, FEATURES],
         [POINTS, QUERIES],
-        half=HALF,
+        half=True,
     ),
 ]
 
