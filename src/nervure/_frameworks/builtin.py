@@ -35,6 +35,8 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
         if isinstance(a, Tensor):
             plain.append(a._data)
             recorded = recorded or a._node is not None
+        elif isinstance(a, tuple) and isinstance(a[0], Tensor):
+            plain.append(type(a)(*[x._data if isinstance(x, Tensor) else x for x in a]))
         else:
             plain.append(np.asarray(a) if isinstance(a, np.ndarray) else a)
     results = op.run(plain, attributes)
