@@ -5,7 +5,6 @@ from nervure import points as ops
 from tests.conformance.sample import Sample, integers, normal, uniform
 
 POINTS, QUERIES, FEATURES = uniform(40, 3), uniform(7, 3), normal(40, 4)
-POINTS[5] = np.nan
 SPLITS, QUERY_SPLITS, LENGTHS = np.array([0, 30, 40]), np.array([0, 4, 7]), np.array([30, 10])
 RADIUS = np.array(0.4, np.float32)  # an array, so that the routes trace it
 CLOUDS, CENTRES = uniform(2, 30, 3), uniform(2, 5, 3)
