@@ -199,3 +199,31 @@ def test_functions_without_gradients_widen_under_autocast():
 
     for got, expected in zip(found, results(low.float()), strict=True):
         assert torch.equal(got, expected)
+
+
+@pytest.mark.slow
+def test_without_size_a_pipeline_compiles_and_exports_for_any_number_of_points():
+    class Pipeline(torch.nn.Module):
+        def forward(self, points, x):
+            centres, x = ops.voxel_pooling(points, x, 0.3, "center", "max")
+            index, splits, distances = ops.fixed_radius_search(centres, centres, 0.5, **FAR)
+            back = ops.invert_neighbors_list(centres.shape[0], index, splits, distances)
+            filters, absent = torch.from_numpy(FILTERS), torch.empty(0)
+            geometry = centres, torch.ones(1, 1), torch.zeros(3), centres
+            y = ops.continuous_conv(filters, *geometry, x, absent, index, 1 - distances, splits)
+            z = ops.sparse_conv(filters, x, absent, index, index % 8, distances, splits)
+            return y.sum() + z.sum() + ops.ragged_to_dense(back[2], back[1], 4, 0).sum()
+
+    def inputs(count):
+        return torch.tensor(POINTS[:count]), torch.tensor(FEATURES[:count], requires_grad=True)
+
+    def results(function, points, x):
+        return (y := function(points, x)), torch.autograd.grad(y, x)[0]
+
+    rows = {0: torch.export.Dim("points")}
+    exported = torch.export.export(Pipeline(), inputs(50), dynamic_shapes=(rows, rows)).module()
+    compiled = torch.compile(Pipeline(), fullgraph=True, dynamic=True, backend="aot_eager")
+
+    for count in (20, 60):
+        for function in (exported, compiled):
+            torch.testing.assert_close(results(function, *inputs(count)), results(Pipeline(), *inputs(count)))

@@ -30,7 +30,8 @@ def _autocast(op: Op, arrays: Sequence[Any], low: np.dtype) -> list[Any]:
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     if mode.low is not None:
         arrays = _autocast(op, arrays, mode.low)
-    plain, recorded = [], False
+    plain: list[Any] = []
+    recorded = False
     for a in arrays:
         if isinstance(a, Tensor):
             plain.append(a._data)

@@ -56,7 +56,7 @@ def count(caller: str, name: str, value: Any, least: int = 1) -> int:
         return value  # a symbolic size
     if not isinstance(whole, int):
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
-    if not least <= whole < 2**63:
+    if whole < least or (not tracing() and whole >= 2**63):  # a compiler may know no upper bound
         raise ArgumentError(f"{caller}: {name} must be from {least} to 2**63 - 1, got {whole}.")
     return whole
 

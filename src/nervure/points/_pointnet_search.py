@@ -87,14 +87,16 @@ def three_nearest(queries: Spec, points: Spec) -> tuple[Spec, Spec]:
 
 
 def _farthest_cpu(
-    spec: Spec, points: np.ndarray, first: np.ndarray, *, caller: str, samples: int, seeded: bool, wide: bool
+    spec: Spec, points: np.ndarray, first: Any, *, caller: str, samples: int, seeded: bool, wide: bool
 ) -> np.ndarray:
     out, (items, size, _) = allocate(caller, "the samples", spec.shape, INT32), points.shape
     tree = _plant_batch(caller, "points", points)
     if out.size:
         if not size:
             raise ArgumentError(f"{caller}: points has shape {points.shape}, so there is nothing to sample.")
-        first = np.random.default_rng(int(first[0]) % 2**64).integers(size, size=items) if seeded else first
+        first = (
+            np.random.default_rng(int(first[0]) % 2**64).integers(size, size=(items,)) if seeded else first
+        )
         check_indices(caller, "start_idx", first, size, "points to sample from")
         out[:, 0] = first
         farthest(out, points, tree)

@@ -170,7 +170,8 @@ def _subsample_cpu(
         *group(_from_own_corner(points, splits, *_cells(caller, "sampleDl", points, splits, side)))
     )
     firsts = item_splits(*groups, splits)
-    sizes, picks = np.diff(firsts), np.s_[:]
+    sizes = np.diff(firsts)
+    picks: Any = slice(None)
     if most and sizes.max(initial=0) > most:
         # Evenly spaced in the order of the cells: the first ones would be a slab of the cloud.
         runs = zip(firsts, sizes, strict=False)
