@@ -20,7 +20,10 @@ from nervure.points._cpu import kernel_map
 from nervure.points._cpu.kernel_map import INT16, NO_EDGES, NO_PAIRS, Pairs
 from nervure.points._sparse_lattice import Window
 
-_run = eager(Op.run)
+
+@eager
+def _run(declaration: Op, arrays: Any, attributes: dict[str, Any]) -> Any:
+    return declaration.run(arrays, attributes)
 
 
 def _are_known(arrays: Any) -> bool:

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge, bridge_of, tracing
+from nervure._frameworks import Bridge, bridge_of, owner, tracing
 from nervure._frameworks.abstract import Abstract
 from nervure._frameworks.eager import eager
-from nervure._frameworks.hosted import hosted, is_tensor_type
+from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, scalar
@@ -105,7 +105,8 @@ def convolve_positions(
     A batch is given as objects with `values` and `row_splits`, such as TensorFlow's ragged tensors or ours.
     """
     x, inputs, outputs, importance = map(_taken_apart, (features, inp_positions, out_positions, importance))
-    owned = tracing() or not any(is_tensor_type(type(_values(cloud))) for cloud in (inputs, outputs))
+    homes = [owner(_values(cloud)) for cloud in (inputs, outputs)]
+    owned = not any(home is not None and home.NAME == "tensorflow" for home in homes)
     return _convolve_positions(
         caller, x, inputs, outputs, voxel_size, importance, kernel, bias, offset, normalize, transposed, owned
     )
