@@ -2,14 +2,17 @@ import numpy as np
 import tensorflow as tf
 
 import nervure as nv
-from nervure._frameworks import bridge_of
+from nervure._frameworks import apply, bridge_of
 from nervure.points import RaggedTensor, Voxelization, VoxelSet, VoxelTensor
+from nervure.points._position_ops import Clouds, position_convolution
 from nervure.points._sparse_positions import convolve_positions
 from tests.conformance.sample import Sample, integers, normal, uniform
 
 CELLS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [2, 1, 0], [-1, 0, 1], [1, 1, 1], [0, 1, 0], [0, 0, 3]])
 SPLITS, OUT_SPLITS = np.array([0, 5, 8]), np.array([0, 4, 6])
 FEATURES, WEIGHT, BIAS = normal(8, 3), normal(3, 2, 3, 3, 4) / 2, normal(4)
+KERNEL, PLACES = normal(3, 3, 3, 3, 4) / 2, normal(8, 3, seed=2) / 2
+CLOUDS = Clouds(PLACES, PLACES[2:], np.zeros(3), np.array(0.5), uniform(8), SPLITS, SPLITS, OUT_SPLITS)
 # The values of coordinates decide the sizes of kernel maps, which only PyTorch's compilers can leave open.
 OUTSIDE = dict.fromkeys(("tf.function", "jax.jit", "jax.vmap", "torch.vmap"), "Build the Voxel.* outside")
 
@@ -64,7 +67,13 @@ def positions(transposed):
     )
     constants = [*clouds, uniform(6 if transposed else 8), SPLITS, OUT_SPLITS]
     name = "nn.SparseConvTranspose" if transposed else "nn.SparseConv"
-    return Sample(name, function, [FEATURES, normal(3, 3, 3, 3, 4) / 2, BIAS], constants)
+    return Sample(name, function, [FEATURES, KERNEL, BIAS], constants)
+
+
+def as_one_op(*arrays):
+    """What the layer becomes when its positions are traced, which those of the built-in engine never are."""
+    layer = {"caller": "SparseConv", "normalize": True, "transposed": False}
+    return apply(position_convolution, *arrays, CLOUDS, **layer, adjoint=False)
 
 
 SAMPLES = [
@@ -96,4 +105,5 @@ SAMPLES = [
     Sample("points.sparse_global_pool float16", half_mean, [integers(3, 4, 3).astype(np.float32)]),
     positions(False),
     positions(True),
+    Sample("nn.SparseConv as one op", as_one_op, [FEATURES, KERNEL, BIAS]),
 ]
