@@ -73,6 +73,12 @@ def test_forward_mode_around_a_graph_is_right():
     np.testing.assert_allclose(found, JACOBIAN @ X[0], atol=1e-6)
 
 
+def test_a_second_derivative_from_outside_the_graph():
+    graph = tf.function(nv.dense.tanh)
+    found = gradient(lambda x: gradient(graph, x), tf.constant(X))
+    np.testing.assert_allclose(found, -2 * np.tanh(X) / np.cosh(X) ** 2, rtol=1e-5)
+
+
 def test_one_graph_serves_every_size_and_keeps_the_sizes_that_are_known():
     weight = tf.ones((5, 3, 3, 3))
 

@@ -61,12 +61,17 @@ def _dense(grads: Sequence[Any], live: Flags) -> tuple[list[bool], list[tf.Tenso
     return given, [tf.convert_to_tensor(grad) for grad in grads if grad is not None]  # not IndexedSlices
 
 
+def _captured(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """A backward pass may be a graph of its own, and the one after it can reach only that graph's tensors."""
+    return [*map(tf.identity, tensors)]
+
+
 def _derivative(call: Call, inputs: Sequence[Any], needs: Flags, given: Flags, grads: Sequence[Any]) -> Any:
     def describe(arrays: Sequence[Abstract]) -> list[Abstract]:
         sources = frozenset(range(len(arrays)))
         return [Abstract(x.shape, x.dtype, sources) for x in chosen(arrays[: len(needs)], needs)]
 
-    return run_call(Derivative(call, needs, given), [*inputs, *grads], describe)
+    return run_call(Derivative(call, needs, given), _captured([*inputs, *grads]), describe)
 
 
 def run_call(call: Call, inputs: Sequence[tf.Tensor], describe: Describe) -> list[tf.Tensor]:
@@ -168,7 +173,7 @@ def _place(call: Call, inputs: Sequence[tf.Tensor], describe: Describe) -> list[
 
             return _callback(f"{call.name}_grad", backward, [ticket, *tensors], wanted), second
 
-        return step(*inputs, *grads)
+        return step(*_captured([*inputs, *grads]))
 
     @tf.custom_gradient
     def attach(*_: tf.Tensor) -> Any:
