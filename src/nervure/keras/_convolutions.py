@@ -187,7 +187,7 @@ class _SparseConvolution(_Convolution):
             self.offset -= 0.5
 
     def _convolve(self, features: Any, inputs: Any, outputs: Any, size: Any, importance: Any) -> Any:
-        dtype = tf.float64 if self.compute_dtype == "float64" else tf.float32  # all that the function takes
+        dtype = self.compute_dtype
         x = tf.cast(self._tensor("inp_features", features, ragged=True), dtype)
         inputs, outputs = self._positions(ragged=True, inp_positions=inputs, out_positions=outputs)
         y = convolve_positions(
@@ -195,7 +195,7 @@ class _SparseConvolution(_Convolution):
             tf.cast(self.kernel, dtype), tf.cast(self.bias, dtype) if self.use_bias else None, self.offset,
             self.normalize, self._transposed,
         )  # fmt: skip
-        y = self.activation(tf.cast(y, self.compute_dtype))
+        y = self.activation(y)
         return outputs.with_values(y) if isinstance(outputs, tf.RaggedTensor) else y
 
 
