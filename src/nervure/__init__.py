@@ -77,4 +77,5 @@ __getattr__, __dir__ = _lazy.exports(
         **{name: f"._profiling:{name}" for name in ("Plan", "Profile", "memory_limit", "plan", "profile")},
         "empty_cache": "._runtime.memory:empty_cache",
     },
+    unlisted=("keras",),
 )

@@ -6,8 +6,13 @@ from importlib import import_module
 from typing import Any
 
 
-def exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A module's `__getattr__` and `__dir__`, given each name's home: "module" or "module:attribute"."""
+def exports(
+    package: str, homes: Mapping[str, str], unlisted: tuple[str, ...] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A module's `__getattr__` and `__dir__`, given each name's home: "module" or "module:attribute".
+
+    Tools read every name that is listed, so one that needs a large optional package is better `unlisted`.
+    """
 
     def find(name: str) -> Any:
         if name not in homes:
@@ -19,4 +24,4 @@ def exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any
         setattr(sys.modules[package], name, value)
         return value
 
-    return find, lambda: sorted({*vars(sys.modules[package]), *homes})
+    return find, lambda: sorted({*vars(sys.modules[package]), *homes.keys() - unlisted})

@@ -86,7 +86,6 @@ def test_random_ops_take_a_key_and_are_never_frozen_by_jit():
     np.testing.assert_array_equal(first, again)
     assert 0.45 < (first != other).mean() < 0.55
     np.testing.assert_array_equal(jax.grad(lambda x: drop(x, jax.random.key(0)).sum())(x), first)
-    assert (nv.dense.dropout(x) != nv.dense.dropout(x)).any()
     with pytest.raises(ArgumentError, match="Pass a key as seed="):
         jax.jit(nv.dense.dropout)(x)
 
@@ -108,6 +107,26 @@ def test_a_graph_is_usable_after_it_has_been_traced():
     ):
         np.testing.assert_array_equal(function(jnp.asarray(X)), [X[1], X[0] + X[1]])
     assert isinstance(g.in_degrees(), jax.Array)
+
+
+def test_a_graph_of_traced_ids_serves_inner_traces():
+    @jax.jit
+    def twice(x, src, dst):
+        g = nv.graph.graph((src, dst), num_nodes=2)
+        for _ in range(2):
+            x = jax.checkpoint(lambda h: nv.graph.ops.copy_u_mean(g, h))(x)
+        return x.sum()
+
+    found = jax.grad(twice)(X, jnp.array([0, 1, 1]), jnp.array([1, 0, 1]))
+    np.testing.assert_array_equal(found, [[0.75] * 3, [1.25] * 3])
+
+
+def test_a_numpy_argument_is_read_when_the_call_is_traced():
+    factor = X.copy()
+    scaled = jax.jit(lambda x: product(x, factor))
+    scaled(X).block_until_ready()
+    factor[...] = 0
+    np.testing.assert_array_equal(scaled(X), X * X)
 
 
 def test_mixing_frameworks_names_the_arguments():

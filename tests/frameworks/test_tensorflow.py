@@ -3,6 +3,7 @@
 import gc
 
 import jax.numpy as jnp
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -137,6 +138,32 @@ def test_running_statistics_are_variables(wrap):
     np.testing.assert_allclose(variance, 0.9 + 0.1 * X.var(0, ddof=1), rtol=1e-6)
     with pytest.raises(Exception, match=r"running_mean is changed in place, so it must be a tf\.Variable"):
         wrap(lambda x: nv.dense.batch_norm(x, tf.zeros(3), tf.ones(3), training=True))(tf.constant(X))
+
+
+def test_inference_only_reads_the_statistics():
+    mean, variance = tf.Variable(tf.zeros(3)), tf.Variable(tf.ones(3))
+    found = gradient(lambda _: nv.dense.batch_norm(X, mean, variance, eps=0), mean)
+    np.testing.assert_array_equal(found, [-2] * 3)
+
+
+@both_modes
+def test_a_keras_weight_gets_its_gradient(wrap):
+    weight = keras.Variable(X)
+
+    def step():
+        with tf.GradientTape() as tape:
+            y = nv.dense.linear(X, weight)
+        return tape.gradient(y, weight)
+
+    np.testing.assert_allclose(wrap(step)(), [X.sum(0)] * 2)
+
+
+def test_a_numpy_argument_is_read_when_the_call_is_traced():
+    weight = X.copy()
+    graph = tf.function(lambda x: nv.dense.linear(x, weight))
+    graph(X)
+    weight[...] = 0
+    np.testing.assert_allclose(graph(X), X @ X.T)
 
 
 def test_what_tensorflow_cannot_do_raises():

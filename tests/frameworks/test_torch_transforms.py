@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.func import functional_call, grad, jacrev, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import nervure as nv
 from nervure.errors import DTypeError
@@ -69,6 +70,32 @@ def test_autocast_lowers_products_and_keeps_losses_and_gradients_wide(compiled):
     torch.testing.assert_close(found, torch.autograd.grad(model(x)[1], weight)[0], rtol=0, atol=0.05)
 
 
-def test_mixing_devices_names_the_arguments():
+def test_a_continuous_convolution_stays_low_with_its_bias():
+    xyz = torch.rand(9, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert nv.torch.nn.ContinuousConv(3, 4, [2, 2, 2])(xyz, xyz, xyz, 1.0).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, vmap])
+def test_mixing_devices_names_the_arguments(wrap):
     with pytest.raises(DTypeError, match="input is on cpu, weight is on meta"):
-        nv.dense.linear(torch.ones(2, 3), torch.ones(4, 3, device="meta"))
+        wrap(lambda x: nv.dense.linear(x, torch.ones(4, 3, device="meta")))(torch.ones(2, 3))
+
+
+def test_a_numpy_argument_is_read_in_the_forward_pass():
+    weight = torch.ones(1, 3).numpy()
+    y, back = torch.func.vjp(lambda x: nv.dense.linear(x, weight), torch.ones(3))
+    weight[...] = 0
+    assert back(y)[0].tolist() == [3, 3, 3]
+
+
+def test_other_tracers_record_the_op_and_not_its_result():
+    x = torch.tensor([-1.0, 2.0])
+    for traced in (make_fx(lambda x: nv.dense.relu(x))(x), torch.jit.trace(lambda x: nv.dense.relu(x), x)):
+        assert traced(-x).tolist() == [1, 0]
+
+
+def test_a_trace_without_gradients_refuses_to_give_one():
+    traced = make_fx(lambda x: nv.graph.ops.copy_u_max(G, x))(torch.ones(3, 2))
+    with pytest.raises(NotImplementedError, match="traced with no gradient"):
+        traced(torch.ones(3, 2, requires_grad=True)).sum().backward()

@@ -60,14 +60,14 @@ def test_a_file_of_another_origin_is_flat_and_bfloat16_is_widened(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_is_kept(dtype, tmp_path):
+def test_half_precision_keeps_its_values(dtype, tmp_path):
     theirs = torch.tensor([[1.5, -torch.inf], [0.1, 3e-6]], dtype=getattr(torch, dtype))
     array = theirs.float().numpy().astype(dtype)
     nv.io.save([theirs, nv.tensor(array), array.T.copy().T, array[:0], array[0, 0, ...]], tmp_path / "a")
     found = nv.io.load(tmp_path / "a")
-    assert {x.dtype.name for x in found} == {dtype}
+    assert [x.dtype.name for x in found] == ["float32" if dtype == "bfloat16" else dtype] * 2 + [dtype] * 3
     assert [x.tolist() for x in found] == [theirs.tolist()] * 3 + [[], 1.5]
-    torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "a")["1"], theirs, rtol=0, atol=0)
+    torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "a")["2"], theirs, rtol=0, atol=0)
     ours, twin = nv.nn.Linear(3, 2).to(dtype), nv.torch.nn.Linear(3, 2)
     nv.io.save(ours, tmp_path / "b")
     twin.load_state_dict(nv.io.load(tmp_path / "b"))

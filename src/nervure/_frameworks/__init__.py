@@ -148,6 +148,8 @@ def apply(op: Op, *arrays: Any, **attributes: Any) -> Any:
 
 def seed_for(caller: str, bridge: Bridge, seed: Any) -> Array:
     """The seed (1,) of a random op: the framework's draw, a number, an array of one or a JAX key."""
+    if seed is None and bridge.NAME == "jax":  # one draw would serve every step of `jit` and item of `vmap`
+        raise ArgumentError(f"{caller}: JAX has no generator to draw from. Pass a key as seed=.")
     if seed is None:
         return bridge.seed()
     if isinstance(seed, int | np.integer):

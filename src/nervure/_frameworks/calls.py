@@ -111,9 +111,9 @@ class OpCall(Call):
 
     @classmethod
     def of(
-        cls, op: Op, arrays: Sequence[Any], attributes: dict[str, Any], foreign: type
+        cls, op: Op, arrays: Sequence[Any], attributes: dict[str, Any], foreign: type, *, deferred: bool
     ) -> tuple[OpCall, list[Any]]:
-        """The call, and its inputs."""
+        """The call, and its inputs. If any of it is `deferred`, it copies the NumPy arrays of users."""
         inputs: list[Any] = []
 
         def place(array: Any) -> Any:
@@ -122,6 +122,7 @@ class OpCall(Call):
                 return _Place(len(inputs) - 1)
             return np.asarray(array) if isinstance(array, np.ndarray) else array
 
+        arrays = [x.copy() if deferred and isinstance(x, np.ndarray) else x for x in arrays]
         return cls(op, _mapped(place, arrays), attributes), inputs
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:

@@ -20,14 +20,15 @@ _tensor_types: dict[type, bool] = {}
 def hosted(function: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]: ...
 @overload
 def hosted(
-    *, describe: Callable[..., Any] | None = None, updates: tuple[str, ...] = ()
+    *, describe: Callable[..., Any] | None = None, updates: Callable[[dict], tuple[str, ...]] | None = None
 ) -> Callable[[_Function], _Function]: ...
-def hosted(function: Any = None, /, *, describe: Any = None, updates: tuple[str, ...] = ()) -> Any:
+def hosted(function: Any = None, /, *, describe: Any = None, updates: Any = None) -> Any:
     """Let `function` take TensorFlow tensors, alone or in tuples, lists and dicts, and return them.
 
     In a graph it is first run on `abstract.Abstract` arrays, for the shapes of its results. If it must read
-    values to get there, `describe` takes the same arguments and does that instead. `updates` names the
-    arguments that it may write to. If it has a parameter `seed` that is None, TensorFlow draws one.
+    values to get there, `describe` takes the same arguments and does that instead. From the
+    arguments by name, `updates` tells those that it will write to. If it has a parameter `seed` that is None,
+    TensorFlow draws one.
     """
     if function is None:
         return functools.partial(hosted, describe=describe, updates=updates)
@@ -57,7 +58,7 @@ def is_tensor_type(kind: type) -> bool:
     """Whether TensorFlow converts this class to a dense tensor. A Keras variable does it by the protocol."""
     if kind not in _tensor_types:
         tf = sys.modules.get("tensorflow")
-        keras = kind.__module__.startswith("keras.src.backend.tensorflow") and hasattr(kind, "__tf_tensor__")
+        keras = kind.__module__.startswith("keras.") and hasattr(kind, "__tf_tensor__")
         _tensor_types[kind] = keras or (
             tf is not None and issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
         )

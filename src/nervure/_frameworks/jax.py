@@ -23,10 +23,11 @@ NAME = "jax"
 TEAM = None
 namespace = jnp
 enable_grad = nullcontext
+seed = numpy_bridge.seed  # for samplers, which are never traced
 
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    call, inputs = OpCall.of(op, arrays, attributes, jax.Array)
+    call, inputs = OpCall.of(op, arrays, attributes, jax.Array, deferred=_traced(arrays))
     results = _apply(call, inputs)
     return results[0] if op.single else tuple(results)
 
@@ -67,14 +68,6 @@ def assign(target: Array, result: Array) -> None:
         "a JAX array cannot be changed in place. Leave out inplace=True, and in training the running "
         "statistics, which you can follow with norm_statistics."
     )
-
-
-def seed() -> np.ndarray:
-    if isinstance(jnp.zeros(()) + 0, Tracer):
-        raise ArgumentError(
-            "JAX compiles this call once, so every step would draw the same numbers. Pass a key as seed=."
-        )
-    return numpy_bridge.seed()
 
 
 def seed_from(key: Array) -> Array:

@@ -33,7 +33,7 @@ namespace = SimpleNamespace(
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     dense = [tf.convert_to_tensor(x) if is_tensor_type(type(x)) else x for x in arrays]
-    call, inputs = OpCall.of(op, dense, attributes, tf.Tensor)
+    call, inputs = OpCall.of(op, dense, attributes, tf.Tensor, deferred=not tf.executing_eagerly())
 
     def describe(inputs: Sequence[Abstract]) -> list[Abstract]:
         results = abstract.run(op, call.arguments(inputs), attributes)
@@ -140,7 +140,7 @@ def _parameters(function: Any) -> list[str]:
     return [*inspect.signature(function).parameters]
 
 
-def host(function: Any, describe: Any, updates: tuple[str, ...], arguments: Any, options: Any) -> Any:
+def host(function: Any, describe: Any, updates: Any, arguments: Any, options: Any) -> Any:
     """Run a `hosted` function."""
     names = _parameters(function)
     given = dict(zip(names, arguments, strict=False)) | options
@@ -153,8 +153,10 @@ def host(function: Any, describe: Any, updates: tuple[str, ...], arguments: Any,
     foreign = {}
 
     def slot(x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return x if tf.executing_eagerly() else x.copy()  # a graph must not see later writes
         if not is_tensor_type(type(x)):
-            if owner(x) is not None and not isinstance(x, np.ndarray):
+            if owner(x) is not None:
                 foreign[id(x)] = x
             return np.dtype(x.as_numpy_dtype) if isinstance(x, tf.DType) else x
         if id(x) not in slots:
@@ -166,8 +168,11 @@ def host(function: Any, describe: Any, updates: tuple[str, ...], arguments: Any,
     if foreign:
         leaves = {name: x for name, value in given.items() for x in tf.nest.flatten(value) if owner(x)}
         bridge_of(function.__name__, **leaves)  # raises
+    changed = () if updates is None else updates(given)
+    if not tf.executing_eagerly() and any(isinstance(given.get(name), np.ndarray) for name in changed):
+        raise DTypeError(f"{function.__name__}: in a graph, {' and '.join(changed)} must be tf.Variables.")
     written: dict[int, tuple[str, Any]] = {
-        slots[id(x)]: (name, x) for name in updates if id(x := given.get(name)) in slots
+        slots[id(x)]: (name, x) for name in changed if id(x := given.get(name)) in slots
     }
     call = _Function(function, tree, written)
     outputs = run_call(call, inputs, lambda arrays: call.flat(describe, arrays))

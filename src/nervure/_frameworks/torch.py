@@ -18,11 +18,13 @@ namespace = array_api_compat.torch
 enable_grad = torch.enable_grad
 from_numpy, to_numpy = eager.from_numpy, eager.to_numpy
 
-_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # from PyTorch 2.7
+# Before PyTorch 2.7 there is no such function, and only `torch.export` sets the flag.
+_exporting = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
+_modes, _jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
 
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or (_modes() and not transformed()):  # a mode must see the op
         return torch_operators.run(op, arrays, attributes)
     if autocasting():
         arrays = eager.autocast(op, arrays)
@@ -34,7 +36,7 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
             recorded = recorded or array.requires_grad
         elif array is not None and not isinstance(array, tuple) and isinstance(array, torch.Tensor):
             return torch_operators.run(op, arrays, attributes)  # a fake tensor has no memory to read
-    if recorded and torch.is_grad_enabled():
+    if (recorded and torch.is_grad_enabled()) or _jit_tracing():
         return eager.Recorded.apply(op, attributes, *arrays)
     return eager.compute(op, arrays, attributes)
 

@@ -13,7 +13,8 @@ from nervure.errors import ArgumentError
 
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    call, inputs = OpCall.of(op, arrays, attributes, torch.Tensor)
+    eager.check_devices(op, arrays)
+    call, inputs = OpCall.of(op, arrays, attributes, torch.Tensor, deferred=True)
     results = _Step.apply(call, *inputs)
     return results[0] if op.single else results
 

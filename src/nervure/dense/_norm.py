@@ -13,6 +13,7 @@ from nervure.dense._norm_replicas import AllReduce, joint_moments
 from nervure.errors import ArgumentError, DTypeError
 
 _Layout = tuple[int, int, int, int, int]
+_RUNNING = "running_mean", "running_var"
 
 
 def _check(caller: str, input: Array, eps: float, shape: tuple[int, ...] | None, **parameters: Array) -> None:
@@ -159,7 +160,7 @@ def _follow(
         bridge.assign(bridge.from_numpy(running), bridge.from_numpy(moved))
 
 
-@hosted(updates=("running_mean", "running_var"))
+@hosted(updates=lambda given: _RUNNING if given.get("training") else ())
 def batch_norm(
     input: Array,
     running_mean: Array | None,
@@ -189,7 +190,7 @@ def batch_norm(
     )  # fmt: skip
 
 
-@hosted(updates=("running_mean", "running_var"))
+@hosted(updates=lambda given: _RUNNING if given.get("use_input_stats", True) else ())
 def instance_norm(
     input: Array,
     running_mean: Array | None = None,

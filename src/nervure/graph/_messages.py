@@ -13,6 +13,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure.errors import UnsupportedError
 from nervure.graph._costs import message_cost
 from nervure.graph._cpu import sddmm, spmm
 from nervure.graph._cpu import winners as winners_cpu
@@ -187,6 +188,10 @@ def _place_cpu(
 @op(cpu=_place_cpu, half=("x",))
 def place_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, shape: Shape) -> Spec:
     """The transpose of `pick_winners`, for an operand of the given whole `shape`."""
+    if winners.shape != x.shape:
+        raise UnsupportedError(
+            "a maximum or minimum was traced with no gradient. Trace it on inputs that require one."
+        )
     return Spec(shape, x.dtype)
 
 

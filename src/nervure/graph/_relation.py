@@ -154,7 +154,11 @@ class Relation:
         wide = is_wide(num_src, num_dst, *src.shape)
         src = build(bridge, checked_ids, src, count=num_src, wide=wide, name="src", what="source nodes")
         dst = build(bridge, checked_ids, dst, count=num_dst, wide=wide, name="dst", what="destination nodes")
-        return Relation(src, dst, num_src, num_dst)
+        relation = Relation(src, dst, num_src, num_dst)
+        if bridge.NAME == "jax" and not isinstance(src, np.ndarray):
+            # Made later, they might belong to an inner trace, such as a loop's. JAX drops those never read.
+            relation.edges(bridge, by_dst=True, by_src=True)
+        return relation
 
     @property
     def num_edges(self) -> int:
@@ -200,11 +204,12 @@ class Relation:
         """The "in" or "out" degrees, at least 1, or their roots: float64 if `like` is, else float32."""
         dtype = "float64" if like.dtype.itemsize == 8 else "float32"
         key = f"{side} {dtype} {root}"
-        if key not in self.derived:
-            self.derived[key] = build(
-                bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype
-            )
-        return self.derived[key]
+        if key in self.derived:
+            return self.derived[key]
+        norm = build(bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype)
+        if isinstance(norm, np.ndarray):  # a traced one may not outlive its trace
+            self.derived[key] = norm
+        return norm
 
     def require_in_edges(self, bridge: Bridge, layer: str) -> None:
         if "reached" not in self.derived:

@@ -33,16 +33,12 @@ _DTYPES = {
 }
 
 
-def _on_host(array: Any) -> np.ndarray:
+def to_host(array: Any) -> np.ndarray:
+    """An array of any framework and device in NumPy. A bfloat16 tensor is widened to float32."""
     bridge = owner(array)
     if bridge is None:
         return np.asarray(array)
-    return bridge.to_numpy(array.cpu() if bridge.NAME == "torch" else array)
-
-
-def to_host(array: Any) -> np.ndarray:
-    """An array of any framework and device in NumPy. A bfloat16 tensor is widened to float32."""
-    host = _on_host(array)
+    host = bridge.to_numpy(array.cpu() if bridge.NAME == "torch" else array)
     return host.astype(np.float32) if host.dtype == BFLOAT16 and not isinstance(array, np.ndarray) else host
 
 
@@ -55,7 +51,7 @@ def _encode(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) ->
     if value is None or isinstance(value, int | float | str):
         return value
     if owner(value) is not None:
-        array = _on_host(value)
+        array = to_host(value)
         dtype = array.dtype.newbyteorder("<")
         if dtype not in _DTYPES.values():
             raise DTypeError(
@@ -164,7 +160,7 @@ def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """What `save` wrote, with NumPy arrays of the same dtypes. It never unpickles.
+    """What `save` wrote, with NumPy arrays. It never unpickles.
 
     Any other safetensors file gives a flat dict, in which bfloat16 is widened to float32.
     """

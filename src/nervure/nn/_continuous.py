@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nervure._frameworks.casts import rounded
 from nervure._op import Array
 from nervure.nn._module import Module
 from nervure.points import Neighbors
@@ -75,7 +76,7 @@ class ContinuousConv(Module):
         if found is not None:
             self.nns = found
         y = y + self.dense(x) if self.use_dense_layer_for_center else y
-        y = y + self.bias if self.use_bias else y
+        y = y + rounded(self.bias, y) if self.use_bias else y
         return y if self.activation is None else self.activation(y)
 
     def extra_repr(self) -> str:
