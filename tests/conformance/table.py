@@ -33,7 +33,8 @@ def _cells(samples):
 def page():
     functions, rows = {}, {}
     for name, sample in SAMPLES.items():
-        functions.setdefault(name.split()[0], []).append(sample)
+        if not name.split()[0].rpartition(".")[2].startswith("_"):
+            functions.setdefault(name.split()[0], []).append(sample)
     for name in sorted(functions, key=str.lower):
         family, _, short = name.partition(".")
         rows.setdefault((family, _cells(functions[name])), []).append(f"`{short}`")

@@ -99,7 +99,7 @@ def test_no_array_of_the_users_is_part_of_the_structure(convert):
         (([0], [0]), {"num_nodes": 2**31, "idtype": "int32"}, ArgumentError, "int32 .* 2147483648 nodes"),
         (([0], [0]), {"idtype": np.uint32}, DTypeError, "idtype"),
         (([0], [0]), {"device": "cuda"}, ArgumentError, "'cuda'"),
-        (([0], [0]), {"framework": "jax"}, ArgumentError, "'jax'"),
+        (([0], [0]), {"framework": "mxnet"}, ArgumentError, "'mxnet'"),
         (([0.0], [1.0]), {}, DTypeError, "float64"),
         (([0.0], [1.0]), {"num_nodes": 2}, DTypeError, "float64"),
         (([True], [False]), {"num_nodes": 2}, DTypeError, "bool"),

@@ -24,6 +24,7 @@ TEAM = None
 enable_grad = nullcontext
 namespace = SimpleNamespace(
     astype=tf.cast,
+    float16=tf.float16,
     float32=tf.float32,
     concat=lambda arrays, axis=0: tf.concat(list(arrays), axis),
     full=lambda shape, value, dtype: tf.fill(shape, tf.cast(value, dtype)),

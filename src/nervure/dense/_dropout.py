@@ -13,7 +13,7 @@ from nervure.errors import ArgumentError
 
 @op(cpu=drop, half=("input",))
 def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
-    if seed.shape != (1,) or seed.dtype.kind not in "iu":
+    if seed.ndim != 1 or seed.shape[0] != 1 or seed.dtype.kind not in "iu":
         raise ArgumentError(f"dropout: the seed must be one integer, got {seed.dtype} of shape {seed.shape}.")
     return Spec(input.shape, any_float_dtype("dropout", input=input))
 

@@ -117,6 +117,7 @@ def _backward_cpu(
 ) -> None:
     x, *others = _settled(inputs, options["layout"], deferred)
     x_grad, weight_grad, bias_grad, stats_grad = out
+    stats_grad.fill(0)  # written only if the statistics were given
     found = _run(x_grad, stats_grad, x, grad, *others, **options)
     with np.errstate(over="ignore"):
         weight_grad[...], bias_grad[...] = (

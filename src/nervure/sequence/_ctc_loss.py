@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,13 @@ from nervure.sequence._cpu import ctc_loss as cpu
 from nervure.sequence._cpu import ctc_plan
 
 
-@op(cpu=cpu.forward, strided=True, half=("log_probs",))
+def _ctc_cpu(out: tuple[np.ndarray, ...], *inputs: np.ndarray, **options: Any) -> None:
+    for saved in out[2:]:
+        saved.fill(0)  # a short sample leaves its part unwritten, and compilers expect equal runs
+    cpu.forward(out, *inputs, **options)
+
+
+@op(cpu=_ctc_cpu, strided=True, half=("log_probs",))
 def ctc(
     log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec,
     *, blank: int, reduction: str, zero_infinity: bool, from_logits: bool, spacing: int,

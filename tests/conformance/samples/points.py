@@ -261,7 +261,7 @@ CONVOLUTIONS = [
     *convolutions("", INDEX),
     *convolutions(" padded", PADDED),
     *both(
-        "continuous_conv after a search",
+        "_continuous_conv after a search",
         pooled_and_convolved,
         30,
         [FILTERS, FEATURES],
@@ -269,7 +269,7 @@ CONVOLUTIONS = [
         half=True,
     ),
     *both(
-        "sparse_conv after a search",
+        "_sparse_conv after a search",
         searched_and_convolved,
         30,
         [FILTERS, FEATURES],

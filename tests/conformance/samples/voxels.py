@@ -1,5 +1,4 @@
 import numpy as np
-import tensorflow as tf
 
 import nervure as nv
 from nervure._frameworks import apply, bridge_of
@@ -50,8 +49,7 @@ def there_and_back(x, points, splits):
 def half_mean(x):
     """Half precision has an op of its own. Means of four small integers are exact in it."""
     xp = bridge_of("sample", x=x).namespace
-    cast, half = (xp.astype, xp.float16) if hasattr(xp, "astype") else (tf.cast, tf.float16)
-    return cast(nv.points.sparse_global_pool(VoxelTensor(cast(x, half), CELLS[:4])), x.dtype)
+    return xp.astype(nv.points.sparse_global_pool(VoxelTensor(xp.astype(x, xp.float16), CELLS[:4])), x.dtype)
 
 
 def positions(transposed):
