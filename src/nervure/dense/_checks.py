@@ -22,7 +22,7 @@ def check_whole(caller: str, name: str, value: object) -> None:
 
 
 def real(caller: str, name: str, value: Any) -> float:
-    if not hasattr(value, "__float__"):
+    if not isinstance(value, int | float) and not hasattr(value, "__float__"):
         raise DTypeError(f"{caller}: {name} must be a number, such as 0.5, got {value!r}.")
     return float(value)
 

@@ -53,7 +53,7 @@ def _check_axes(
 
 
 def _check_same(caller: str, found: dict[str, tuple[int, ...]], before: dict[str, tuple[int, ...]]) -> None:
-    if found != before:
+    if [*found] != [*before] or any(found[name] != shape for name, shape in before.items()):
         raise ArgumentError(f"{caller}: shapes must not change between steps, but {before} became {found}.")
 
 
