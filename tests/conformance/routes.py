@@ -15,7 +15,7 @@ from nervure._frameworks import named, owner
 
 
 def leaves(tree):
-    return [x for item in tree for x in leaves(item)] if isinstance(tree, tuple | list) else [tree]
+    return [x for item in tree for x in leaves(item)] if isinstance(tree, (tuple, list)) else [tree]
 
 
 def floating(ys):
@@ -73,7 +73,9 @@ def torch_autocast(function, arrays, count):
 
 def torch_compiled(function, arrays, count):
     torch.compiler.reset()
-    return on_torch(torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager"), arrays, count)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):  # newer releases imply it
+        return on_torch(compiled, arrays, count)
 
 
 def torch_exported(function, arrays, count):
@@ -81,7 +83,7 @@ def torch_exported(function, arrays, count):
         def forward(self, *xs):
             return tuple(leaves(function(*xs)))
 
-    program = torch.export.export(Model(), tuple(torch.from_numpy(x.copy()) for x in arrays))
+    program = torch.export.export(Model(), tuple(torch.from_numpy(x.copy()) for x in arrays), strict=False)
     return on_torch(program.module(), arrays, count)
 
 

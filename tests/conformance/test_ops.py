@@ -1,5 +1,7 @@
 """Every declared op, backward kernels and builders of structure too, by itself on every bridge."""
 
+import jax
+import jax.experimental
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,8 @@ from nervure import _op
 from nervure._frameworks import bridge_of, named
 from tests.conformance import routes
 from tests.conformance.suite import OPS, ROUTES, assert_same, op_calls
+
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 
 
 def call_of(name):
@@ -49,7 +53,7 @@ def test_values_and_gradients(name, route):
         return
     expected = routes.on_tensor(function, arrays, count)
     wide = any(x.dtype.itemsize == 8 for x in arrays)
-    with routes.jax.enable_x64(wide):
+    with enable_x64(wide):
         got = routes.ROUTES[route](function, arrays, count)
     assert_same(got[: op.outputs], expected[: op.outputs], 0)
     assert_same(got[op.outputs :], [] if route == "NumPy" else expected[op.outputs :])

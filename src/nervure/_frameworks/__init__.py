@@ -152,7 +152,7 @@ def seed_for(caller: str, bridge: Bridge, seed: Any) -> Array:
         raise ArgumentError(f"{caller}: JAX has no generator to draw from. Pass a key as seed=.")
     if seed is None:
         return bridge.seed()
-    if isinstance(seed, int | np.integer):
+    if isinstance(seed, (int, np.integer)):
         if not 0 <= seed < 2**63:
             raise ArgumentError(f"{caller}: seed must be from 0 to 2**63 - 1, got {seed}.")
         return np.array([seed], np.int64)

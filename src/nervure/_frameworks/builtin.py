@@ -22,7 +22,7 @@ _wrap = Tensor._wrap
 
 
 def _autocast(op: Op, arrays: Sequence[Any], low: np.dtype) -> list[Any]:
-    dtypes = [a.dtype if isinstance(a, Tensor | np.ndarray) else None for a in arrays]
+    dtypes = [a.dtype if isinstance(a, (Tensor, np.ndarray)) else None for a in arrays]
     targets = op.autocast(dtypes, low)
     return [a if dtype is None else astype(a, dtype) for a, dtype in zip(arrays, targets, strict=True)]
 

@@ -60,7 +60,7 @@ def is_tensor_type(kind: type) -> bool:
         tf = sys.modules.get("tensorflow")
         keras = kind.__module__.startswith("keras.") and hasattr(kind, "__tf_tensor__")
         _tensor_types[kind] = keras or (
-            tf is not None and issubclass(kind, tf.Tensor | tf.Variable | tf.IndexedSlices)
+            tf is not None and issubclass(kind, (tf.Tensor, tf.Variable, tf.IndexedSlices))
         )
     return _tensor_types[kind]
 

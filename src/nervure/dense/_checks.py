@@ -17,12 +17,12 @@ def check_given(caller: str, input: object, target: object) -> None:
 
 
 def check_whole(caller: str, name: str, value: object) -> None:
-    if not isinstance(value, int | Integral):
+    if not isinstance(value, (int, Integral)):
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
 
 
 def real(caller: str, name: str, value: Any) -> float:
-    if not isinstance(value, int | float) and not hasattr(value, "__float__"):
+    if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
         raise DTypeError(f"{caller}: {name} must be a number, such as 0.5, got {value!r}.")
     return float(value)
 

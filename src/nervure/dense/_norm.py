@@ -21,7 +21,7 @@ def _check(caller: str, input: Array, eps: float, shape: tuple[int, ...] | None,
     bridge_of(caller, input=input, **parameters)
     if input is None:
         raise DTypeError(f"{caller}: input must be an array, got None.")
-    if not isinstance(eps, float | Real) or not 0 <= eps < math.inf:
+    if not isinstance(eps, (float, Real)) or not 0 <= eps < math.inf:
         raise ArgumentError(f"{caller}: eps must be a finite number that is not negative, got {eps!r}.")
     if shape is None:
         if input.ndim < 2:
@@ -40,7 +40,7 @@ def _layout(caller: str, input: Array, num_groups: int | None, strided: bool = F
     samples, channels, length = input.shape[0], input.shape[1], math.prod(input.shape[2:])
     if num_groups is None:
         return 1, samples, channels, length, channels
-    if not isinstance(num_groups, int | Integral) or num_groups < 1 or channels % num_groups:
+    if not isinstance(num_groups, (int, Integral)) or num_groups < 1 or channels % num_groups:
         raise ArgumentError(f"{caller}: num_groups must divide the {channels} channels, got {num_groups!r}.")
     if strided:
         return samples, channels // num_groups, num_groups, length, channels
@@ -152,7 +152,7 @@ def _follow(
     rows = plain(stats)
     if rows.shape[1] != running_mean.shape[0]:
         rows = rows.reshape(3, -1, running_mean.shape[0]).mean(1)
-    share = momentum if isinstance(momentum, float | int) else widened(plain(momentum))
+    share = momentum if isinstance(momentum, (float, int)) else widened(plain(momentum))
     for row, running in enumerate((running_mean, running_var)):
         held = plain(running)
         moved = rounded(widened(held) * (1 - share) + rows[row] * share, held)
@@ -238,7 +238,7 @@ def group_norm(
 def _trailing_layout(
     caller: str, input: Array, normalized_shape: int | Sequence[int], eps: float, **parameters: Array
 ) -> _Layout:
-    shape = tuple(normalized_shape) if isinstance(normalized_shape, list | tuple) else (normalized_shape,)
+    shape = tuple(normalized_shape) if isinstance(normalized_shape, (list, tuple)) else (normalized_shape,)
     _check(caller, input, eps, shape, **parameters)
     if not shape or tuple(input.shape[-len(shape) :]) != shape:
         raise ArgumentError(

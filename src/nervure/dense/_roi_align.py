@@ -111,19 +111,19 @@ def roi_align(
     if input is None or input.ndim != 4 or 0 in input.shape[2:]:
         got = None if input is None else f"shape {tuple(input.shape)}"
         raise ArgumentError(f"roi_align: input must be (N, C, H, W) with H and W at least 1, got {got}.")
-    bins = tuple(output_size) if isinstance(output_size, list | tuple) else (output_size, output_size)
-    if len(bins) != 2 or not all(isinstance(n, int | Integral) and 1 <= int(n) <= _MOST_BINS for n in bins):
+    bins = tuple(output_size) if isinstance(output_size, (list, tuple)) else (output_size, output_size)
+    if len(bins) != 2 or not all(isinstance(n, (int, Integral)) and 1 <= int(n) <= _MOST_BINS for n in bins):
         raise ArgumentError(
             f"roi_align: output_size must be one or two integers from 1 to {_MOST_BINS}, got {output_size!r}."
         )
-    if not isinstance(sampling_ratio, int | Integral) or sampling_ratio > _MOST_SAMPLES:
+    if not isinstance(sampling_ratio, (int, Integral)) or sampling_ratio > _MOST_SAMPLES:
         raise ArgumentError(
             f"roi_align: sampling_ratio must be an integer up to {_MOST_SAMPLES}, got {sampling_ratio!r}."
         )
-    if not isinstance(spatial_scale, float | Real) or not 0 < spatial_scale < math.inf:
+    if not isinstance(spatial_scale, (float, Real)) or not 0 < spatial_scale < math.inf:
         raise ArgumentError(f"roi_align: spatial_scale must be positive and finite, got {spatial_scale!r}.")
     rows: Array = boxes
-    if isinstance(boxes, list | tuple) and batch_indices is None:
+    if isinstance(boxes, (list, tuple)) and batch_indices is None:
         rows, batch_indices = _joined(input, boxes)
     bridge = bridge_of("roi_align", input=input, boxes=rows, batch_indices=batch_indices)
     if rows is None:

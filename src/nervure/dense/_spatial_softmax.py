@@ -36,7 +36,7 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
     `normalize` that quotient itself. `temperature` is a positive number, or an array that broadcasts to the
     leading axes and gets a gradient.
     """
-    constant = isinstance(temperature, float | Real)
+    constant = isinstance(temperature, (float, Real))
     bridge = bridge_of("spatial_softmax", input=input, temperature=None if constant else temperature)
     if input is None or temperature is None:
         raise DTypeError("spatial_softmax: input and temperature must not be None.")

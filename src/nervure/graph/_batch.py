@@ -57,7 +57,7 @@ def _stacked(caller: str, frames: Sequence[Frame], names: Any = ALL) -> dict[str
                     f"{caller}: the {frame._what} of graphs[{place}] have the features {list(frame)}, but "
                     f"those before have {list(names)}. Give all the same features."
                 )
-    elif not (names is None or isinstance(names, list | tuple)):
+    elif not (names is None or isinstance(names, (list, tuple))):
         raise DTypeError(f"{caller}: ndata and edata must be lists of names, or None, got {names!r}.")
     return {name: join(name, *[frame[name] for frame in holders]) for name in names or ()}
 

@@ -41,7 +41,7 @@ def _parse(data: Any) -> tuple[Array, Array, tuple[int, int], Array]:
     """Sources, destinations, the fewest nodes that the form implies on each side, and an array as given."""
     if isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str):
         form, parts = data
-        parts = parts if isinstance(parts, tuple | list) else ()
+        parts = parts if isinstance(parts, (tuple, list)) else ()
         if form in ("csr", "csc") and len(parts) == 3:
             rows, columns, count = _decompress(form, *parts)
             return (

@@ -77,7 +77,7 @@ class Passing(Queries):
         check_cross_reducer(cross_reducer)
         steps = self._by_etype(etype_dict, "multi_update_all: etype_dict")
         for i, step in steps.items():
-            if not isinstance(step, tuple | list) or len(step) not in (2, 3):
+            if not isinstance(step, (tuple, list)) or len(step) not in (2, 3):
                 raise ArgumentError(
                     f"multi_update_all: {self.etypes[i]!r} needs (message, reducer) or "
                     f"(message, reducer, node function), got {step!r}."
@@ -149,7 +149,9 @@ class Passing(Queries):
 
         With neither `edges` nor `etype`, it does so for every relation.
         """
-        etypes: Any = self._types.etypes if etype is None and is_all(edges) and self.etypes[1:] else [etype]
+        etypes: Any = (
+            self._types.etypes if etype is None and is_all(edges) and self._relations[1:] else [etype]
+        )
         parts = [Part(g, None if is_all(edges) else g._chosen_edges(edges)) for g in map(self._one, etypes)]
         for part, messages in [(part, part.messages(func)) for part in parts]:
             part.data["e"].update(messages)

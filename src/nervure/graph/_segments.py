@@ -46,7 +46,7 @@ def segment_rows(lengths: Spec, *, rows: int, name: str) -> tuple[Spec, Spec, Sp
 
 
 def _integers(caller: str, name: str, values: Array) -> Array:
-    return as_array(values, f"{caller}: {name}") if isinstance(values, list | tuple | range) else values
+    return as_array(values, f"{caller}: {name}") if isinstance(values, (list, tuple, range)) else values
 
 
 def segments(bridge: Bridge, lengths: Array, rows: int, name: str) -> Relation:

@@ -115,7 +115,7 @@ class Types(NamedTuple):
         found = [
             i
             for i, known in enumerate(self.etypes)
-            if isinstance(etype, str | tuple) and etype in (known, known[1])
+            if isinstance(etype, (str, tuple)) and etype in (known, known[1])
         ]
         if len(found) == 1:
             return found[0]

@@ -223,7 +223,7 @@ def _checked(caller: str, matrix: Any) -> SparseMatrix:
 
 
 def _built(form: str, arrays: tuple[Any, ...], val: Array | None, shape: Any) -> SparseMatrix:
-    if shape is not None and not (isinstance(shape, tuple | list) and len(shape) == 2):
+    if shape is not None and not (isinstance(shape, (tuple, list)) and len(shape) == 2):
         raise ArgumentError(f"shape must be (rows, columns), got {shape!r}.")
     (entries,), _, given = relations_from(
         PLAIN.as_block(), [(form, arrays)], shape or (None, None), ("shape[0]", "shape[1]")

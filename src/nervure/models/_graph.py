@@ -34,7 +34,7 @@ class _Stack(Model):
 
     def forward_layer(self, index: int, graph: Graph, x: Array) -> Array:
         """Step `index` of `forward`, with its dropout and activation, on a graph or a block."""
-        if not isinstance(index, int | np.integer) or not 0 <= index < self.num_layers:
+        if not isinstance(index, (int, np.integer)) or not 0 <= index < self.num_layers:
             raise ArgumentError(
                 f"{type(self).__name__}: index must be from 0 to {self.num_layers - 1}, got {index!r}."
             )
@@ -43,7 +43,7 @@ class _Stack(Model):
     def forward(self, graph: Graphs, feat: Array) -> Array:
         """`feat` (N, in_feats) to scores (N, out_feats). `graph` may be a list of blocks, one a layer."""
         count = self.num_layers
-        graphs: Any = graph if isinstance(graph, list | tuple) else [graph] * count
+        graphs: Any = graph if isinstance(graph, (list, tuple)) else [graph] * count
         if len(graphs) != count:
             raise ArgumentError(
                 f"{type(self).__name__}: give a graph, or {count} blocks, one a layer; got {len(graphs)}."

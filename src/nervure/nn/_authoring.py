@@ -47,7 +47,7 @@ class Authoring:
     def _parameter(self, shape: Sequence[int], dtype: Any = None) -> Any:
         """A parameter that the caller must fill."""
         sizes = (shape,) if isinstance(shape, int) else tuple(shape)
-        if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        if not all(isinstance(size, (int, np.integer)) and size >= 0 for size in sizes):
             raise ArgumentError(f"{type(self).__name__}: sizes must be integers of 0 or more, got {sizes}.")
         return self._empty_parameter(tuple(map(int, sizes)), dtype)
 

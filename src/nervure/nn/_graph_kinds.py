@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
 def checked_kinds(layer: Any, name: str, kinds: Any, rows: int, count: int) -> np.ndarray:
     """A private copy of one type id below `count` for each of `rows` rows."""
     name = f"{type(layer).__name__}: {name}"
-    kinds = as_array(kinds, name) if isinstance(kinds, list | tuple | range) else kinds
+    kinds = as_array(kinds, name) if isinstance(kinds, (list, tuple, range)) else kinds
     bridge = bridge_of(type(layer).__name__, types=kinds)
     if kinds is None or tuple(kinds.shape) != (rows,):
         found = None if kinds is None else tuple(kinds.shape)

@@ -47,7 +47,7 @@ class PNAConvTower(GraphLayer):
     ) -> None:  # fmt: skip
         super().__init__()
         for name, chosen in (("aggregators", aggregators), ("scalers", scalers)):
-            if not isinstance(chosen, list | tuple) or not chosen:
+            if not isinstance(chosen, (list, tuple)) or not chosen:
                 raise ArgumentError(
                     f"PNAConv: {name} must be a list such as {[_CHOICES[name][0]]}, got {chosen!r}."
                 )

@@ -212,7 +212,7 @@ class ChebConv(GraphLayer):
 
     def _scale(self, graph: Graph, x: Array, lambda_max: Any) -> Array:
         if not hasattr(lambda_max, "shape"):
-            listed = lambda_max if isinstance(lambda_max, list | tuple) else [lambda_max] * graph.batch_size
+            listed = lambda_max if isinstance(lambda_max, (list, tuple)) else [lambda_max] * graph.batch_size
             lambda_max = np.array([float(number(self, "lambda_max", value)) for value in listed])
         nodes, largest = members("ChebConv", graph)[1], self._array(lambda_max).reshape(-1, 1)
         if largest.shape[0] != nodes.num_dst:

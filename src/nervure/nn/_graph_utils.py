@@ -32,7 +32,7 @@ class GraphSequential(Sequential):
         return GraphSequential(found._modules) if isinstance(index, slice) else found
 
     def forward(self, graph: Graph | Sequence[Graph], *feats: Any) -> Any:
-        if not isinstance(graph, Graph | list | tuple):
+        if not isinstance(graph, (Graph, list, tuple)):
             raise DTypeError(
                 f"GraphSequential: the first argument must be a Graph or a list, got {type(graph).__name__}."
             )

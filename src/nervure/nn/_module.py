@@ -79,7 +79,7 @@ class Module(Authoring):
     def __setattr__(self, name: str, value: Any) -> None:
         _refuse_torch(self, name, value)
         home = _home(self, name)
-        if isinstance(value, Parameter | Module):
+        if isinstance(value, (Parameter, Module)):
             wanted = "_parameters" if isinstance(value, Parameter) else "_modules"
             if home not in (None, wanted):
                 delattr(self, name)
@@ -262,7 +262,7 @@ def _home(module: Module, name: str) -> str | None:
 
 def _refuse_torch(module: Module, name: str, value: Any) -> None:
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.nn.Module | torch.nn.Parameter):
+    if torch is not None and isinstance(value, (torch.nn.Module, torch.nn.Parameter)):
         raise DTypeError(
             f"{type(module).__name__}.{name}: a built-in module cannot train PyTorch's "
             f"{type(value).__name__}. Take every layer from nervure.nn, or every layer from "

@@ -18,7 +18,7 @@ class Parameter(Tensor):
     """
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        if not isinstance(data, Tensor | np.ndarray) and owner(data) is not None:
+        if not isinstance(data, (Tensor, np.ndarray)) and owner(data) is not None:
             raise DTypeError(
                 "Parameter: data is a PyTorch tensor. Use torch.nn.Parameter, or pass data.numpy()."
             )

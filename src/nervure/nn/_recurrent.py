@@ -19,7 +19,7 @@ class _Stack(Recurrent):
     def _build(
         self, num_layers: int, batch_first: bool, dropout: float, bidirectional: bool, dtype: Any
     ) -> None:
-        number = isinstance(dropout, int | float | np.number) and not isinstance(dropout, bool)
+        number = isinstance(dropout, (int, float, np.number)) and not isinstance(dropout, bool)
         if not number or not 0 <= dropout <= 1:
             raise ArgumentError(f"{type(self).__name__}: dropout must be between 0 and 1, got {dropout!r}.")
         self.num_layers = self._size("num_layers", num_layers, 1)

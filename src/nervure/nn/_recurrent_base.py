@@ -81,7 +81,7 @@ class Recurrent(Module):
         if hx is None:
             return []
         caller, sizes = type(self).__name__, self._state_sizes
-        if len(sizes) == 2 and not (isinstance(hx, tuple | list) and len(hx) == 2):
+        if len(sizes) == 2 and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
             raise DTypeError(f"{caller}: hx must be a pair (h, c) or None, got a {type(hx).__name__}.")
         states = {"hx[0]": hx[0], "hx[1]": hx[1]} if len(sizes) == 2 else {"hx": hx}
         required(caller, **states)

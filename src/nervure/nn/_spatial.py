@@ -18,7 +18,7 @@ class SpatialSoftmax(Module):
         self, temperature: float = 1.0, trainable: bool = True, *, normalize: bool = True, dtype: Any = None
     ) -> None:
         super().__init__()
-        if not isinstance(temperature, float | Real) or not 0 < temperature < math.inf:
+        if not isinstance(temperature, (float, Real)) or not 0 < temperature < math.inf:
             raise ArgumentError(
                 f"SpatialSoftmax: temperature must be positive and finite, got {temperature!r}."
             )

@@ -133,7 +133,7 @@ def check_indices(caller: str, name: str, indices: np.ndarray, limit: int, what:
 
 
 def as_array(values: Any) -> Any:
-    return np.array(values) if isinstance(values, list | tuple) else values
+    return np.array(values) if isinstance(values, (list, tuple)) else values
 
 
 def required(caller: str, **arrays: Any) -> dict[str, Array]:

@@ -155,9 +155,7 @@ def padded_rows(values: Spec, splits: Spec, default: Spec, *, columns: int) -> S
 def ragged_to_dense(values: Array, row_splits: Array, out_col_size: int, default_value: Any) -> Array:
     """The rows of `values` [E, ...] as [R, out_col_size, ...], cut short or padded with `default_value`."""
     default = (
-        np.array(default_value)
-        if isinstance(default_value, int | float | np.number | list)
-        else default_value
+        np.array(default_value) if isinstance(default_value, (int, float, np.number, list)) else default_value
     )
     arrays = {"values": values, "row_splits": row_splits, "default_value": default}
     columns = count("ragged_to_dense", "out_col_size", out_col_size, least=0)

@@ -36,6 +36,8 @@ class SpatialHashTable(NamedTuple):
 
 
 def _is_wide(caller: str, index_dtype: Any) -> bool:
+    if index_dtype is np.int32 or index_dtype is np.int64:
+        return index_dtype is np.int64
     # 3 and 4 are PyTorch's codes for the two types, which Open3D's ops take.
     name = index_dtype.__name__ if isinstance(index_dtype, type) else str(index_dtype).removeprefix("torch.")
     if name not in ("int32", "int64", "3", "4"):
@@ -114,7 +116,7 @@ def _radius(
 ) -> Neighbors:  # fmt: skip
     attributes = {**_attributes(cloud.caller, options), "strict": not inclusive, "normalize": bool(normalize)}
     radii = as_array(radius)
-    if isinstance(radii, int | float) or not getattr(radii, "ndim", 0):
+    if isinstance(radii, (int, float)) or not getattr(radii, "ndim", 0):
         radii = scalar(cloud.caller, "radius", radii)
     bridge, tree, probes = _queries(cloud, queries, row_splits, radii=radii)
     return Neighbors(*bridge.run(points_within, (tree, probes, bridge.constant(radii)), attributes))

@@ -6,7 +6,7 @@ That order survives any shift and any stride, so every map is a merge of lists t
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -25,7 +25,8 @@ MOST_ROWS = (1 << 31) - 1
 _MOST_KEYS = 1 << 62
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """On each axis, output `o` meets input `o * stride - padding + tap * dilation`, for `tap < size`."""
 
     size: Triple
@@ -137,7 +138,7 @@ def ranks(order: np.ndarray, fresh: np.ndarray | None) -> np.ndarray:
 
 def reached(caller: str, cells: np.ndarray, window: Window, transposed: bool) -> np.ndarray:
     """The sorted outputs whose windows hold one of `cells`; or, `transposed`, the inputs in their windows."""
-    for axis, (size, stride, padding, dilation) in enumerate(zip(*window, strict=True), 1):
+    for axis, (size, stride, padding, dilation) in enumerate(zip(*astuple(window), strict=True), 1):
         shifts = (np.arange(size) * dilation - padding)[:, None]
         if transposed:
             moved, kept = cells[axis] * stride + shifts, np.ones((size, cells.shape[1]), bool)

@@ -14,6 +14,8 @@ from nervure.points._arguments import check_shape, scalar
 from nervure.points._position_ops import Clouds, Link, position_convolution
 from nervure.points._sparse_ops import threads_of
 
+_CLOUDS = Clouds._fields
+
 
 class _Batch(NamedTuple):
     values: Array
@@ -85,12 +87,10 @@ def _convolve_positions(
     size = scalar(caller, "voxel_size", voxel_size)
     splits = [array.row_splits if isinstance(array, _Batch) else None for array in given.values()]
     arrays = inputs, outputs, offset, size, _values(importance), *splits
-    clouds = Clouds(*[_constant(caller, *item) for item in zip(Clouds._fields, arrays, strict=True)])
+    clouds = Clouds(*[_constant(caller, *item) for item in zip(_CLOUDS, arrays, strict=True)])
     layer: dict[str, Any] = {"caller": caller, "normalize": bool(normalize), "transposed": transposed}
     if tracing() or not all(array is None or isinstance(array, np.ndarray) for array in clouds):
-        bridge = bridge_of(
-            caller, inp_features=x, kernel=kernel, **dict(zip(Clouds._fields, clouds, strict=True))
-        )
+        bridge = bridge_of(caller, inp_features=x, kernel=kernel, **dict(zip(_CLOUDS, clouds, strict=True)))
         return bridge.run(position_convolution, (x, kernel, bias, clouds), {**layer, "adjoint": False})
     owners = (inputs, outputs) if owned else (None, None)
     return _convolve_now(bridge, bridge.from_numpy(x), kernel, bias, clouds, owners, **layer)

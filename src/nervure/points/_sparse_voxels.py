@@ -23,7 +23,7 @@ Sizes = int | tuple[int, ...] | list[int]
 
 
 def _triple(caller: str, name: str, value: Any, least: int) -> Triple:
-    given = value if isinstance(value, tuple | list) else [value]
+    given = value if isinstance(value, (tuple, list)) else [value]
     # `index` fixes a compiler's symbol at its value: a window is a key, and must be the same at every call.
     values = [operator.index(count(caller, name, v, least)) for v in given]
     if len(values) not in (1, 3) or max(values) > LARGEST_STEP:
@@ -70,7 +70,7 @@ def _kernel_size(caller: str, input: VoxelTensor, weight: Array, bias: Array | N
 def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transposed: bool) -> VoxelSet:
     if onto is None:
         return input.voxels._reached(caller, window, transposed)
-    if not isinstance(onto, VoxelSet | VoxelTensor):
+    if not isinstance(onto, (VoxelSet, VoxelTensor)):
         raise DTypeError(f"{caller}: onto must be a VoxelSet or a VoxelTensor, got {type(onto).__name__}.")
     return onto if isinstance(onto, VoxelSet) else onto.voxels
 
@@ -89,7 +89,13 @@ def submanifold_conv3d(
     caller = "submanifold_conv3d"
     window = window_of(caller, _kernel_size(caller, input, weight, bias), 1, 0, dilation)
     padding = tuple((size - 1) // 2 * step for size, step in zip(window.size, window.dilation, strict=True))
-    pairs = _map(caller, input, input.voxels, input.voxels, window._replace(padding=padding))
+    pairs = _map(
+        caller,
+        input,
+        input.voxels,
+        input.voxels,
+        Window(window.size, window.stride, padding, window.dilation),
+    )
     return input.replace_feature(convolve(caller, input.features, weight, bias, pairs, window.size))
 
 

@@ -24,7 +24,7 @@ _OUTSIDE = {"jax": "jit and vmap", "tensorflow": "tf.function", "torch": "vmap"}
 
 def _values(caller: str, name: str, array: Array) -> Array:
     """A NumPy array, unless PyTorch's compiler is tracing. No other can follow sizes that values decide."""
-    if isinstance(array, list | tuple):
+    if isinstance(array, (list, tuple)):
         return np.array(array)
     if array is None:
         raise DTypeError(f"{caller}: {name} must be an array, got None.")
@@ -237,7 +237,7 @@ class Voxelization:
     def __init__(self, points: Array, voxel_size: Any, row_splits: Array | None = None) -> None:
         caller, given = "Voxelization", _values("Voxelization", "points", points)
         if owner(voxel_size) is None:
-            several = voxel_size if isinstance(voxel_size, list | tuple) else [voxel_size]
+            several = voxel_size if isinstance(voxel_size, (list, tuple)) else [voxel_size]
             voxel_size = [number(caller, "voxel_size", size) for size in several]
         splits, items = _batch(caller, row_splits)
         cells, order, index = build(

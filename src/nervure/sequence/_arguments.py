@@ -22,7 +22,7 @@ def integer(caller: str, name: str, value: Any) -> int:
 
 def integers(caller: str, name: str, value: Any) -> Array:
     """An array or None as it is, and a number or a list of numbers as a NumPy array."""
-    if not isinstance(value, int | np.integer | list | tuple | range):
+    if not isinstance(value, (int, np.integer, list, tuple, range)):
         return value
     if tracing():
         return np.asarray(value, np.int64)

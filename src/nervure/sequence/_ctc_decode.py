@@ -85,7 +85,7 @@ def ctc_greedy(
 
 
 def _threshold(name: str, value: float | None) -> float:
-    if value is not None and not isinstance(value, int | float | np.integer | np.floating):
+    if value is not None and not isinstance(value, (int, float, np.integer, np.floating)):
         raise DTypeError(f"ctc_beam_search: {name} must be a number or None, got {value!r}.")
     return math.inf if value is None else float(value)
 

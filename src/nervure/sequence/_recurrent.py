@@ -9,7 +9,7 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import integers, required
 from nervure.sequence._cpu.recurrent import Operands, sizes_of
 from nervure.sequence._cpu.recurrent_cells import ACTIVATIONS
-from nervure.sequence._recurrent_composed import Activation, composed
+from nervure.sequence._recurrent_composed import OPERANDS, Activation, composed
 from nervure.sequence._recurrent_ops import check_shapes, recurrence
 
 __all__ = ["gru", "lstm", "rnn"]
@@ -77,11 +77,11 @@ def _run(
     check_options(caller, caller, gate_order, attention_on, **activations)
     required(caller, input=given.input, weight_ih=given.weight_ih, weight_hh=given.weight_hh)
     given = Operands(*given[:-1], integers(caller, "lengths", given.lengths))
-    bridge = bridge_of(caller, **dict(zip(given._fields, given, strict=True)), weight_hr=weight_hr)
+    bridge = bridge_of(caller, **dict(zip(OPERANDS, given, strict=True)), weight_hr=weight_hr)
     check_shapes(cell, given, weight_hr)
     if gate_order != (letters := _GATES[caller][0]):
         weights = [_reordered(bridge, array, gate_order, letters) for array in given[3:7]]
-        given = Operands._make((*given[:3], *weights, *given[7:]))
+        given = Operands(*[*given[:3], *weights, *given[7:]])
     form: dict[str, Any] = {"cell": cell, **activations, "reverse": bool(reverse)}
     form["attention_on"] = "" if given.attention is None else attention_on
     if weight_hr is not None or callable(activation) or callable(recurrent_activation):
@@ -116,7 +116,7 @@ def lstm(
     gates and `activation` squashes the candidate and the cell. With `recompute`, the backward pass repeats
     the forward one from a few saved states, instead of keeping every gate.
     """
-    if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
+    if hx is not None and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
         raise DTypeError(f"lstm: hx must be a pair (h, c) or None, got a {type(hx).__name__}.")
     h0, c0 = (None, None) if hx is None else hx
     output, h, c, *_ = _run(

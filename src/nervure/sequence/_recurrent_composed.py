@@ -14,6 +14,7 @@ from nervure.sequence._cpu.recurrent import Operands
 from nervure.sequence._scan import run_cell
 
 Activation: TypeAlias = str | Callable[[Array], Array]
+OPERANDS = Operands._fields
 
 
 def _hard(slope: float, xp: Any, x: Array) -> Array:
@@ -58,11 +59,11 @@ def composed(
     Half precision is widened: the weights and the state once, and the input a step at a time.
     """
     caller = cell.partition("_")[0]
-    bridge = bridge_of(caller, **dict(zip(given._fields, given, strict=True)), weight_hr=weight_hr)
+    bridge = bridge_of(caller, **dict(zip(OPERANDS, given, strict=True)), weight_hr=weight_hr)
     xp, given = bridge.namespace, Operands(*[bridge.from_numpy(array) for array in given])
 
     likes = [given.input if x is None else x for x in given[:3]]  # whose dtype each result has
-    given = Operands._make((given.input, *map(widened, given[1:-1]), given.lengths))
+    given = Operands(*[given.input, *map(widened, given[1:-1]), given.lengths])
     weight_hr = widened(bridge.from_numpy(weight_hr))
     squash, gate = (
         partial(_NAMED[f], xp) if isinstance(f, str) else f for f in (activation, recurrent_activation)

@@ -25,14 +25,14 @@ def running_samples(lengths: Spec, *, caller: str, steps: int, batch: int) -> Sp
 
 
 def _leaves(name: str, tree: Any) -> dict[str, Array]:
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, (tuple, list)):
         return {k: v for i, item in enumerate(tree) for k, v in _leaves(f"{name}[{i}]", item).items()}
     return {} if tree is None else {name: tree}
 
 
 def _map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """`function` of the matching arrays of trees of one structure."""
-    if not isinstance(tree, tuple | list):
+    if not isinstance(tree, (tuple, list)):
         return None if tree is None else function(tree, *others)
     items = [_map(function, *group) for group in zip(tree, *others, strict=True)]
     return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)

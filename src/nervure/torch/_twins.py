@@ -57,7 +57,7 @@ class Module(torch.nn.Module, BuiltinModule):  # type: ignore[misc]
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **options: Any) -> None:
         # This is PyTorch's copy of the user's dict, from which it goes on to load the sub-layers.
         for key, value in state_dict.items():
-            if isinstance(value, np.ndarray | Tensor):
+            if isinstance(value, (np.ndarray, Tensor)):
                 state_dict[key] = bridge.from_numpy(
                     value.detach().numpy() if isinstance(value, Tensor) else value
                 )
