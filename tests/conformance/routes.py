@@ -83,7 +83,7 @@ def torch_exported(function, arrays, count):
         def forward(self, *xs):
             return tuple(leaves(function(*xs)))
 
-    program = torch.export.export(Model(), tuple(torch.from_numpy(x.copy()) for x in arrays), strict=False)
+    program = torch.export.export(Model(), tuple(torch.from_numpy(x.copy()) for x in arrays))
     return on_torch(program.module(), arrays, count)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from nervure._runtime.precision import BFLOAT16, FLOAT16
 from tests.conformance import routes
@@ -9,6 +10,11 @@ from tests.conformance.suite import ROUTES, SAMPLES, assert_same, refusal
 
 slow = pytest.mark.slow
 WITH_INPUTS = [name for name, sample in SAMPLES.items() if sample.inputs]
+# What PyTorch 2.5's compiler cannot trace whole. Nor can it export a program that holds a NumPy array.
+NEWER_COMPILER = (
+    "dense.norm_statistics", "graph.Graph.update_all", "points.voxel_pooling ", "sequence.lstm projected",
+    "sequence.rnn",
+)  # fmt: skip
 
 
 def run(route, sample, arrays=None, **options):
@@ -19,6 +25,9 @@ def run(route, sample, arrays=None, **options):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_values_and_gradients(name, route):
     sample = SAMPLES[name]
+    too_new = route == "torch.export" or (route == "torch.compile" and name.startswith(NEWER_COMPILER))
+    if too_new and torch.__version__ < "2.13":
+        pytest.skip("needs a newer PyTorch: see docs/frameworks.md")
     if pattern := refusal(sample, route):
         with pytest.raises(Exception, match=pattern):
             run(routes.ROUTES[route], sample)

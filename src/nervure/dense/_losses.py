@@ -86,7 +86,7 @@ def _(
 
 
 def _factor(kind: str, name: str, bridge: Bridge, factor: Array, input: Array) -> Array:
-    sizes = zip(factor.shape[::-1], input.shape[::-1], strict=False)
+    sizes = zip(factor.shape[::-1][: input.ndim], input.shape[::-1][: factor.ndim], strict=True)
     if factor.ndim > input.ndim or any(size != 1 and size != full for size, full in sizes):
         raise ArgumentError(
             f"{kind}: {name} must broadcast to the input's shape {tuple(input.shape)}, "

@@ -18,7 +18,7 @@ _FLOOR = -1000  # its exponential is exactly 0
 
 
 def _per_field(temperature: Array, fields: tuple[int, ...]) -> Array:
-    sizes = zip(temperature.shape[::-1], fields[::-1], strict=False)
+    sizes = zip(temperature.shape[::-1][: len(fields)], fields[::-1][: temperature.ndim], strict=True)
     too_many = temperature.ndim > len(fields) and tuple(temperature.shape) != (1,)
     if too_many or any(size != 1 and size != full for size, full in sizes):
         raise ArgumentError(

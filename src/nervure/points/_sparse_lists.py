@@ -5,6 +5,8 @@ axes, flattened, number the elements. An importance is absent, and counts as one
 Only `filters` and `inp_features` get gradients. `max_temp_mem_MB` and `allow_tf32` change nothing on a CPU.
 """
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The recurrent cells written in other ops, for second derivatives, projections and a user's activations."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias

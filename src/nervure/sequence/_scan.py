@@ -1,5 +1,7 @@
 """Running a cell written in other ops along a sequence."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +71,7 @@ def run_cell(
     bridge = bridge_of(caller, **_leaves("inputs", inputs), **_leaves("state", state), lengths=lengths)
     inputs, state = _map(bridge.from_numpy, inputs), _map(bridge.from_numpy, state)
     axes, meaning = (1, "(T,)") if lengths is None else (2, "(T, N)")
-    leading = next(iter(shapes.values()), ())[:axes]
+    leading = [*shapes.values(), ()][0][:axes]
     if len(leading) < axes:
         raise ArgumentError(f"{caller}: inputs must be arrays that begin with {meaning}, got {shapes}.")
     if leading[0] is None:
