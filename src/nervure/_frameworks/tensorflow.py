@@ -154,6 +154,8 @@ def host(function: Any, describe: Any, updates: Any, arguments: Any, options: An
     foreign = {}
 
     def slot(x: Any) -> Any:
+        if x is None or isinstance(x, (str, int, float)):
+            return x
         if isinstance(x, np.ndarray):
             return x if tf.executing_eagerly() else x.copy()  # a graph must not see later writes
         if not is_tensor_type(type(x)):
