@@ -106,7 +106,8 @@ def test_no_operand_is_widened_whole(shape):
     gemm.matmul(a, b, out=out)
     used = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert used <= gemm.cost(a, b).scratch + (16 << 10) < a.nbytes // 4
+    buffers = 64 << 10  # NumPy's own, for a cast
+    assert used <= gemm.cost(a, b).scratch + buffers < a.nbytes // 4
 
 
 @each_way

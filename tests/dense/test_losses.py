@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,6 +60,8 @@ def test_second_derivatives_match_pytorch(name):
 @every_loss
 @every_reduction
 def test_weights_broadcast(name, reduction):
+    if name in ("mse_loss", "l1_loss") and torch.__version__ < "2.6":
+        pytest.skip("this PyTorch has no weight to compare with")
     ours, theirs = pair(name, reduction=reduction)
     assert_matches(
         lambda x, t, w: ours(x, t, weight=w),

@@ -270,6 +270,8 @@ def test_recomputing_keeps_a_small_part_of_the_memory():
 
 @pytest.mark.parametrize("recompute", [False, True])
 def test_torch_compile(recompute):
+    if recompute and torch.__version__ < "2.13":
+        pytest.skip("needs a newer PyTorch: see docs/frameworks.md")
     arrays = operands("gru", 5, 6, 2, 3, attention=True)
     lengths = torch.tensor(RAGGED)
 

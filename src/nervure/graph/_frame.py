@@ -45,7 +45,7 @@ def take(x: Array, ids: np.ndarray) -> Array:
     if large and str(x.dtype).endswith(_COPIED) and not bridge.needs_grad(x):
         return bridge.run(gather_rows, (x, ids), {})
     if bridge.NAME == "torch" and ids.ndim == 1:  # its gradient is several times quicker than indexing's
-        return x.index_select(0, bridge.from_numpy(ids))
+        return x.index_select(0, bridge.from_numpy(ids).long())
     return x[bridge.from_numpy(ids)]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import astuple
 from typing import Any
 
 from nervure._op import Array
@@ -61,7 +62,7 @@ class _Windowed(SparseModule):
         super().__init__()
         stride = kernel_size if stride is None else stride
         window = ops.window_of(type(self).__name__, kernel_size, stride, padding, dilation)
-        self.kernel_size, self.stride, self.padding, self.dilation = window
+        self.kernel_size, self.stride, self.padding, self.dilation = astuple(window)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)

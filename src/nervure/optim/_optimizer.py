@@ -154,7 +154,9 @@ class Optimizer:
         """Copy in a state of this optimiser or of its namesake in PyTorch. A failure changes nothing."""
         if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= state_dict.keys():
             raise ArgumentError(f"{self._name}: a state dict must have the keys 'state' and 'param_groups'.")
-        saved = state_dict["param_groups"]
+        # Before PyTorch 2.6 this was no option, but the difference between Adam and AdamW.
+        implied = {key: value for key, value in self.defaults.items() if key == "decoupled_weight_decay"}
+        saved = [implied | dict(group) for group in state_dict["param_groups"]]
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
             raise ArgumentError(f"{self._name}: the state has groups of {theirs} parameters, not {ours}.")
