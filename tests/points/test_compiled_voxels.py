@@ -19,7 +19,9 @@ once = functools.partial(torch._dynamo.config.patch, error_on_recompile=True)
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(monkeypatch):
+    if torch.__version__ < "2.13":  # where `fullgraph=True` does not imply it
+        monkeypatch.setattr(torch._dynamo.config, "capture_dynamic_output_shape_ops", True)
     torch.compiler.reset()
     torch.manual_seed(0)
 
