@@ -91,8 +91,9 @@ def test_a_numpy_argument_is_read_in_the_forward_pass():
 
 def test_other_tracers_record_the_op_and_not_its_result():
     x = torch.tensor([-1.0, 2.0])
-    for traced in (make_fx(lambda x: nv.dense.relu(x))(x), torch.jit.trace(lambda x: nv.dense.relu(x), x)):
-        assert traced(-x).tolist() == [1, 0]
+    assert make_fx(lambda x: nv.dense.relu(x))(x)(-x).tolist() == [1, 0]
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(lambda x: nv.dense.relu(x), x)(-x).tolist() == [1, 0]
 
 
 def test_a_trace_without_gradients_refuses_to_give_one():

@@ -36,7 +36,7 @@ def assert_rounded(got, expected, slack=1e-5):
     """Within one rounding of each value, and `slack` times the largest, which covers float32's sums."""
     info, expected = torch.finfo(got.dtype), expected.detach()
     largest = float(expected[expected.isfinite()].abs().max()) if expected.isfinite().any() else 0
-    floor = slack * largest + info.smallest_normal * info.eps / 2
+    floor = slack * largest + info.smallest_normal * info.eps / 2 + 1e-15  # the oracle's own zero
     torch.testing.assert_close(got.detach().double(), expected, rtol=info.eps / 2, atol=floor, equal_nan=True)
 
 
@@ -156,8 +156,9 @@ def test_empty_graphs(ends, dtype):
 def test_edge_softmax_on_hubs(width, dtype):
     logits = 4 * half(dtype, len(HUBS.src), width)
     logits[np.flatnonzero(HUBS.dst == 0)[:8500]] = -torch.inf  # whole pieces of the first hub
-    # The gradient reads the rounded weights.
-    agree(partial(ops.edge_softmax, HUBS.graph()), partial(oracles.softmax, HUBS.dst), [logits], 0, 2)
+    # The gradient reads the rounded weights twice. Their error scales with the upstream gradient, which is
+    # several times the result.
+    agree(partial(ops.edge_softmax, HUBS.graph()), partial(oracles.softmax, HUBS.dst), [logits], 0, 6)
     assert_rounded(ops.edge_softmax(HUBS.graph(), logits), oracles.softmax(HUBS.dst, logits.double()), 1e-8)
 
 

@@ -20,7 +20,8 @@ from_numpy, to_numpy = eager.from_numpy, eager.to_numpy
 
 # Before PyTorch 2.7 there is no such function, and only `torch.export` sets the flag.
 _exporting = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
-_modes, _jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_modes = torch._C._len_torch_dispatch_stack
+_jit_tracing = getattr(torch._C, "_is_tracing", lambda: False)  # `torch.jit` is being removed
 
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
