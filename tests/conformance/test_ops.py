@@ -1,7 +1,8 @@
 """Every declared op, backward kernels and builders of structure too, by itself on every bridge."""
 
+from functools import partial
+
 import jax
-import jax.experimental
 import numpy as np
 import pytest
 import torch
@@ -11,7 +12,12 @@ from nervure._frameworks import bridge_of, named
 from tests.conformance import routes
 from tests.conformance.suite import OPS, ROUTES, assert_same, op_calls
 
-enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+
+@pytest.fixture
+def enable_x64():
+    """For every thread: older callbacks do not see the context manager's setting."""
+    yield partial(jax.config.update, "jax_enable_x64")
+    jax.config.update("jax_enable_x64", False)
 
 
 def call_of(name):
@@ -43,7 +49,7 @@ def as_function(op, call):
 
 @pytest.mark.parametrize("route", [x for x in ROUTES if x.values[0] not in ("torch.compile", "torch.export")])
 @pytest.mark.parametrize("name", OPS)
-def test_values_and_gradients(name, route):
+def test_values_and_gradients(name, route, enable_x64):
     op, call = OPS[name], call_of(name)
     function, arrays = as_function(op, call)
     count, specs = len(call.needs), op.describe(*call.arrays, **call.attributes)
@@ -52,9 +58,8 @@ def test_values_and_gradients(name, route):
             routes.ROUTES[route](function, arrays, count)
         return
     expected = routes.on_tensor(function, arrays, count)
-    wide = any(x.dtype.itemsize == 8 for x in arrays)
-    with enable_x64(wide):
-        got = routes.ROUTES[route](function, arrays, count)
+    enable_x64(any(x.dtype.itemsize == 8 for x in arrays))
+    got = routes.ROUTES[route](function, arrays, count)
     assert_same(got[: op.outputs], expected[: op.outputs], 0)
     assert_same(got[op.outputs :], [] if route == "NumPy" else expected[op.outputs :])
 

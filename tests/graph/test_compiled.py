@@ -11,6 +11,7 @@ from nervure.graph import function as fn
 from nervure.graph import ops
 from tests.graph import oracles
 from tests.graph.oracles import SMALL, slow, values
+from tests.versions import newer_compiler
 
 
 class TwoLayers(torch.nn.Module):
@@ -59,7 +60,8 @@ def gradients(function, model, ends):
     [
         ("gcn", "aot_eager"),
         pytest.param("gcn", "inductor", marks=slow),
-        *[pytest.param(name, "aot_eager", marks=slow) for name in MODELS if name != "gcn"],
+        *[pytest.param(name, "aot_eager", marks=slow) for name in MODELS if name not in ("gcn", "passing")],
+        pytest.param("passing", "aot_eager", marks=[slow, newer_compiler]),
     ],
 )
 def test_a_new_graph_at_each_step_needs_no_new_compilation(name, backend):

@@ -5,6 +5,7 @@ import pytest
 
 import nervure as nv
 from nervure.errors import ArgumentError, DTypeError
+from tests.versions import newer_compiler
 
 tf, keras, torch = map(pytest.importorskip, ("tensorflow", "keras", "torch"))
 
@@ -244,6 +245,7 @@ def test_mistakes_are_named():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["window", "L1", "own extents", "centre"])
+@newer_compiler
 def test_the_pytorch_twin_compiles_whole(case):
     name, size, options, arguments, _ = CONVOLUTIONS[case]
     _, twin = twins(name, size, options)

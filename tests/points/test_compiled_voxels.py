@@ -13,6 +13,7 @@ import nervure.torch
 import nervure.torch.nn as layers
 from nervure.errors import ArgumentError
 from nervure.points import Voxelization, VoxelSet, VoxelTensor, _sparse_neighbours
+from tests.versions import newer_compiler
 
 slow = pytest.mark.slow
 once = functools.partial(torch._dynamo.config.patch, error_on_recompile=True)
@@ -66,7 +67,9 @@ def compiled(model, backend="aot_eager"):
 
 
 @pytest.mark.parametrize(
-    ("backend", "widths"), [("aot_eager", (8, 8)), pytest.param("inductor", (8, 16, 8), marks=slow)], ids=str
+    ("backend", "widths"),
+    [("aot_eager", (8, 8)), pytest.param("inductor", (8, 16, 8), marks=[slow, newer_compiler])],
+    ids=str,
 )
 def test_a_unet_trains_on_new_clouds_in_one_graph(backend, widths):
     model = unet(widths)
@@ -81,6 +84,7 @@ def test_a_unet_trains_on_new_clouds_in_one_graph(backend, widths):
 
 
 @slow
+@newer_compiler
 def test_a_unet_trains_on_sets_built_outside():
     model = unet()
     twin, run = compiled(model)
@@ -98,6 +102,7 @@ def test_a_unet_trains_on_sets_built_outside():
 
 
 @slow
+@newer_compiler
 def test_a_unet_trains_without_fullgraph():
     model = unet()
     twin = copy.deepcopy(model)
@@ -105,6 +110,7 @@ def test_a_unet_trains_without_fullgraph():
 
 
 @slow
+@newer_compiler
 @pytest.mark.parametrize("training", [False, True])
 def test_an_exported_unet_takes_other_clouds(training):
     model, rows = unet().train(training), {0: torch.export.Dim("voxels", max=1 << 20)}
@@ -114,6 +120,7 @@ def test_an_exported_unet_takes_other_clouds(training):
 
 
 @slow
+@newer_compiler
 def test_export_leaves_a_set_built_outside_usable():
     model, (cells, x, splits) = unet().eval(), cloud(200)
     voxels = VoxelSet(cells, splits)
@@ -131,6 +138,7 @@ def test_export_leaves_a_set_built_outside_usable():
 
 
 @slow
+@newer_compiler
 def test_from_points_through_plain_layers_and_back():
     net = layers.SparseSequential(
         layers.SparseConv3d(5, 8, 3, 2, 1), layers.BatchNorm1d(8), layers.ReLU(), layers.Linear(8, 8),
@@ -152,6 +160,7 @@ def test_from_points_through_plain_layers_and_back():
 
 
 @slow
+@newer_compiler
 def test_a_graph_checks_that_two_sets_are_the_same():
     def total(x, first, second):
         one, other = (nv.points.sparse_avg_pool3d(VoxelTensor(x, cells), 2) for cells in (first, second))
@@ -164,6 +173,7 @@ def test_a_graph_checks_that_two_sets_are_the_same():
 
 
 @slow
+@newer_compiler
 def test_open3d_layers_share_their_map_in_one_graph(monkeypatch):
     built, merge = [], _sparse_neighbours._by_merge
     monkeypatch.setattr(_sparse_neighbours, "_by_merge", lambda *given: built.append(1) or merge(*given))
