@@ -44,11 +44,9 @@ def build(declaration: Op, *arrays: Any, **attributes: Any) -> Any:
 
 def _lists(rows: int, groups: int, pairs: int) -> tuple[Spec, Spec, Spec]:
     """`ptr`, `places` and `sources`."""
-    return (
-        Spec((kernel_map.blocks_of(rows) * groups + 1,), INT64),
-        Spec((pairs,), INT16),
-        Spec((pairs,), INT32),
-    )
+    # Inductor fails on a size that is a formula in another unknown one, if a backward pass has only that.
+    offsets = kernel_map.blocks_of(rows) * groups + 1 if type(rows) is int else UNKNOWN
+    return Spec((offsets,), INT64), Spec((pairs,), INT16), Spec((pairs,), INT32)
 
 
 def _window_cpu(
