@@ -7,13 +7,12 @@ code is traced, and the number of pairs is a size that only the data decides.
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
 
 from nervure._frameworks import named, tracing
-from nervure._frameworks.eager import eager
+from nervure._frameworks.eager import compiling, eager
 from nervure._op import INT32, INT64, UNKNOWN, Array, Op, Spec, op
 from nervure.points import _sparse_lattice as lattice
 from nervure.points._cpu import kernel_map
@@ -35,7 +34,7 @@ def _are_known(arrays: Any) -> bool:
 def build(declaration: Op, *arrays: Any, **attributes: Any) -> Any:
     """Run an op that makes structure, or record it in PyTorch's trace."""
     # `torch.export` runs real code, so structure that outlives it must not be made of its fake tensors.
-    if not tracing() or (not sys.modules["torch"].compiler.is_dynamo_compiling() and _are_known(arrays)):
+    if not tracing() or (not compiling() and _are_known(arrays)):
         return _run(declaration, arrays, attributes)
     bridge = named("torch")
     results = bridge.run(declaration, arrays, attributes)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of, owner, tracing
-from nervure._frameworks.abstract import Abstract
+from nervure._frameworks.abstract import derived
 from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
@@ -72,8 +72,7 @@ def _describe(
     x, outputs = _values(features), _values(out_positions)
     check_shape(caller, "inp_features", x, "points", kernel.shape[3])
     check_shape(caller, "out_positions", outputs, "points", 3)
-    sources = [getattr(array, "sources", ()) for array in (x, kernel, bias)]
-    return Abstract((outputs.shape[0], kernel.shape[4]), x.dtype, frozenset().union(*sources))
+    return derived((outputs.shape[0], kernel.shape[4]), x.dtype, x, kernel, bias)
 
 
 @hosted(describe=_describe)
