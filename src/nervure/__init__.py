@@ -7,7 +7,7 @@ from nervure._runtime.random import manual_seed
 from nervure._runtime.threads import get_num_threads, set_num_threads  # also installs the fork hook
 
 if TYPE_CHECKING:
-    from nervure import blas, data, dense, graph, io, models, nn, optim, points, sequence
+    from nervure import blas, data, dense, distributed, graph, io, models, nn, optim, points, sequence
     from nervure import compat as compat
     from nervure import keras as keras
     from nervure import torch as torch
@@ -28,6 +28,7 @@ __all__ = [
     "blas",
     "data",
     "dense",
+    "distributed",
     "empty_cache",
     "errors",
     "fit",
@@ -61,6 +62,7 @@ __getattr__, __dir__ = _lazy.exports(
                 "compat",
                 "data",
                 "dense",
+                "distributed",
                 "graph",
                 "io",
                 "keras",

@@ -4,6 +4,7 @@ __all__ = [
     "ArgumentError",
     "BlasError",
     "DTypeError",
+    "DistributedError",
     "FileError",
     "MissingExtraError",
     "MissingFieldError",
@@ -27,6 +28,10 @@ class BlasError(NervureError, RuntimeError):
 
 class DTypeError(NervureError, TypeError):
     """An argument has a wrong type, dtype, framework or device."""
+
+
+class DistributedError(NervureError, RuntimeError):
+    """Another rank of the job has died, stalled or failed."""
 
 
 class FileError(NervureError, ValueError):

@@ -1,7 +1,7 @@
 """The reverse walk over the tape, behind `Tensor.backward` and `grad`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -115,9 +115,18 @@ def _plan(roots: Pending, targets: set[tuple[Node, int]] | None) -> list[tuple[N
     return plan
 
 
-def _run(pending: Pending, targets: set[tuple[Node, int]] | None, retain: bool) -> None:
-    """Carry `pending` back until it holds only the gradients of leaves and targets."""
+def _run(
+    pending: Pending,
+    targets: set[tuple[Node, int]] | None,
+    retain: bool,
+    complete: Callable[[Leaf], None] | None = None,
+) -> None:
+    """Carry `pending` back until it holds only the gradients of leaves and targets.
+
+    `complete(leaf)` is called as soon as the last node that feeds a leaf has run.
+    """
     plan, held = _plan(pending, targets), {node for node, _ in targets or ()}
+    last = complete and {to[0]: node for node, _ in reversed(plan) for to in node.edges if to is not None}
     while plan:
         node, needs = plan.pop()
         if node in pending:
@@ -125,6 +134,10 @@ def _run(pending: Pending, targets: set[tuple[Node, int]] | None, retain: bool) 
             step(pending, node, tuple(pending[node] if node in held else pending.pop(node)), needs)
         if not retain:
             node.backward, node.saved = None, ()
+        if complete and last:
+            for to in node.edges:
+                if to is not None and isinstance(to[0], Leaf) and last[to[0]] is node and to[0] in pending:
+                    complete(to[0])
 
 
 def _step(pending: Pending, node: Node, grads: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> None:
@@ -160,18 +173,37 @@ def _private(found: list[Any], place: int) -> Tensor:
     return wrap(x._data) if alone and ours and x._node is None and x._data.flags.carray else x.clone()
 
 
-def backward(output: Tensor, gradient: Any, retain_graph: bool | None, create_graph: bool) -> None:
-    """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed."""
+def _deposit(leaf: Node, found: list[Tensor | None]) -> None:
+    assert isinstance(leaf, Leaf)
+    x = leaf.tensor()
+    if x is not None and x._node is leaf and found[0] is not None:
+        with leaf.lock:
+            x._grad = _private(found, 0) if x._grad is None else (x._grad + found[0]).contiguous()
+
+
+def backward(
+    output: Tensor,
+    gradient: Any,
+    retain_graph: bool | None,
+    create_graph: bool,
+    ready: Callable[[Tensor], None] | None = None,
+) -> None:
+    """Add the gradient of `output` to every leaf. If the walk fails, no leaf has changed.
+
+    With `ready`, a leaf instead gets its gradient as soon as that is whole, and `ready(tensor)` is called,
+    so that the gradient can travel to other ranks while the walk goes on.
+    """
+
+    def complete(leaf: Leaf) -> None:
+        _deposit(leaf, pending.pop(leaf))
+        if ready is not None and (x := leaf.tensor()) is not None:
+            ready(x)
+
     with _Walking(create_graph):
         pending = _seed("backward", [output], [gradient])
-        _run(pending, None, create_graph if retain_graph is None else retain_graph)
+        _run(pending, None, create_graph if retain_graph is None else retain_graph, ready and complete)
         while pending:
-            leaf, found = pending.popitem()
-            assert isinstance(leaf, Leaf)
-            x = leaf.tensor()
-            if x is not None and x._node is leaf and found[0] is not None:
-                with leaf.lock:
-                    x._grad = _private(found, 0) if x._grad is None else (x._grad + found[0]).contiguous()
+            _deposit(*pending.popitem())
 
 
 def expression(x: Tensor) -> str:
