@@ -278,8 +278,9 @@ def test_clusters_are_the_communities(tmp_path, monkeypatch):
     parts = clusters(cache_path=tmp_path / "parts")
     assert sorted(part.ndata[NID].tolist() for part in parts) == [[*range(i, 60, 3)] for i in range(3)]
     assert_induced(dl.ClusterGCNSampler(g, 3).sample(g, [2, 0]), g)
-    with pytest.warns(UserWarning, match="balance_ntypes"):
-        assert 28 <= clusters(2, balance_ntypes=g.nodes(), mode="recursive")[0].num_nodes() <= 32
+    for part in clusters(2, balance_ntypes=g.nodes() % 3 == 0, mode="recursive"):
+        assert 28 <= part.num_nodes() <= 32
+        assert 9 <= (part.ndata[NID] % 3 == 0).sum() <= 11
     lopsided = graph([*combinations(range(20), 2), *pairwise(range(19, 100))])
     sizes = [
         dl.ClusterGCNSampler(lopsided, 2, balance_edges=True).sample(lopsided, [i]).num_nodes()

@@ -183,7 +183,7 @@ def star(edges):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda g: g.reorder_graph("metis"), ArgumentError, "'metis' is not available"),
+        (lambda g: g.reorder_graph("metis"), ArgumentError, "needs permute_config={'k'"),
         (lambda g: g.reorder_graph("custom"), ArgumentError, "permute_config={'nodes_perm'"),
         (
             lambda g: g.reorder_graph("custom", "src", True, {"nodes_perm": [0] * 6}),

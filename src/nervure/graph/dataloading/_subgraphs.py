@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +27,7 @@ from nervure.graph.sampling._arguments import (
 )
 from nervure.graph.sampling._picks import barred, neighbours, picked
 from nervure.graph.sampling._results import reached
+from nervure.graph.transforms._partition import type_loads
 from nervure.graph.transforms._parts import check_graph, homogeneous, whole
 from nervure.graph.transforms._subgraphs import edge_subgraph, induced
 
@@ -120,6 +120,7 @@ class ClusterGCNSampler(Sampler):
     """Cuts `g` into `k` parts with METIS, and gives the subgraph on a batch of parts (Chiang et al., 2019).
 
     The parts have equal shares of the nodes or, with `balance_edges`, of the nodes and in-edges together.
+    With `balance_ntypes` (N,), they have equal shares of each type of node, and of the in-edges if asked.
     `mode` is "k-way" or "recursive". With a `cache_path`, they are kept in that name plus ".npz", and are cut
     again when the graph or an option has changed. It needs the `distributed` extra.
     """
@@ -135,12 +136,8 @@ class ClusterGCNSampler(Sampler):
         k, count = whole("ClusterGCNSampler", "k", k, 1), g.num_nodes()
         if k > count:
             raise ArgumentError(f"ClusterGCNSampler: k is {k}, but g has {count} nodes. Ask for fewer parts.")
-        if balance_ntypes is not None:
-            warnings.warn(
-                "ClusterGCNSampler: balance_ntypes is ignored, since pymetis balances one weight.",
-                stacklevel=2,
-            )
-        parts = cached_partition(cache_path, g._relation, k, bool(balance_edges), mode)
+        types = type_loads("ClusterGCNSampler", balance_ntypes, count)
+        parts = cached_partition(cache_path, g._relation, k, types, bool(balance_edges), mode)
         self._nodes, self._sizes = np.argsort(parts, kind="stable"), np.bincount(parts, minlength=k)
         self._starts = np.cumsum(self._sizes) - self._sizes
 

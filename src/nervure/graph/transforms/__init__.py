@@ -12,6 +12,11 @@ from nervure.graph.transforms._edges import (
 )
 from nervure.graph.transforms._features import FeatMask, GCNNorm, LapPE, RandomWalkPE, RowFeatNormalizer
 from nervure.graph.transforms._order import reorder_graph
+from nervure.graph.transforms._partition import (
+    metis_partition,
+    metis_partition_assignment,
+    partition_graph_with_halo,
+)
 from nervure.graph.transforms._spectra import lap_pe, laplacian_lambda_max, random_walk_pe
 from nervure.graph.transforms._structural import (
     AddEdge,
@@ -80,10 +85,13 @@ __all__ = [
     "laplacian_lambda_max",
     "line_graph",
     "metapath_reachable_graph",
+    "metis_partition",
+    "metis_partition_assignment",
     "node_subgraph",
     "node_type_subgraph",
     "norm_by_dst",
     "out_subgraph",
+    "partition_graph_with_halo",
     "random_walk_pe",
     "reorder_graph",
     "to_bidirected",

@@ -12,6 +12,7 @@ from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
 from nervure.graph.transforms import _parts
+from nervure.graph.transforms._partition import assigned
 from nervure.graph.transforms._parts import G
 
 
@@ -36,22 +37,23 @@ def reorder_graph(
     g: G, node_permute_algo: str | None = None, edge_permute_algo: str = "src", store_ids: bool = True,
     permute_config: Mapping[str, Any] | None = None,
 ) -> G:  # fmt: skip
-    """Renumber nodes by "rcmk" (reverse Cuthill-McKee) or "custom", then sort edges by "src" or "dst".
+    """Renumber nodes by "rcmk" (reverse Cuthill-McKee), "metis" or "custom", then edges by "src" or "dst".
 
+    "metis" puts the nodes of each of `permute_config["k"]` parts together.
     A "custom" order is `permute_config["nodes_perm"]` or `["edges_perm"]`: the old id of each new one.
     `store_ids` keeps those as `ndata[NID]` and `edata[EID]`. Edges that tie keep their order.
     """
     old = _parts.homogeneous("reorder_graph", g)
-    if node_permute_algo == "metis":
-        raise ArgumentError(
-            "reorder_graph: node_permute_algo 'metis' is not available. Use 'rcmk' or 'custom'."
-        )
     if node_permute_algo is not None:
-        check_choice("reorder_graph", "node_permute_algo", node_permute_algo, ("rcmk", "custom"))
+        check_choice("reorder_graph", "node_permute_algo", node_permute_algo, ("rcmk", "metis", "custom"))
     check_choice("reorder_graph", "edge_permute_algo", edge_permute_algo, ("src", "dst", "custom"))
     nodes, moved = np.arange(old.num_src), old
     if node_permute_algo == "custom":
         nodes = _permutation(permute_config, "nodes_perm", old.num_src, "nodes")
+    elif node_permute_algo == "metis":
+        if not isinstance(permute_config, Mapping) or "k" not in permute_config:
+            raise ArgumentError("reorder_graph: the order 'metis' needs permute_config={'k': parts}.")
+        nodes = np.argsort(assigned("reorder_graph", g, permute_config["k"]), kind="stable")
     elif node_permute_algo == "rcmk" and old.num_src:
         from scipy.sparse import csgraph, csr_array
 
