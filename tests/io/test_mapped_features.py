@@ -107,5 +107,4 @@ def test_what_cannot_be_mapped_says_why(tmp_path):
     assert "has no features.npy" in refusal(edges.parent, mmap=True)
     with pytest.raises(ArgumentError, match="mmap= does not apply"):
         read_graph(edges, mmap=True)
-    nv.io.save_graphs("memory://mapped/g.bin", nv.graph.graph(([0], [1])))
-    assert "is remote or compressed" in refusal("memory://mapped/g.bin", mmap=True)
+    assert "is compressed" in refusal(write(tmp_path, "g.bin.gz", ""), mmap=True)

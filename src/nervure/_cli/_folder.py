@@ -5,19 +5,27 @@ The model's file holds all that `predict` needs, so a folder is never half of on
 
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from nervure._cli._settings import MODELS
-from nervure.errors import ArgumentError
-from nervure.io._checkpoint import DRAFT, load, serialised, write_together
+from nervure.errors import ArgumentError, FileError
+from nervure.io._checkpoint import DRAFT, check_writable, read_state, serialised, write_together
 from nervure.io._files import File, quoted
+from nervure.io._urls import redacted
 
 VERSION = 1
 MODEL, METRICS, PLOT = "model.safetensors", "metrics.json", "learning_curve.png"
+
+
+def _public(value: Any) -> Any:
+    """A path, or options that hold paths, without the secrets of URLs."""
+    if isinstance(value, dict):
+        return {name: _public(item) for name, item in value.items()}
+    return redacted(value) if isinstance(value, str) else value
 
 
 class Folder:
@@ -30,8 +38,7 @@ class Folder:
         return self.place.child(name)
 
     def has(self, name: str) -> bool:
-        with self.place.reading("cannot be opened"):
-            return bool(self.place.fs.exists(self.file(name).path))
+        return self.file(name).exists()
 
     def remove(self, name: str) -> None:
         if self.has(name):
@@ -42,22 +49,17 @@ class Folder:
     def claimed(self) -> Iterator[None]:
         """Fail now, not after training, if the run cannot go here. A failure leaves no empty folder."""
         place = self.place
-        if self.has("") and not place.is_folder():
+        if place.exists() and not place.is_folder():
             raise place.error("is a file; --out takes a folder")
-        if self.has(MODEL) and not self._holds_a_run():
+        if self.has(MODEL) and b"run_version" not in self.file(MODEL).head(1024):
             raise self.file(MODEL).error(
                 "was not written by nervure train, and would be lost; choose another --out"
             )
-        created: list[Path] = []
-        drafts = list(Path(place.path).glob(DRAFT.format("*"))) if place.is_local else []
+        above = (Path(place.path), *Path(place.path).parents) if place.is_local else ()
+        created = [path for path in above if not os.path.exists(path)]
         try:
-            if place.is_local:
-                with place.reading("cannot be written"):
-                    created = [
-                        path for path in (Path(place.path), *Path(place.path).parents) if not path.exists()
-                    ]
-                    os.makedirs(place.path, exist_ok=True)
-                    tempfile.TemporaryFile(dir=place.path).close()
+            check_writable(place)
+            drafts = [name for name in self._names() if fnmatch(name, DRAFT.format("*"))]
             yield
         except BaseException:
             with suppress(OSError):
@@ -65,30 +67,48 @@ class Folder:
                     path.rmdir()
             raise
         for draft in drafts:  # it has outlasted a whole training, so its writer was killed
-            draft.unlink(missing_ok=True)
+            with suppress(FileError):
+                self.remove(draft)
 
-    def _holds_a_run(self) -> bool:
-        file = self.file(MODEL)
-        with file.reading("cannot be read"):
-            return b"run_version" in file.fs.cat_file(file.path, 0, 1024)
+    def _names(self) -> list[str]:
+        return self.place.names() if self.place.is_folder() else []  # an object store has no empty folders
 
     def write(self, recipe: dict[str, Any], model: Any, metrics: dict[str, Any], plot: bytes | None) -> None:
-        contents = {
-            self.file(MODEL): serialised({"run_version": VERSION, "recipe": recipe, "weights": model}),
-            self.file(METRICS): (json.dumps(metrics, indent=1) + "\n").encode(),
-        }
-        write_together(contents if plot is None else {**contents, self.file(PLOT): plot})
+        """The model goes in place last. If it does not, the files that describe the old one are put back."""
+        recipe = {**recipe, **{name: _public(recipe[name]) for name in ("settings", "reading")}}
+        metrics = {**metrics, **{name: _public(metrics[name]) for name in ("settings", "data")}}
+        notes = {METRICS: (json.dumps(metrics, indent=1) + "\n").encode(), **({PLOT: plot} if plot else {})}
+        stored = serialised({"run_version": VERSION, "recipe": recipe, "weights": model})
+        old = {name: self._content(name) for name in notes}
+        try:
+            write_together({self.file(name): content for name, content in {**notes, MODEL: stored}.items()})
+        except FileError:
+            with suppress(FileError):
+                self._restore(old)
+            raise
         if plot is None:
             self.remove(PLOT)  # it would show an earlier run
 
+    def _content(self, name: str) -> bytes | None:
+        return self.file(name).read_bytes() if self.file(name).is_file() else None
+
+    def _restore(self, old: dict[str, bytes | None]) -> None:
+        for name, content in old.items():
+            if self._content(name) == content:
+                continue
+            if content is None:
+                self.remove(name)
+            else:
+                write_together({self.file(name): content})
+
     def read(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The recipe and the weights."""
-        if not self.has(""):
+        if not self.place.exists():
             raise self.place.error("no such file or folder")
         if self.place.is_folder() and not self.has(MODEL):
             raise self.place.error(f"holds no {MODEL}; give the --out of a training that has finished")
         file = self.file(MODEL) if self.place.is_folder() else self.place
-        stored = load(file.shown)
+        stored = read_state(file)
         if not isinstance(stored, dict) or not isinstance(stored.get("run_version"), int):
             raise file.error("was not written by nervure train")
         if stored["run_version"] > VERSION:

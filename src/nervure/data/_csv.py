@@ -102,13 +102,13 @@ class CSVDataset(Published):
             data = parser(self._library("pandas").DataFrame(data, range(len(table))))
         if not isinstance(data, Mapping):
             raise ArgumentError(
-                f"the parser of {table.file.shown} gave {type(data).__name__}. Return a dict of arrays."
+                f"the parser of {table.file} gave {type(data).__name__}. Return a dict of arrays."
             )
         arrays = {name: to_host(values) for name, values in data.items()}
         for name, x in arrays.items():
             if x.shape[:1] != (len(table),) or x.dtype.kind not in "biuf":
                 raise ArgumentError(
-                    f"the parser of {table.file.shown} gave {quoted(name)} as {x.dtype} of shape {x.shape}. "
+                    f"the parser of {table.file} gave {quoted(name)} as {x.dtype} of shape {x.shape}. "
                     f"Give numbers, with a row for each of the {len(table):,} in the file."
                 )
             arrays[name] = x.astype(np.float32 if x.dtype == np.float64 else x.dtype)

@@ -56,9 +56,10 @@ class DGLDataset:
         self.save()
 
     def _download(self) -> None:
-        if not os.path.exists(self.raw_path):
-            with File.at(self.raw_dir).reading("cannot be made; give another raw_dir"):
-                os.makedirs(self.raw_dir or ".", exist_ok=True)
+        if not File.at(self.raw_path).exists():
+            folder = File.at(self.raw_dir)
+            with folder.reading("cannot be made; give another raw_dir"):
+                folder.make_folder()
             self.download()
 
     def download(self) -> None:

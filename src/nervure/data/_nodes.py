@@ -195,8 +195,8 @@ class FraudDataset(OneGraph):
 
         _, name, ntype, relations, unlabelled = _FRAUD[self.name]
         file = self._raw(name)
-        with file.reading("is not a whole MATLAB file of this set"):
-            stored = io.loadmat(file.path)
+        with file.reading("is not a whole MATLAB file of this set"), file.on_disk() as stream:
+            stored = io.loadmat(stream)
             matrices = {key: sparse.csc_array(stored[key]) for key in ("features", *relations)}
             for matrix in matrices.values():
                 matrix.check_format()  # SciPy's conversions trust the indices

@@ -80,7 +80,7 @@ class Published(DGLBuiltinDataset):
     def _raw(self, *names: str) -> File:
         """A file in `raw_path`, which must be there."""
         file = File.at(os.path.join(self.raw_path, *names))
-        if not os.path.isfile(file.path):
+        if not file.is_file():
             raise file.error(
                 f"is missing; unpack {self.url} in {self.raw_path}, or delete that folder to fetch it again"
             )
@@ -120,7 +120,7 @@ class OneGraph(Published):
         return f"{self.graphs[0].num_nodes():,} nodes, {self.graphs[0].num_edges():,} edges"
 
     def has_cache(self) -> bool:
-        return self._cache is not None and os.path.isfile(os.path.join(self.save_path, self._cache))
+        return self._cache is not None and File.at(self.save_path).child(self._cache).is_file()
 
     def save(self) -> None:
         if self._cache is not None:

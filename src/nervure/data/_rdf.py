@@ -55,8 +55,8 @@ class RDFGraphDataset(OneGraph):
         rdflib, terms = self._library("rdflib"), []
         files = [file for file in folder.children() if file.path.endswith((".nt", ".n3"))]
         for file in files:
-            with file.reading("is not a whole RDF file"), open(file.path, "rb") as stream:
-                terms += rdflib.Graph().parse(stream, format=file.suffix[1:])
+            with file.reading("is not a whole RDF file"):
+                terms += rdflib.Graph().parse(data=file.read_bytes(), format=file.suffix[1:])
         triples = []
         with folder.reading("holds an address that is not of this set"):
             for subject, predicate, value in sorted(terms):

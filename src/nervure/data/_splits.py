@@ -13,6 +13,7 @@ from nervure.errors import ArgumentError
 from nervure.graph import Graph
 from nervure.io import load_graphs
 from nervure.io._checkpoint import to_host
+from nervure.io._files import File
 from nervure.io._graph_data import MASKS
 
 
@@ -88,7 +89,7 @@ class AsNodePredDataset(DGLDataset):
         return os.path.join(self.save_path, f"graph_{self.hash}.bin")
 
     def has_cache(self) -> bool:
-        return self.split_ratio is not None and os.path.isfile(self._cache)
+        return self.split_ratio is not None and File.at(self._cache).is_file()
 
     def save(self) -> None:
         if self.split_ratio is not None:

@@ -24,7 +24,7 @@ _MOST_GROWTH, _SMALL = 64, 1 << 27  # filled features may take so many times the
 def read_bin(file: File, options: Options) -> GraphData:
     if options.mmap:
         file.check_mappable()
-    stored = BinFile(file)
+    stored = BinFile(file, mmap=options.mmap)
     graphs = [stored.graph(place) for place in range(len(stored))]
     if not graphs:
         raise file.error("holds no graph")

@@ -45,10 +45,13 @@ class StoredGraph(NamedTuple):
 class BinFile(Reader):
     """An open file whose header, labels and index are checked. Graphs are parsed on demand."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, *, mmap: bool = False) -> None:
         with file.reading("cannot be read"):
-            mapped = file.is_plain and file.fs.size(file.path)
-            data = np.memmap(file.path, np.uint8, "r") if mapped else np.frombuffer(file.read_bytes(), "u1")
+            if (mmap or file.is_plain) and file.fs.size(file.path):
+                with file.on_disk() as whole:
+                    data: np.ndarray = np.memmap(whole, np.uint8, "r")
+            else:
+                data = np.frombuffer(file.read_bytes(), "u1")
         super().__init__(file, data)
         self._metas: dict[bytes, tuple[int, list[tuple[int, int]]]] = {}
         if not FILE_MARK.to_bytes(8, "little").startswith(self.bytes[:8]):

@@ -13,6 +13,7 @@ import shutil
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,38 +97,73 @@ def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> int:
 
 
 def write_together(contents: Mapping[File, bytes | Iterable[Any]]) -> None:
-    """Write a hidden file beside each, then rename them all. Each is always either the old or the new.
+    """Write a hidden file beside each, then put them in place, in order. Each is the old or the new.
 
     A content is bytes, or pieces that are bytes or contiguous arrays.
     """
-    drafts: list[tuple[File, str, str]] = []
+    drafts: dict[File, tuple[str, str]] = {}
     try:
         for file, content in contents.items():
             target = os.path.realpath(file.path).replace(os.sep, "/") if file.is_local else file.path
-            draft = posixpath.join(posixpath.dirname(target), DRAFT.format(secrets.token_hex(8)))
-            drafts.append((file, draft, target))
+            drafts[file] = _draft_in(posixpath.dirname(target)), target
             with file.reading("cannot be written"):
-                _write_draft(file, draft, target, content)
-        for file, draft, target in drafts:
+                _write_draft(file, *drafts[file], content)
+        for file, (draft, target) in list(drafts.items()):
             with file.reading("cannot be written"):
-                (os.replace if file.is_local else file.fs.mv)(draft, target)
-    except BaseException:
-        for file, draft, _ in drafts:
-            with suppress(OSError):
-                file.fs.rm_file(draft)
-        raise
+                if file.is_local:
+                    os.replace(draft, target)
+                elif _renames(file.fs):
+                    del drafts[file]
+                    _rename(file, draft)
+                else:  # an object store's copy appears whole or not at all
+                    file.fs.cp_file(draft, target)
+    finally:
+        with suppress(Exception):  # after one failure the server is down, and each try would wait for it
+            for file, (draft, _) in drafts.items():
+                with suppress(FileNotFoundError):
+                    file.fs.rm_file(draft)
+
+
+def check_writable(folder: File) -> None:
+    """Make `folder`, and fail now if no file can be written in it."""
+    with folder.reading("cannot be written"):
+        folder.make_folder()
+        folder.fs.pipe_file(draft := _draft_in(folder.path), b"")
+        folder.fs.rm_file(draft)
+
+
+def _draft_in(folder: str) -> str:
+    return posixpath.join(folder, DRAFT.format(secrets.token_hex(8)))
+
+
+def _renames(fs: Any) -> bool:
+    import fsspec
+
+    return type(fs).mv is not fsspec.AbstractFileSystem.mv
+
+
+def _rename(file: File, draft: str) -> None:
+    """HDFS removes the old file first, so after a failure the draft may be the only copy, and is kept."""
+    with file.reading(f"cannot be replaced; the new content is beside it, in {posixpath.basename(draft)}"):
+        file.fs.mv(draft, file.path)
 
 
 def _write_draft(file: File, draft: str, target: str, content: bytes | Iterable[Any]) -> None:
-    if file.fs.exists(target) and not file.fs.isfile(target):
+    if file.is_web:
+        raise file.error("is a web address, which can only be read")
+    place = replace(file, path=target)
+    if place.exists() and not place.is_file():
         raise file.error("is a folder or a device; give the path of a file")
-    file.fs.makedirs(posixpath.dirname(target), exist_ok=True)
+    place.folder.make_folder()
     with file.fs.open(draft, "wb") as stream:
         for piece in [content] if isinstance(content, bytes) else content:
             stream.write(piece)
+        sent = stream.tell()
         if file.is_local:  # the rename must not reach the disk before the bytes do
             stream.flush()
             os.fsync(stream.fileno())
+    if (stored := file.fs.size(draft)) != sent:
+        raise file.error(f"cannot be written ({stored:,} of {sent:,} bytes arrived)")
     if file.is_local and os.path.exists(target):
         shutil.copymode(target, draft)
 
@@ -164,9 +200,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Any other safetensors file gives a flat dict, in which bfloat16 is widened to float32.
     """
+    return read_state(File.at(path))
+
+
+def read_state(file: File) -> Any:
     import safetensors
 
-    file = File.at(path)
     with file.reading("cannot be read"):
         file.check_fits("the file", file.fs.size(file.path) or 0)
         content = file.fs.cat_file(file.path)

@@ -6,7 +6,7 @@ import os
 import struct
 import zipfile
 from collections.abc import Collection
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -28,13 +28,14 @@ def _header(file: File, name: str, stream: IO[bytes], size: int) -> tuple[tuple[
     return shape, fortran, dtype
 
 
-def _array(file: File, name: str, stream: IO[bytes], size: int, mapped_at: int | None) -> np.ndarray:
-    """The array in the `size` bytes of `stream`, which start at `mapped_at` in the file if it is mapped."""
+def _array(file: File, name: str, stream: IO[bytes], size: int, mapped: tuple[Any, int] | None) -> np.ndarray:
+    """The array in the `size` bytes of `stream`. To map it, give the open file and where they start in it."""
     shape, fortran, dtype = _header(file, name, stream, size)
-    if mapped_at is not None and all(shape):
+    if mapped is not None and all(shape):
         if not dtype.isnative:
             raise file.error(f"{name} has the byte order of another machine, so it cannot be mapped")
-        return np.memmap(file.path, dtype, "r", mapped_at + stream.tell(), shape, "F" if fortran else "C")
+        whole, start = mapped
+        return np.memmap(whole, dtype, "r", start + stream.tell(), shape, "F" if fortran else "C")
     file.check_fits(name, size)
     stream.seek(0)
     return np.lib.format.read_array(stream, allow_pickle=False)
@@ -43,19 +44,26 @@ def _array(file: File, name: str, stream: IO[bytes], size: int, mapped_at: int |
 def _opened(file: File, mmap: bool) -> IO[bytes]:
     if mmap:
         file.check_mappable()
-    return open(file.path, "rb") if file.is_plain else io.BytesIO(file.read_bytes())
+    return file.on_disk() if mmap or file.is_plain else io.BytesIO(file.read_bytes())
+
+
+def _seekable(file: File) -> IO[bytes]:
+    """For reading a small part, of a file that may not fit in memory."""
+    if file.compression:
+        return io.BytesIO(file.read_bytes())
+    return file.on_disk() if file.is_web else file.fs.open(file.path, "rb")
 
 
 def read_npy(file: File, *, mmap: bool = False) -> np.ndarray:
     with file.reading("is not a whole .npy file"), _opened(file, mmap) as stream:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(0)
-        return _array(file, "the array", stream, size, 0 if mmap else None)
+        return _array(file, "the array", stream, size, (stream, 0) if mmap else None)
 
 
 def list_npz(file: File) -> list[str]:
     """The names of an archive's arrays."""
-    with file.reading("is not a whole .npz archive"), _opened(file, False) as stream:
+    with file.reading("is not a whole .npz archive"), _seekable(file) as stream:
         return [name.removesuffix(".npy") for name in zipfile.ZipFile(stream).namelist()]
 
 
@@ -72,7 +80,7 @@ def read_members(file: File, names: Collection[str], mapped: Collection[str] = (
         arrays = {}
         for name in names:
             member = members[name]
-            start = _start(file, whole, member) if name in mapped else None
+            start = (whole, _start(file, whole, member)) if name in mapped else None
             with archive.open(member) as stream:
                 arrays[name] = _array(file, member.filename, stream, member.file_size, start)
         return arrays

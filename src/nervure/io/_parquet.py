@@ -16,7 +16,7 @@ def read_parquet(file: File) -> Table:
         import pyarrow as pa
         import pyarrow.parquet as pq
     except ImportError:
-        raise MissingExtraError(f"{file.shown}: Parquet needs pyarrow; pip install 'nervure[io]'") from None
+        raise MissingExtraError(f"{file}: Parquet needs pyarrow; pip install 'nervure[io]'") from None
 
     with file.reading("is not a whole Parquet file"):
         parquet = pq.ParquetFile(pa.BufferReader(file.read_bytes()))

@@ -38,7 +38,7 @@ def library(file: File, name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise MissingExtraError(
-            f"{file.shown}: {file.suffix} files need {name}: pip install 'nervure[io]'"
+            f"{file}: {file.suffix} files need {name}: pip install 'nervure[io]'"
         ) from error
 
 

@@ -1,6 +1,5 @@
 """KITTI's sweeps, of four float32 for each point, and SemanticKITTI's labels, of two uint16."""
 
-import posixpath
 import re
 
 import numpy as np
@@ -14,16 +13,11 @@ _TOLERANCE = 1e-3
 
 def _label_files(file: File) -> list[File]:
     """Beside the sweep, or where SemanticKITTI has it."""
-    name = re.sub(r"(?i)\.bin(\.\w+)?$", ".label", posixpath.basename(file.path))
+    name = re.sub(r"(?i)\.bin(\.\w+)?$", ".label", file.base_name)
     places = [file.folder]
     if file.folder.name == "velodyne":
         places.append(file.folder.folder.child("labels"))
     return [place.child(name) for place in places]
-
-
-def _exists(file: File) -> bool:
-    with file.reading("cannot be opened"):
-        return bool(file.fs.exists(file.path))
 
 
 def read(file: File) -> PointCloud:
@@ -38,7 +32,7 @@ def read(file: File) -> PointCloud:
     if not (finite := np.isfinite(values).all(axis=1)).all():
         raise file.error(f"is damaged, or not a KITTI sweep: point {finite.argmin()} is not finite")
     attributes: dict[str, np.ndarray] = {"intensity": values[:, 3].astype(np.float32)}
-    if (labels := next(filter(_exists, _label_files(file)), None)) is not None:
+    if (labels := next(filter(File.exists, _label_files(file)), None)) is not None:
         if len(data := labels.read_bytes()) != 4 * len(values):
             raise labels.error(
                 f"has {len(data):,} bytes, not 4 for each of the sweep's {len(values):,} points"
@@ -70,7 +64,7 @@ def encode(file: File, cloud: PointCloud) -> dict[File, bytes]:
         )
     labels = _label_files(file)[0]
     if not any(names[1:]):
-        if _exists(labels):
+        if labels.exists():
             raise labels.error("would be read as the labels of the new sweep; remove it first")
         return {file: sweep.tobytes()}
     for name, values in zip(_HALVES, halves, strict=True):

@@ -1,7 +1,6 @@
 """`read_graph`: choosing the reader for a path, and making a `Graph` of what it read."""
 
 import os
-import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
@@ -96,7 +95,7 @@ def read_graph_data(path: str | os.PathLike[str], options: Options) -> GraphData
     read, accepted = _folder_reader(file) if file.is_folder() else _file_reader(file)
     for option in fields(options):
         if option.name not in accepted and getattr(options, option.name) is not option.default:
-            raise ArgumentError(f"read_graph: {option.name}= does not apply to the format of {file.shown!r}")
+            raise ArgumentError(f"read_graph: {option.name}= does not apply to the format of {str(file)!r}")
     try:
         return read(options)
     except MemoryError:
@@ -168,7 +167,7 @@ def _folder_reader(folder: File) -> _Reader:
     graphs = graphs or [file for file in files if file.suffix in (".bin", ".dgl")]
     if len(graphs) == 1:
         return _file_reader(graphs[0])
-    found = ", ".join(quoted(posixpath.basename(file.path)) for file in (graphs or files)[:8]) or "nothing"
+    found = ", ".join(quoted(file.base_name) for file in (graphs or files)[:8]) or "nothing"
     if graphs:
         raise folder.error(f"holds several graphs: {found}; give the path of one")
     known = f"edges.csv, edges.parquet, src.npy, *.content, ind.*.graph, *{_tu.INDICATOR} or train.txt"

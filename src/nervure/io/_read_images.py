@@ -56,7 +56,7 @@ def read_images(
         if split is not None:
             with place.reading("cannot be opened"):
                 place.fs.info(place.path)  # a mistyped folder is missing, not a file
-            raise ArgumentError(f"read_images: split= applies to a folder, and {place.shown!r} is not one")
+            raise ArgumentError(f"read_images: split= applies to a folder, and {str(place)!r} is not one")
         return _read_file(place, label, num_classes)
     splits = find_splits(place)
     if (split or "train") not in splits:
@@ -84,12 +84,12 @@ def _read_file(file: File, label: str | None, num_classes: int | None) -> Images
     named_cifar = file.suffix == ".bin" or any(name.fullmatch(file.name) for name in _cifar.NAMES.values())
     if _idx.is_named_idx(file) or (_idx.starts_as_idx(data) and not named_cifar):
         if label is not None:
-            raise ArgumentError(f"read_images: label= does not apply to the IDX file {file.shown!r}")
+            raise ArgumentError(f"read_images: label= does not apply to the IDX file {str(file)!r}")
         return _idx.read_idx(file, data, num_classes)
     if not named_cifar and not _cifar.is_pickle(data):
         raise file.error("is not an IDX or CIFAR file of images; an archive must be unpacked first")
     if num_classes is not None:
-        raise ArgumentError(f"read_images: num_classes= does not apply to the CIFAR file {file.shown!r}")
+        raise ArgumentError(f"read_images: num_classes= does not apply to the CIFAR file {str(file)!r}")
     return _cifar.read_cifar(file, data, label)
 
 

@@ -1,7 +1,6 @@
 """`read_points` and `write_points`: the choice of a format, and the checks of a cloud."""
 
 import os
-import posixpath
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,7 +49,7 @@ def write_points(cloud: PointCloud | np.ndarray, path: str | os.PathLike[str]) -
 
 
 def encoded(file: File, cloud: PointCloud) -> dict[File, bytes]:
-    if file.name != posixpath.basename(file.path).lower():
+    if file.name != file.base_name.lower():
         raise file.error(f"cannot be written compressed; end the name with {file.suffix}, or write .laz")
     with file.reading("cannot be written"):
         return format_of(file).encode(file, cloud)

@@ -1,6 +1,5 @@
 """The TU form of a set of graphs: `<name>_A.txt` lists all edges, `<name>_graph_indicator.txt` the nodes."""
 
-import posixpath
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +27,7 @@ class TUFiles:
 
     @classmethod
     def read(cls, indicator: File) -> "TUFiles":
-        edge_file, name = _part(indicator, "a"), posixpath.basename(indicator.path)
+        edge_file, name = _part(indicator, "a"), indicator.base_name
         if edge_file is None:
             raise indicator.error(f"needs {name[: name.lower().rindex(INDICATOR)]}_A.txt in the same folder")
         nodes, edges = _table(indicator, 1), _table(edge_file, 2)

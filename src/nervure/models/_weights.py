@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure.io._checkpoint import load
+from nervure.io._checkpoint import read_state
 from nervure.io._files import File, quoted
 
 
@@ -26,7 +26,7 @@ class Weights:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         place = File.at(path)
         self._file = _only_file(place) if place.is_folder() else place
-        self._arrays = load(self._file.shown)
+        self._arrays = read_state(self._file)
         if isinstance(self._arrays, dict) and isinstance(self._arrays.get("weights"), dict):
             self._arrays = self._arrays["weights"]  # as the command stores them, beside their recipe
         if not isinstance(self._arrays, dict) or not all(
