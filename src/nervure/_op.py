@@ -1,4 +1,4 @@
-"""The op declaration: checks and output shapes, a CPU kernel and backward rules. It knows no framework.
+"""The op declaration: checks and output shapes, kernels and backward rules. It knows no framework.
 
 An op's positional parameters are arrays (or None), and its keyword-only ones are ints, floats, bools,
 strings or tuples of ints. A parameter annotated with a `NamedTuple` is a bundle of constant index arrays,
@@ -78,9 +78,10 @@ class Op:
         strided: bool,
         half: tuple[str, ...] = (),
         lowers: bool = False,
+        gpu: str | None = None,
     ) -> None:
         self.name, self.describe, self._cpu, self._strided = describe.__name__, describe, cpu, strided
-        self.__doc__ = describe.__doc__
+        self.__doc__, self.gpu = describe.__doc__, gpu
         signature = inspect.signature(describe, eval_str=True)
         parameters = signature.parameters.values()
         self.inputs = {p.name: p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY}
@@ -192,6 +193,7 @@ class _AllocatingOp(Op):
 def op(
     *,
     cpu: Callable[..., Any],
+    gpu: str | None = None,
     strided: bool = False,
     allocates: bool = False,
     half: tuple[str, ...] = (),
@@ -201,7 +203,7 @@ def op(
 
     `cpu(out, *inputs, **attributes)` checks values and fills `out`. Its arrays are C-contiguous, unless
     `strided` says that it copes with any. An op with `UNKNOWN` sizes `allocates`: its `cpu` gets the `Spec`s
-    in place of `out`, and returns new contiguous arrays.
+    in place of `out`, and returns new contiguous arrays. `gpu` names its entry on a GPU: see `_device.ops`.
 
     `half` names the inputs that the kernel reads as float16 or bfloat16, and that must then agree. Autocast
     lowers them all if one is low already, or always if the op `lowers`, as products do. It makes every
@@ -209,7 +211,7 @@ def op(
     """
 
     def declare(describe: Callable[..., Any]) -> Op:
-        declaration = (_AllocatingOp if allocates else Op)(describe, cpu, strided, half, lowers)
+        declaration = (_AllocatingOp if allocates else Op)(describe, cpu, strided, half, lowers, gpu)
         declared.append(declaration)
         for listener in listeners:
             listener(declaration)

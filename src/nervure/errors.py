@@ -4,8 +4,10 @@ __all__ = [
     "ArgumentError",
     "BlasError",
     "DTypeError",
+    "DeviceError",
     "DistributedError",
     "FileError",
+    "HostFallbackWarning",
     "MissingExtraError",
     "MissingFieldError",
     "NervureError",
@@ -34,6 +36,14 @@ class DistributedError(NervureError, RuntimeError):
     """Another rank of the job has died, stalled or failed."""
 
 
+class DeviceError(NervureError, RuntimeError):
+    """A GPU is asked for, and there is none of that name."""
+
+
+class HostFallbackWarning(RuntimeWarning):
+    """An op has no GPU form, so its arrays are copied to the host and back. Each op says so once."""
+
+
 class FileError(NervureError, ValueError):
     """A file is missing, damaged, ambiguous or cannot be written."""
 
@@ -49,7 +59,7 @@ class MissingExtraError(NervureError, ImportError):
 
 
 class TooLargeError(NervureError, MemoryError):
-    """A result would not fit in this machine's memory."""
+    """A result would not fit in the memory of this machine, or of its GPU."""
 
 
 class UnsupportedError(NervureError, NotImplementedError):

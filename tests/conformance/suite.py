@@ -8,13 +8,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-import pytest
 
 import nervure as nv
 from nervure import _op
 from nervure._frameworks import builtin
 from nervure._runtime.precision import BFLOAT16
-from tests.conformance import routes
+from tests.conformance import engines
 
 SAMPLES = {
     sample.name: sample
@@ -22,17 +21,11 @@ SAMPLES = {
     for sample in import_module(f"tests.conformance.samples.{module.name}").SAMPLES
 }
 for _module in pkgutil.walk_packages(nv.__path__, "nervure."):
-    if _module.name.startswith(
+    if "._gpu" not in _module.name and _module.name.startswith(
         tuple(f"nervure.{x}." for x in ("_primitives", "dense", "graph", "points", "sequence"))
     ):
         import_module(_module.name)
 OPS = {op.name: op for op in _op.declared if op.describe.__module__.startswith("nervure.")}
-ROUTES = [pytest.param(name, marks=[pytest.mark.slow] * (name in routes.SLOW)) for name in routes.ROUTES]
-
-
-def refusal(sample, route):
-    """A pattern of the error that `route` must raise, or None if it must work."""
-    return "size=" if not sample.sized and route in routes.FIXED_SIZES else sample.refused.get(route)
 
 
 def assert_same(got, expected, tolerance=2e-5):
@@ -80,8 +73,8 @@ def op_calls():
     with mock.patch.object(_op.Op, "run", spy(run_op)), mock.patch.object(builtin, "run", spy(run_tensors)):
         for sample in SAMPLES.values():
             for order in (1, 2) if sample.twice and sample.inputs else (1,):
-                routes.on_tensor(sample.function, sample.arrays, len(sample.inputs), order)
+                engines.on_tensor(sample.function, sample.arrays, len(sample.inputs), order)
         settled |= calls.keys()
         for sample in [SAMPLES[name] for name in SAMPLES if name.endswith(" half")]:
-            routes.on_tensor(sample.function, sample.rounded(BFLOAT16), len(sample.inputs), 2)
+            engines.on_tensor(sample.function, sample.rounded(BFLOAT16), len(sample.inputs), 2)
     return calls

@@ -6,7 +6,8 @@ It lists what the suite expects of each sample, and the suite fails if a route d
 from pathlib import Path
 
 from tests.conformance import routes
-from tests.conformance.suite import SAMPLES, refusal
+from tests.conformance.routes import refusal
+from tests.conformance.suite import SAMPLES
 
 PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
 TRACED = ["torch.compile", "torch.export", "torch.vmap", "tf.function", "jax.jit", "jax.vmap"]

@@ -6,7 +6,9 @@ import torch
 
 from nervure._runtime.precision import BFLOAT16, FLOAT16
 from tests.conformance import routes
-from tests.conformance.suite import ROUTES, SAMPLES, assert_same, refusal
+from tests.conformance.engines import on_tensor
+from tests.conformance.routes import CASES, refusal
+from tests.conformance.suite import SAMPLES, assert_same
 
 slow = pytest.mark.slow
 WITH_INPUTS = [name for name, sample in SAMPLES.items() if sample.inputs]
@@ -21,7 +23,7 @@ def run(route, sample, arrays=None, **options):
     return route(sample.function, arrays or sample.arrays, len(sample.inputs), **options)
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", CASES)
 @pytest.mark.parametrize("name", SAMPLES)
 def test_values_and_gradients(name, route):
     sample = SAMPLES[name]
@@ -32,7 +34,7 @@ def test_values_and_gradients(name, route):
         with pytest.raises(Exception, match=pattern):
             run(routes.ROUTES[route], sample)
         return
-    expected = run(routes.on_tensor, sample)
+    expected = run(on_tensor, sample)
     outputs = len(expected) - len(sample.inputs)
     assert all(grad.any() for grad in expected[outputs:])
     assert_same(run(routes.ROUTES[route], sample), expected[:outputs] if route == "NumPy" else expected)
@@ -47,7 +49,7 @@ def test_second_derivatives_are_right_or_raise(name, route):
         with pytest.raises(Exception, match=pattern):
             run(routes.ROUTES[route], sample, order=2)
     else:
-        assert_same(run(routes.ROUTES[route], sample, order=2), run(routes.on_tensor, sample, order=2), 2e-4)
+        assert_same(run(routes.ROUTES[route], sample, order=2), run(on_tensor, sample, order=2), 2e-4)
 
 
 def assert_near(got, expected, dtype):
@@ -71,7 +73,7 @@ def test_half_precision(name, route, dtype):
         return
     got = run(routes.ROUTES[route], sample, sample.rounded(dtype))
     assert [grad.dtype for grad in got[-len(sample.inputs) :]] == [dtype] * len(sample.inputs)
-    assert_near(got, run(routes.on_tensor, sample, sample.rounded(dtype, np.float32)), dtype)
+    assert_near(got, run(on_tensor, sample, sample.rounded(dtype, np.float32)), dtype)
 
 
 @slow
@@ -79,4 +81,4 @@ def test_half_precision(name, route, dtype):
 def test_autocast(name):
     sample = SAMPLES[name]
     arrays = sample.rounded(BFLOAT16, np.float32)
-    assert_near(run(routes.torch_autocast, sample, arrays), run(routes.on_tensor, sample, arrays), BFLOAT16)
+    assert_near(run(routes.torch_autocast, sample, arrays), run(on_tensor, sample, arrays), BFLOAT16)

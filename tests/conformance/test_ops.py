@@ -10,7 +10,8 @@ import torch
 from nervure import _op
 from nervure._frameworks import bridge_of, named
 from tests.conformance import routes
-from tests.conformance.suite import OPS, ROUTES, assert_same, op_calls
+from tests.conformance.engines import on_tensor
+from tests.conformance.suite import OPS, assert_same, op_calls
 
 
 @pytest.fixture
@@ -47,7 +48,9 @@ def as_function(op, call):
     return function, [call.arrays[i] if j is None else call.arrays[i][j] for i, j in places]
 
 
-@pytest.mark.parametrize("route", [x for x in ROUTES if x.values[0] not in ("torch.compile", "torch.export")])
+@pytest.mark.parametrize(
+    "route", [x for x in routes.CASES if x.values[0] not in ("torch.compile", "torch.export")]
+)
 @pytest.mark.parametrize("name", OPS)
 def test_values_and_gradients(name, route, enable_x64):
     op, call = OPS[name], call_of(name)
@@ -57,7 +60,7 @@ def test_values_and_gradients(name, route, enable_x64):
         with pytest.raises(ValueError, match="depends on the data"):
             routes.ROUTES[route](function, arrays, count)
         return
-    expected = routes.on_tensor(function, arrays, count)
+    expected = on_tensor(function, arrays, count)
     enable_x64(any(x.dtype.itemsize == 8 for x in arrays))
     got = routes.ROUTES[route](function, arrays, count)
     assert_same(got[: op.outputs], expected[: op.outputs], 0)

@@ -201,7 +201,7 @@ def test_torch_never_loses_a_tangent_silently():
 
 def test_torch_tensors_that_kernels_cannot_read():
     convert = torch.Tensor.to_sparse
-    with pytest.raises(DTypeError, match="read dense CPU tensors"):
+    with pytest.raises(DTypeError, match="read dense tensors on the CPU"):
         product(convert(torch.tensor(A)), B)
 
 

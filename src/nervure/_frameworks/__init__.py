@@ -33,13 +33,13 @@ class Bridge(Protocol):
         """A NumPy array as one of this framework, without a copy. Anything else is returned as it is."""
 
     def to_numpy(self, array: Array) -> np.ndarray:
-        """The same memory, cut off from any gradient. It raises for an array that is being traced."""
+        """The same memory, or a GPU's copied, cut off from any gradient. It raises for a traced array."""
 
     def detach(self, array: Array) -> Array:
         """The same array of this framework, cut off from any gradient."""
 
     def constant(self, array: Array) -> Array:
-        """For an input that gets no gradient: `to_numpy` if its values are known, and otherwise `detach`."""
+        """For an input that gets no gradient: `to_numpy` if the host knows its values, else `detach`."""
 
     def assign(self, target: Array, result: Array) -> None:
         """Give `target` the values and the history of `result`, a new array of the same shape and dtype."""

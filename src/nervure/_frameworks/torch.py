@@ -31,13 +31,17 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
         arrays = eager.autocast(op, arrays)
     if transformed() or forward_ad._current_level >= 0:
         return torch_transforms.run(op, arrays, attributes)
-    recorded = False
+    recorded = constants = False
     for array in arrays:
         if type(array) in PLAIN:
             recorded = recorded or array.requires_grad
-        elif array is not None and not isinstance(array, tuple) and isinstance(array, torch.Tensor):
-            return torch_operators.run(op, arrays, attributes)  # a fake tensor has no memory to read
+        elif array is not None and not isinstance(array, tuple):
+            if isinstance(array, torch.Tensor):
+                return torch_operators.run(op, arrays, attributes)  # a fake tensor has no memory to read
+            constants = True
     if (recorded and torch.is_grad_enabled()) or _jit_tracing():
+        if constants and eager.reaches_device(arrays):
+            arrays = eager.placed(op, arrays)
         return eager.Recorded.apply(op, attributes, *arrays)
     return eager.compute(op, arrays, attributes)
 
@@ -58,6 +62,8 @@ def detach(array: Array) -> Array:
 def constant(array: Array) -> Array:
     if not isinstance(array, torch.Tensor):
         return array
+    if not array.is_cpu:
+        return array.detach()
     if torch.compiler.is_dynamo_compiling():
         return array.detach() if array.dtype is torch.bfloat16 else to_numpy(array)
     opaque = (type(array) not in PLAIN or transformed()) and eager.unwrapped(array) is None

@@ -7,6 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from nervure import _op
+from nervure._device.ops import device_of
+from nervure._device.tensors import DTYPES, spec_of
 from nervure._frameworks import torch_eager as eager
 from nervure._op import Op
 
@@ -23,12 +25,12 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     return getattr(torch.ops.nervure, op.name)(*flat, *[attributes[name] for name in op.attributes])
 
 
-def _fake(spec: _op.Spec) -> torch.Tensor:
+def _fake(spec: _op.Spec, device: torch.device) -> torch.Tensor:
     shape = [
         torch.library.get_ctx().new_dynamic_size() if type(size) is int and size == _op.UNKNOWN else size
         for size in spec.shape
     ]
-    return torch.empty(shape, dtype=eager.DTYPES[spec.dtype])
+    return torch.empty(shape, dtype=DTYPES[spec.dtype], device=device)
 
 
 def _register(op: Op) -> None:
@@ -63,15 +65,15 @@ def _register(op: Op) -> None:
 
     def fake(*flat: Any) -> Any:
         refuse_tangents()
-        eager.check_devices(op, unflatten(flat)[0])
-        arrays, attributes = unflatten(flat, eager.spec_of)
+        device = device_of(op, unflatten(flat)[0])
+        arrays, attributes = unflatten(flat, spec_of)
         specs = op.describe(*arrays, **attributes)
-        return _fake(specs) if op.single else tuple(map(_fake, specs))
+        return _fake(specs, device) if op.single else tuple(_fake(spec, device) for spec in specs)
 
     def autocast(*flat: Any) -> Any:
         arrays, attributes = unflatten(flat)
         cast = eager.autocast(op, arrays)
-        with torch.autocast("cpu", enabled=False):
+        with torch._C._DisableAutocast():
             return run(op, cast, attributes)
 
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -86,7 +88,8 @@ def _register(op: Op) -> None:
     parameters += [f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in op.attributes.items()]
     _LIBRARY.define(f"{op.name}({', '.join(parameters)}) -> ({', '.join(['Tensor'] * op.outputs)})")
     _LIBRARY.impl(op.name, compute, "CompositeExplicitAutograd")
-    _LIBRARY.impl(op.name, autocast, "AutocastCPU")
+    for key in ("AutocastCPU", "AutocastCUDA"):
+        _LIBRARY.impl(op.name, autocast, key)
     torch.library.register_fake(f"nervure::{op.name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(
         f"nervure::{op.name}", backward, setup_context=setup_context, lib=_LIBRARY

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from nervure._device.ops import device_of
+from nervure._device.tensors import DTYPES, spec_of
 from nervure._frameworks import torch_eager as eager
 from nervure._frameworks.calls import Call, OpCall, chosen, spread
 from nervure._op import Op
@@ -13,7 +15,7 @@ from nervure.errors import ArgumentError
 
 
 def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    eager.check_devices(op, arrays)
+    device_of(op, arrays)
     call, inputs = OpCall.of(op, arrays, attributes, torch.Tensor, deferred=True)
     results = _Step.apply(call, *inputs)
     return results[0] if op.single else results
@@ -30,7 +32,7 @@ class _Step(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.call, ctx.specs = inputs[0], [*map(eager.spec_of, inputs[1:])]
+        ctx.call, ctx.specs = inputs[0], [*map(spec_of, inputs[1:])]
         everything = (*inputs[1:], *output)
         ctx.save_for_backward(*[everything[i] for i in ctx.call.kept(ctx.specs, ctx.needs_input_grad[1:])])
         ctx.set_materialize_grads(False)
@@ -52,8 +54,8 @@ class _Step(torch.autograd.Function):
         """One call for each item of the batch."""
         pairs = list(zip(inputs, axes[1:], strict=True))
         if not info.batch_size:
-            specs = call.specs([eager.spec_of(x if axis is None else x.sum(axis)) for x, axis in pairs])
-            return tuple(torch.empty(0, *shape, dtype=eager.DTYPES[dtype]) for shape, dtype in specs), 0
+            specs = call.specs([spec_of(x if axis is None else x.sum(axis)) for x, axis in pairs])
+            return tuple(torch.empty(0, *shape, dtype=DTYPES[dtype]) for shape, dtype in specs), 0
         items = [[x] * info.batch_size if axis is None else x.unbind(axis) for x, axis in pairs]
         results = [*zip(*[_Step.apply(call, *item) for item in zip(*items, strict=True)], strict=True)]
         if any(y.shape != ys[0].shape for ys in results for y in ys):

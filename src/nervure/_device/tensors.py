@@ -1,0 +1,67 @@
+"""PyTorch tensors as NumPy arrays and back, and the copies between the host and a GPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from nervure._device import faults
+from nervure._op import Spec
+from nervure._runtime.precision import BFLOAT16
+from nervure.errors import DTypeError
+
+DTYPES = {dtype: getattr(torch, dtype.name) for dtype in (*map(np.dtype, "?BHIQbhiqefdFD"), BFLOAT16)}
+NUMPY_DTYPES = {theirs: ours for ours, theirs in DTYPES.items()}
+
+
+def tensor_over(array: np.ndarray) -> torch.Tensor:
+    """The same memory. The array must be writable, with no negative stride."""
+    if array.dtype.type is BFLOAT16.type:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def tensor_of(array: np.ndarray) -> torch.Tensor:
+    """The same memory, if PyTorch can represent it, and otherwise a copy."""
+    awkward = not array.flags.writeable or min(array.strides, default=0) < 0
+    return tensor_over(array.copy() if awkward else array)
+
+
+def array_over(tensor: torch.Tensor) -> np.ndarray:
+    """The memory of a tensor on the host."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def spec_of(tensor: torch.Tensor) -> Spec:
+    if tensor.dtype not in NUMPY_DTYPES:
+        raise DTypeError(f"nervure's kernels cannot read {tensor.dtype}. Convert it with .float().")
+    return Spec(tuple(tensor.shape), NUMPY_DTYPES[tensor.dtype])
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which floats of `dtype` are added up."""
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def empty(spec: Spec, device: torch.device) -> torch.Tensor:
+    return torch.empty(spec.shape, dtype=DTYPES[spec.dtype], device=device)
+
+
+def upload(array: Any, device: torch.device) -> torch.Tensor:
+    """An array or tensor on `device`. The host does not wait, and may change its own copy at once."""
+    if not isinstance(array, torch.Tensor):
+        array = tensor_of(np.asarray(array))
+    if not array.is_cpu:
+        return array.to(device)
+    # From pageable memory the copy would wait for the stream.
+    staged = torch.empty(array.shape, dtype=array.dtype, pin_memory=True).copy_(array)
+    return staged.to(device, non_blocking=True)
+
+
+def download(tensor: torch.Tensor) -> np.ndarray:
+    """A copy on the host, which waits for the stream. An op calls it only to learn an output's size."""
+    values = array_over(tensor.detach().cpu())
+    faults.poll()
+    return values
