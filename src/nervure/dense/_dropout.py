@@ -11,7 +11,7 @@ from nervure.dense._cpu.dropout import drop
 from nervure.errors import ArgumentError
 
 
-@op(cpu=drop, half=("input",))
+@op(cpu=drop, gpu="dropout.seeded_dropout", half=("input",))
 def seeded_dropout(input: Spec, seed: Spec, *, p: float) -> Spec:
     if seed.ndim != 1 or seed.shape[0] != 1 or seed.dtype.kind not in "iu":
         raise ArgumentError(f"dropout: the seed must be one integer, got {seed.dtype} of shape {seed.shape}.")

@@ -1,0 +1,1 @@
+"""The GPU entries of the dense family."""

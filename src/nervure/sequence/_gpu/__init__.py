@@ -1,0 +1,1 @@
+"""The GPU entries of the sequence family."""
