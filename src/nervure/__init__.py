@@ -1,5 +1,6 @@
 """Fast neural-network operators for graphs, with the dense layers and the training engine around them."""
 
+import os as _os
 from typing import TYPE_CHECKING
 
 from nervure import _lazy, errors
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from nervure._training import History, fit, predict, summary
 
 __version__ = "0.1.0"
+
+if "LOCAL_WORLD_SIZE" in _os.environ:  # under torchrun
+    from nervure._ranks import cores as _cores
+
+    _cores.take_share()
 
 # `compat`, `keras` and `torch` are public too, but a star import must not load a framework.
 __all__ = [

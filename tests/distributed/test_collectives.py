@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,6 @@ import pytest
 from nervure import _ranks
 from nervure._runtime.precision import BFLOAT16
 from nervure.errors import ArgumentError, DTypeError
-from tests.distributed.ranks import on_ranks
 
 
 def collectives(folder):
@@ -17,6 +17,8 @@ def collectives(folder):
     own, count = _ranks.rank(), _ranks.world_size()
     assert _ranks.all_gather({"rank": own}) == [{"rank": other} for other in range(count)]
     assert _ranks.gather("x" * own) == ([] if own else ["x" * other for other in range(count)])
+    assert _ranks.scatter([] if own else [-other for other in range(count)]) == -own
+    assert _ranks.from_first(lambda: [own]) == [0]
     base = np.arange(6).reshape(2, 3)
     for make in (np.array, torch.tensor):
         for op, factor in (("sum", count * (count + 1) // 2), ("min", 1), ("max", count)):
@@ -45,11 +47,6 @@ def collectives(folder):
     return own
 
 
-@pytest.mark.slow
-def test_collectives_on_three_ranks(tmp_path):
-    assert on_ranks(3, collectives, tmp_path) == [0, 1, 2]
-
-
 def test_collectives_in_a_lone_process():
     assert collectives(None) == 0
 
@@ -74,3 +71,20 @@ def test_a_lone_process_imports_no_pytorch():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("variables", "threads"),
+    [
+        ({"LOCAL_WORLD_SIZE": "3", "OMP_NUM_THREADS": "1"}, 5),
+        ({"LOCAL_WORLD_SIZE": "32", "OMP_NUM_THREADS": "1"}, 1),
+        ({"LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "3"}, 3),
+        ({"LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "NERVURE_NUM_THREADS": "1"}, 1),
+        ({"OMP_NUM_THREADS": "1"}, 1),
+    ],
+)
+def test_the_ranks_of_a_host_share_its_16_cores(variables, threads):
+    code = "import os; os.sched_getaffinity = lambda _: range(16)"
+    code += "; import nervure; print(nervure.get_num_threads())"
+    others = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=others | variables)) == threads

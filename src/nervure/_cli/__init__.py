@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from nervure._cli._output import in_flags, say
+from nervure._cli._output import in_flags, last_words, say
 from nervure.errors import NervureError
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
@@ -26,9 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
     except MemoryError as error:
-        say(f"error: out of memory. {error}")
+        last_words(f"error: out of memory. {error}")
     except (NervureError, OSError) as error:
-        say(f"error: {in_flags(str(error))}")
+        last_words(f"error: {in_flags(str(error))}")
     finally:
         sys.unraisablehook = hook
         if arguments is None:  # the process ends here, and collecting Numba's objects would take a while
@@ -55,7 +55,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return done.exit_code
     except usage_error as error:
         path = error.ctx.command_path if error.ctx else "nervure"
-        say(f"error: {' '.join(error.format_message().split())} (see {path} --help)")
+        last_words(f"error: {' '.join(error.format_message().split())} (see {path} --help)")
         return _MISUSED
     sys.stdout.flush()
     return 0

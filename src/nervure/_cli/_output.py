@@ -1,9 +1,18 @@
-"""Lines for the user. Results go to standard output, and everything else to standard error."""
+"""Lines for the user. Results go to standard output, and everything else to standard error.
+
+Of several ranks, only the first speaks.
+"""
 
 import re
 import sys
+import time
 from collections.abc import Mapping
 from typing import TextIO
+
+from nervure import _ranks
+from nervure.errors import ArgumentError
+
+_GRACE = 5  # seconds
 
 # The library's advice names its arguments; here they are flags.
 _FLAGS = {
@@ -41,11 +50,27 @@ def _write(stream: TextIO, line: str) -> None:
 
 
 def say(line: str) -> None:
-    _write(sys.stderr, line)
+    if not _ranks.rank():
+        _write(sys.stderr, line)
 
 
 def result(line: str) -> None:
-    _write(sys.stdout, line)
+    if not _ranks.rank():
+        _write(sys.stdout, line)
+
+
+def last_words(line: str) -> None:
+    """Say why this process fails, on any rank.
+
+    Most failures strike all the ranks. The others wait, so that torchrun ends them once rank 0 has spoken.
+    """
+    try:
+        rank = _ranks.rank()
+    except ArgumentError:  # which is then the failure
+        rank = 0
+    if rank:
+        time.sleep(_GRACE)
+    _write(sys.stderr, f"rank {rank}: {line}" if rank else line)
 
 
 def facts(rows: Mapping[str, object]) -> None:

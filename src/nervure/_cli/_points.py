@@ -120,9 +120,8 @@ def _measured(model: Any, recipe: dict[str, Any], tests: list[tuple[Scene, np.nd
     classes, found, truth = np.array(recipe["classes"]), [], []
     for scene, codes in tests:
         wanted = codes != NONE
-        found.append(
-            classes[votes(model, scene, recipe["block"], len(classes), wanted=wanted)[wanted].argmax(1)]
-        )
+        shares = votes(model, scene, recipe["block"], len(classes), wanted=wanted, jointly=True)
+        found.append(classes[shares[wanted].argmax(1)])
         truth.append(codes[wanted])
     guess, right = np.concatenate(found), np.concatenate(truth)
     iou = {

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import cKDTree
 
+from nervure import _ranks
 from nervure._runtime.random import generator
 from nervure._training import predict
 from nervure.data import DataLoader
@@ -108,18 +109,22 @@ def votes(
     *,
     wanted: np.ndarray | None = None,
     track: Callable[[list[np.ndarray]], Iterable[np.ndarray]] = iter,
+    jointly: bool = False,
 ) -> np.ndarray:
     """Each point's probabilities [N, classes], summed over overlapping blocks, which face different ways.
 
     A block counts most at its middle, where it sees all around. Blocks about no `wanted` point are skipped.
+    With `jointly`, every rank makes this call, and they take the blocks in turn.
     """
     total = np.zeros((len(scene.points), classes), np.float32)
     cores = [core for core in scene.cells(max(1, size // _OVERLAP)) if wanted is None or wanted[core].any()]
     for number, core in enumerate(track(cores)):
+        if jointly and number % _ranks.world_size() != _ranks.rank():
+            continue
         rows = scene.block(core, size)
         points, features = scene.inputs(rows, size, _turn(2.4 * number))
         scores = predict(model, [((points[None], features[None]),)])[: len(rows)]
         shares = np.exp(scores - scores.max(axis=1, keepdims=True))
         weights = (1 - np.maximum(np.arange(len(rows)), len(core) - 1) / len(rows)) ** 2
         total[rows] += shares * (weights / shares.sum(axis=1))[:, None]
-    return total
+    return _ranks.all_reduce(total) if jointly else total

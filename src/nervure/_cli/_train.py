@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import nervure
+from nervure import _ranks
 from nervure._cli import _folder
 from nervure._cli._features import runs
 from nervure._cli._output import result, say
@@ -20,8 +21,8 @@ from nervure._cli._plot import learning_curve
 from nervure._cli._settings import Settings, choose
 from nervure._cli._task import Task, kind_of
 from nervure._training import History, fit
-from nervure._training._batches import evaluate
 from nervure._training._engine import Engine
+from nervure._training._replica import evaluate
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import File
 from nervure.io._read_images import holds_images
@@ -72,7 +73,8 @@ def train(
     nervure.manual_seed(settings.seed)
     first = kind_of(settings.model, settings.task).prepare(source, data, settings)
     folder = None if out is None else _folder.Folder(out)
-    with nullcontext() if folder is None else folder.claimed():
+    written = None if _ranks.rank() else folder  # the other ranks' hosts need not see it
+    with nullcontext() if written is None else written.claimed():
         for note in first.notes:
             say(note)
         deadline = None if max_seconds is None else time.monotonic() + max_seconds
@@ -87,17 +89,20 @@ def train(
             if history.stopped == "max_seconds":
                 break
         title = f"{settings.model}: {_figures(reports[-1])}"
-        plot = None if folder is None else learning_curve(history, title, next(iter(task.metrics)))
+        plot = None if written is None else learning_curve(history, title, next(iter(task.metrics)))
         report = _over_folds(reports) if settings.folds else reports[0]
         report["seconds"] = round(time.monotonic() - began, 3)
-        if folder is not None:
+        # Gathering a sharded model takes every rank.
+        whole = folder is not None and hasattr(task.model, "whole_state")
+        weights = task.model.whole_state() if whole else task.model
+        if written is not None:
             metrics = {**report, "history": dict(history)}
-            folder.write({**task.recipe, "reading": reading}, task.model, metrics, plot)
+            written.write({**task.recipe, "reading": reading}, weights, metrics, plot)
             if history.stopped == "max_seconds":
                 say(f"Stopped at --max-seconds, after {history.steps:,} steps. The same command goes on.")
             else:
                 for checkpoint in checkpoints:
-                    folder.remove(checkpoint)
+                    written.remove(checkpoint)
             say(f"Wrote the model{', the plot' if plot else ''} and the metrics to {out}.")
     if as_json:
         result(json.dumps(report))
@@ -113,6 +118,7 @@ def _resumed(
     task: Task, settings: Settings, folder: _folder.Folder | None, checkpoint: str, deadline: float | None
 ) -> History:
     path = None if folder is None else folder.file(checkpoint).shown
+    folder = None if _ranks.rank() else folder
     if folder is not None and folder.has(checkpoint):
         say(f"Going on from {path}.")
     try:
@@ -158,6 +164,8 @@ def _checkpoint_name(task: Task, settings: Settings) -> str:
     sums = [(array.shape, _checksum(np.atleast_1d(array))) for array in arrays]
     mixed = () if settings.precision == "float32" else (settings.precision,)
     digest = hashlib.sha256(repr((_folder.VERSION, settings, sums, *mixed)).encode()).hexdigest()
+    if len(set(digests := _ranks.all_gather(digest))) > 1:  # each rank has a partition of the data
+        digest = hashlib.sha256("".join(digests).encode()).hexdigest()
     return f"checkpoint-{digest[:12]}.safetensors"
 
 

@@ -10,10 +10,12 @@ from nervure._ranks.collectives import (
     barrier,
     broadcast,
     bytes_sent,
+    from_first,
     gather,
+    scatter,
     start_all_reduce,
 )
-from nervure._ranks.job import Group, init, new_group, rank, world_size
+from nervure._ranks.job import Group, in_job, init, new_group, rank, side_group, world_size
 
 __all__ = [
     "Group",
@@ -23,10 +25,14 @@ __all__ = [
     "barrier",
     "broadcast",
     "bytes_sent",
+    "from_first",
     "gather",
+    "in_job",
     "init",
     "new_group",
     "rank",
+    "scatter",
+    "side_group",
     "start_all_reduce",
     "world_size",
 ]

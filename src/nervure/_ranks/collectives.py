@@ -5,16 +5,20 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from nervure._ranks.job import Group, main_group, peers, rank, world_size
 from nervure._runtime import memory
-from nervure.errors import ArgumentError, DTypeError
+from nervure.errors import ArgumentError, DTypeError, NervureError
+
+T = TypeVar("T")
 
 _OPS = ("sum", "min", "max")
 _REDUCIBLE = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8")
+
+_NOTHING = np.empty(0, np.uint8)
 
 _sent = 0
 _sent_lock = threading.Lock()
@@ -161,20 +165,51 @@ def all_to_all(
     return out, received
 
 
-def _delivered(value: Any, to: np.ndarray, group: Group) -> list[Any]:
-    """What this rank receives when each sends its `value` to the ranks flagged in `to`."""
-    if world_size() == 1:
-        return [value]
-    data = np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)
-    rows, counts = all_to_all(np.tile(data, to.sum()), to * len(data), group=group)
+def _pickled(value: Any) -> np.ndarray:
+    return np.frombuffer(bytearray(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)), np.uint8)
+
+
+def _delivered(parcels: Sequence[np.ndarray], group: Group) -> list[Any]:
+    """The values that this rank receives when each sends a pickle, or an empty array, to every rank."""
+    rows, counts = all_to_all(np.concatenate(parcels), [*map(len, parcels)], group=group)
     return [pickle.loads(part.data) for part in np.split(rows, counts.cumsum()[:-1]) if len(part)]
 
 
 def all_gather(value: Any, group: Group = None) -> list[Any]:
     """Every rank's `value`, in the order of the ranks. Values travel pickled."""
-    return _delivered(value, np.ones(world_size(), bool), group)
+    return [value] if world_size() == 1 else _delivered([_pickled(value)] * world_size(), group)
 
 
 def gather(value: Any, group: Group = None) -> list[Any]:
     """As `all_gather` on rank 0. The others receive nothing, and get an empty list."""
-    return _delivered(value, np.arange(world_size()) == 0, group)
+    return (
+        [value]
+        if world_size() == 1
+        else _delivered([_pickled(value), *[_NOTHING] * (world_size() - 1)], group)
+    )
+
+
+def scatter(values: Sequence[T]) -> T:
+    """This rank's item of rank 0's `values`. Those of the others are not read."""
+    if world_size() == 1:
+        return values[0]
+    return _delivered([_NOTHING] * world_size() if rank() else [*map(_pickled, values)], None)[0]
+
+
+def from_first(action: Callable[[], T]) -> T:
+    """What `action()` gives on rank 0, which alone calls it. An error of ours is raised on every rank."""
+    if world_size() == 1:
+        return action()
+    outcome: Any = None
+    if rank() == 0:
+        try:
+            outcome = action()
+        except NervureError as error:
+            outcome = error
+    data = _NOTHING if rank() else _pickled(outcome)
+    size = broadcast(np.array(len(data))).item()
+    data = broadcast(np.empty(size, np.uint8) if rank() else data)
+    outcome = pickle.loads(data.data) if rank() else outcome
+    if isinstance(outcome, NervureError):
+        raise outcome
+    return outcome

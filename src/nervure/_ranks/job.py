@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeAlias
 
+from nervure._ranks import cores
 from nervure.errors import ArgumentError, DistributedError, MissingExtraError
 
 Group: TypeAlias = Any  # a torch.distributed.ProcessGroup, or None for the main one
@@ -21,6 +22,7 @@ _TIMEOUT = "NERVURE_PEER_TIMEOUT"
 
 _world: Any = None  # the default group under which `_main` was made; a user may destroy it and make another
 _main: Any = None
+_side: Any = None
 
 
 def _joined() -> Any:
@@ -29,10 +31,15 @@ def _joined() -> Any:
     return dist if dist is not None and dist.is_available() and dist.is_initialized() else None
 
 
+def in_job() -> bool:
+    """Whether `torchrun` started this process, or it has joined a group, even one of a single rank."""
+    return _joined() is not None or all(os.environ.get(name) for name in _VARIABLES)
+
+
 def _place() -> tuple[int, int]:
     if (dist := _joined()) is not None:
         return dist.get_rank(), dist.get_world_size()
-    if not all(os.environ.get(name) for name in _VARIABLES):
+    if not in_job():
         return 0, 1
     own, count = os.environ["RANK"], os.environ["WORLD_SIZE"]
     if not (own.isdecimal() and count.isdecimal() and int(own) < int(count)):
@@ -127,8 +134,8 @@ def _join() -> Any:
 
 def _leave(process: int) -> None:
     # A transport thread that outlives the interpreter aborts the process.
-    global _world, _main
-    _world = _main = None
+    global _world, _main, _side
+    _world = _main = _side = None
     if os.getpid() == process and (dist := _joined()) is not None:
         dist.destroy_process_group()
 
@@ -139,14 +146,15 @@ def init() -> None:
     It does nothing in a lone process, or a second time. `fit` and the collectives call it themselves.
     A rank waits `NERVURE_PEER_TIMEOUT` seconds for the others, 600 by default, here and in every collective.
     """
-    global _world, _main
+    global _world, _main, _side
     dist = _joined()
     if (dist is not None and dist.group.WORLD is _world) or world_size() == 1:
         return
     with peers("joining the job"):
         # A user's group may lack Gloo, has its own timeout, and may be busy with the user's collectives.
         _main = _join() if dist is None else dist.new_group(backend=_backends(dist), timeout=_timeout())
-    _world = _joined().group.WORLD
+    _world, _side = _joined().group.WORLD, None
+    cores.give_share(sys.modules["torch"])
 
 
 def main_group() -> Group:
@@ -164,3 +172,11 @@ def new_group() -> Group:
         return None
     with peers("making a group"):
         return _joined().new_group(backend=_backends(_joined()), timeout=_timeout())
+
+
+def side_group() -> Group:
+    """The trainer's group, whose sums overlap those that a model makes on the main one."""
+    global _side
+    init()
+    _side = _side or new_group()
+    return _side

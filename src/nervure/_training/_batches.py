@@ -42,14 +42,29 @@ def _rows(mask: Any, count: int) -> np.ndarray:
     return mask.astype(np.int64, copy=False)
 
 
-def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
-    """The output and the target of the samples that count, and their number."""
+def _check_batch(batch: Any) -> None:
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         size = f" of {len(batch)}" if isinstance(batch, tuple | list) else ""
         raise DTypeError(
             f"fit: a batch must be (inputs, target) or (inputs, target, mask), "
             f"got a {type(batch).__name__}{size}."
         )
+
+
+def counted_target(batch: Any) -> tuple[Any, int] | None:
+    """The target of the samples that count and their number, unless only the output can tell."""
+    _check_batch(batch)
+    target = batch[1]
+    if not getattr(target, "ndim", 0):
+        return None
+    if len(batch) == 3 and batch[2] is not None:
+        target = target[_rows(batch[2], len(target))]
+    return target, len(target)
+
+
+def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
+    """The output and the target of the samples that count, and their number."""
+    _check_batch(batch)
     output, target = engine.forward(batch[0]), engine.bridge.from_numpy(batch[1])
     if len(batch) == 2 or batch[2] is None:
         return output, target, next((len(x) for x in (target, output) if getattr(x, "ndim", 0)), 1)
@@ -93,12 +108,12 @@ def measure(figures: Mapping[str, Figure], output: Any, target: Any) -> dict[str
     return {name: number(name, figure(output, target)) for name, figure in figures.items()}
 
 
-def evaluate(engine: Engine, batches: Iterable[Any], figures: Mapping[str, Figure]) -> dict[str, float]:
-    """Each figure's mean over all the samples, in eval mode. Empty if there are none."""
+def means_of(engine: Engine, batches: Iterable[Any], figures: Mapping[str, Figure]) -> Means:
+    """The figures of the samples that this process is given, in eval mode."""
     means = Means()
     with engine.mode(False), engine.no_grad():
         for batch in batches:
             output, target, count = run_batch(engine, batch)
             if count:
                 means.add(measure(figures, output, target), count)
-    return means.result()
+    return means

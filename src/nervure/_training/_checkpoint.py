@@ -2,70 +2,43 @@
 
 A place inside an epoch is restored by winding the loader and the generators back to the epoch's start,
 passing over the batches already used, and then winding the generators forward to where they were.
+
+Only rank 0 touches the file. It holds rank 0's state, and under "ranks" what each other rank has instead.
 """
 
 from __future__ import annotations
 
-import copy
 import posixpath
-import random
-import sys
 import time
-from collections import deque
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from nervure._runtime.random import generator
-from nervure.data import DataLoader
-from nervure.io._checkpoint import load, save
+from nervure import _ranks
+from nervure._training._draws import loader_state, set_loader_state
+from nervure._training._replica import sharded_names
+from nervure._training._shares import is_sharded
+from nervure.io._checkpoint import load, save, to_host
 from nervure.io._files import File
 
 if TYPE_CHECKING:
     from nervure._training._run import Run
 
-_VERSION = 1
+_VERSION = 2  # which added "ranks". One process has none, and still writes version 1.
+_OWN = ("epoch_start", "generators", "validation")
 
 
 class Checkpoint:
     def __init__(self, path: Any, run: Run) -> None:
         self.file, self._run = File.at(path), run
-        self._torch = run.engine.torch
         self.written = time.monotonic()
         self._epoch_start: dict[str, Any] = {}
         self._interrupted: dict[str, Any] | None = None
 
-    def _generators(self) -> dict[str, Any]:
-        return {
-            "nervure": generator().bit_generator.state,
-            "python": random.getstate(),
-            "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
-            "torch": self._torch and self._torch.get_rng_state(),
-        }
-
-    def _set_generators(self, state: dict[str, Any]) -> None:
-        generator().bit_generator.state = state["nervure"]
-        random.setstate(state["python"])
-        np.random.set_state(state["numpy"])  # noqa: NPY002
-        if self._torch:
-            self._torch.set_rng_state(self._torch.as_tensor(state["torch"]))
-
-    def _loader(self, batches: Any) -> Any:
-        if hasattr(batches, "state_dict"):
-            return copy.deepcopy(batches.state_dict())
-        own: Any = getattr(batches, "generator", None)  # PyTorch's DataLoader
-        return own.get_state() if hasattr(own, "get_state") else None
-
-    def _set_loader(self, batches: Any, state: Any) -> None:
-        if hasattr(batches, "state_dict"):
-            batches.load_state_dict(state)
-        elif state is not None:
-            batches.generator.set_state(sys.modules["torch"].as_tensor(state))
+    def _on_first(self, action: Callable[[], Any]) -> Any:
+        return action() if self._run.ranks == 1 else _ranks.from_first(action)
 
     def _now(self) -> dict[str, Any]:
-        return {"generators": self._generators(), "batches": self._loader(self._run.batches)}
+        return {"generators": self._run.draws.state(), "batches": loader_state(self._run.batches)}
 
     def _recipe(self) -> dict[str, Any]:
         """What a run must share with the one that it continues."""
@@ -95,15 +68,10 @@ class Checkpoint:
 
     def start_epoch(self) -> Iterator[Any]:
         """The batches that this epoch has yet to use."""
-        batches, skip = self._run.batches, self._run.position
         self._epoch_start = self._now()
-        if getattr(type(batches), "__iter__", None) is DataLoader.__iter__:
-            remaining = batches._iterate(skip)
-        else:
-            remaining = iter(batches)
-            deque(islice(remaining, skip), maxlen=0)
+        remaining = self._run.remaining()
         if self._interrupted is not None:
-            self._set_generators(self._interrupted)
+            self._run.draws.restore(self._interrupted)
             self._interrupted = None
         return remaining
 
@@ -112,7 +80,7 @@ class Checkpoint:
         run.check_weights()
         run.tick()
         state = {
-            "fit_version": _VERSION,
+            "fit_version": 1,
             "recipe": self._recipe(),
             "model": run.engine.model,
             "optimizer": run.optimizer,
@@ -122,24 +90,79 @@ class Checkpoint:
             "totals": {**vars(run.history), "stopped": None},
             "best": run.best and {"score": run.best.score, "weights": run.best.weights},
             "epoch_start": self._epoch_start if run.position else self._now(),
-            "generators": self._generators() if run.position else None,
-            "validation": self._loader(run.validation),
+            "generators": run.draws.state() if run.position else None,
+            "validation": loader_state(run.validation),
             "position": run.position,
             "rate": run.rate,
             "means": vars(run.means),
             "loss_scale": run.scale and vars(run.scale),
         }
-        save(state, self.file.shown)
+        if run.ranks > 1:
+            parts = _ranks.gather(self._own_part(state) if _ranks.rank() else None)
+            state |= {"fit_version": _VERSION, "ranks": parts[1:], "sharded": run.sharded}
+        self._on_first(lambda: save(state, self.file.shown))
         self.written = time.monotonic()
 
-    def resume(self) -> None:
-        """Continue from the file, if there is one."""
+    def _own_part(self, state: dict[str, Any]) -> dict[str, Any]:
+        run = self._run
+        names, best = sharded_names(run.engine.model), run.best and run.best.weights
+        numbers = [number for number, parameter in enumerate(run.parameters()) if is_sharded(parameter)]
+        gathered = run.optimizer.state_dict()["state"]
+        return {
+            **{key: state[key] for key in _OWN},
+            "model": {name: to_host(x) for name, x in run.engine.model.state_dict().items() if name in names},
+            "best": {name: x for name, x in (best or {}).items() if name in names},
+            "optimizer": {number: gathered.get(number, {}) for number in numbers},
+        }
+
+    def _read(self) -> Any:
         with self.file.reading("cannot be opened"):
             if not self.file.fs.exists(self.file.path):
                 # A path that cannot be made fails now, and not after the first epoch.
                 self.file.fs.makedirs(posixpath.dirname(self.file.path), exist_ok=True)
-                return
-        run, state = self._run, load(self.file.shown)
+                return None
+        state = load(self.file.shown)
+        if not isinstance(state, dict) or not isinstance(state.get("fit_version"), int):
+            raise self.file.error("exists and is not a checkpoint of fit; choose another path")
+        if state["fit_version"] > _VERSION:
+            raise self.file.error(
+                f"is a checkpoint of version {state['fit_version']}, not {_VERSION}; upgrade nervure"
+            )
+        return state
+
+    def _own_state(self) -> Any:
+        """The file's content as this rank is to have it, or None if there is no file."""
+        run, parts = self._run, []
+
+        def common() -> Any:
+            if (state := self._read()) is not None:
+                parts.extend([None, *state.pop("ranks", ())])
+                state["ranks"] = len(parts)
+            return state
+
+        if (state := self._on_first(common)) is None:
+            return None
+        if state["ranks"] != run.ranks:
+            if state.get("sharded") or run.sharded:
+                raise self.file.error(
+                    f"is of a run on {state['ranks']} rank(s), and sharded data or weights cannot move to "
+                    f"{run.ranks}; start as many, or choose another path"
+                )
+            for streams in (state["epoch_start"]["generators"], state["generators"] or {}):
+                streams.pop("own", None)
+        elif run.ranks > 1 and (part := _ranks.scatter(parts)) is not None:
+            state |= {key: part[key] for key in _OWN}
+            state["model"].update(part["model"])
+            state["optimizer"]["state"].update(part["optimizer"])
+            if part["best"]:
+                state["best"]["weights"].update(part["best"])
+        return state
+
+    def resume(self) -> None:
+        """Continue from the file, if there is one."""
+        run, state = self._run, self._own_state()
+        if state is None:
+            return
         with self.file.reading("does not fit this run; choose another path"):
             self._check(state)
             # Whoever lowers the rate after a divergence means to go on with the new one.
@@ -160,17 +183,11 @@ class Checkpoint:
             vars(run.history).update(state["totals"])
             vars(run.means).update(state["means"])
             run.position, run.rate, self._interrupted = state["position"], state["rate"], state["generators"]
-            self._set_loader(run.validation, state["validation"])
-            self._set_loader(run.batches, state["epoch_start"]["batches"])
-            self._set_generators(state["epoch_start"]["generators"])
+            set_loader_state(run.validation, state["validation"])
+            set_loader_state(run.batches, state["epoch_start"]["batches"])
+            run.draws.restore(state["epoch_start"]["generators"])
 
     def _check(self, state: Any) -> None:
-        if not isinstance(state, dict) or not isinstance(state.get("fit_version"), int):
-            raise self.file.error("exists and is not a checkpoint of fit; choose another path")
-        if state["fit_version"] > _VERSION:
-            raise self.file.error(
-                f"is a checkpoint of version {state['fit_version']}, not {_VERSION}; upgrade nervure"
-            )
         theirs, ours = (
             {**recipe, **{f"weight {name} of shape": tuple(value.shape) for name, value in weights.items()}}
             for recipe, weights in (

@@ -18,6 +18,11 @@ from nervure.optim import Optimizer
 _PRECISIONS = ("float32", "bfloat16", "float16")
 
 
+def memory_of(tensor: Any) -> Any:
+    """The NumPy array or the plain PyTorch tensor that holds the elements of a tensor of either engine."""
+    return tensor._data if isinstance(tensor, _autograd.Tensor) else tensor.detach()
+
+
 class Engine:
     def __init__(self, caller: str, model: Any, precision: str = "float32") -> None:
         if not isinstance(precision, str) or precision not in _PRECISIONS:

@@ -4,14 +4,15 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
+from nervure import _ranks
 from nervure._training._batches import Figure, check_batches
-from nervure._training._checkpoint import Checkpoint
 from nervure._training._engine import Engine
 from nervure._training._history import Best, History
-from nervure._training._progress import Bar
+from nervure._training._joint_run import JointRun
 from nervure._training._run import Run, is_a
 from nervure._training._scaling import LossScale
 from nervure.errors import ArgumentError, DTypeError
@@ -41,6 +42,8 @@ def fit(
     checkpoint_steps: int | None = None,
     checkpoint_seconds: float | None = None,
     progress: bool = True,
+    distributed: bool = True,
+    sync_batch_norm: bool = True,
 ) -> History:
     """Train a built-in model with `nervure.optim`, or a PyTorch one with `torch.optim`.
 
@@ -74,6 +77,11 @@ def fit(
         checkpoint_steps: Also write the checkpoint after every so many steps.
         checkpoint_seconds: Write the checkpoint every so many seconds and at the end, not after every epoch.
         progress: Show a bar if standard error is a terminal.
+        distributed: Under `torchrun`, every rank makes this call and they train one model together: each
+            batch is cut among them, unless its source has the attribute `sharded = True`. With False, this
+            process trains alone.
+        sync_batch_norm: On several ranks, batch norms use the statistics of the whole batch, as in one
+            process. With False each uses its rank's samples, which saves four exchanges a layer and step.
     """
     began = time.monotonic()
     engine = Engine("fit", model, precision)
@@ -105,7 +113,9 @@ def fit(
     watched = monitor or ("loss" if validation is None else "val_loss")
     if watched not in names:
         raise ArgumentError(f"fit: monitor must be one of {', '.join(names)}; got {watched!r}.")
-    run = Run(
+    joint = distributed and _ranks.world_size() > 1
+    make: Callable[..., Run] = partial(JointRun, sync_batch_norm=sync_batch_norm) if joint else Run
+    run = make(
         engine=engine,
         batches=batches,
         length=_length(batches),
@@ -128,10 +138,7 @@ def fit(
         max_steps=_limit(max_steps),
         deadline=began + _limit(max_seconds),
     )
-    store = None if checkpoint is None else Checkpoint(checkpoint, run)
-    if store is not None:
-        store.resume()
-    return run.train(store, Bar(progress, epochs, run.length))
+    return run.start(checkpoint, progress)
 
 
 def _limit(value: float | None) -> float:

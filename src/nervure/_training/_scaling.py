@@ -1,7 +1,7 @@
 """Dynamic loss scaling, which keeps float16's gradients between underflow and overflow."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +19,10 @@ class LossScale:
         """Whether the factor is so small that it cannot be the cause of an overflow."""
         return self.factor < _LEAST
 
-    def unscale(self, parameters: Iterable[Any]) -> bool:
-        """Divide the gradients by the factor, adapt it, and say whether they were all finite."""
+    def unscale(self, parameters: Iterable[Any], everywhere: Callable[[bool], bool]) -> bool:
+        """Divide the gradients by the factor, adapt it, and say whether they were finite on every rank."""
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        if not all(math.isfinite(grad.mul_(1 / self.factor).sum().item()) for grad in grads):
+        if not everywhere(all(math.isfinite(grad.mul_(1 / self.factor).sum().item()) for grad in grads)):
             self.factor, self.calm = self.factor / 2, 0
             return False
         self.calm += 1

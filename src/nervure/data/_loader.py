@@ -28,7 +28,12 @@ class DataLoader:
     `prefetch` batches are read ahead on a thread. `transform(batch)` runs on the caller's thread, so it may
     draw random numbers.
     Without a `seed`, one is drawn now from the generator that `nervure.manual_seed` seeds.
+
+    On several ranks, `fit` reads only each rank's rows of a batch. Set the attribute `sharded` to True if
+    `dataset` is this rank's own part of the data.
     """
+
+    sharded = False
 
     def __init__(
         self,
@@ -77,7 +82,7 @@ class DataLoader:
         return (self._items + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(0)
+        return self._load(self._picks())
 
     def state_dict(self) -> dict[str, int]:
         """All that decides the order of the next epoch."""
@@ -87,8 +92,8 @@ class DataLoader:
         """Continue from a `state_dict()`."""
         self._seed, self._epoch = state_dict["seed"], state_dict["epoch"]
 
-    def _iterate(self, skip: int) -> Iterator[Any]:
-        """The next epoch, without reading its first `skip` batches."""
+    def _picks(self) -> Iterator[np.ndarray]:
+        """The rows of each batch of the next epoch. `fit` may leave some out before it calls `_load`."""
         size, count = self.batch_size, self._items
         order = (
             np.random.default_rng([self._seed, self._epoch]).permutation(count)
@@ -96,7 +101,9 @@ class DataLoader:
             else np.arange(count)
         )
         self._epoch += 1
-        picks = (order[number * size : (number + 1) * size] for number in range(skip, len(self)))
+        return (order[number * size : (number + 1) * size] for number in range(len(self)))
+
+    def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
         return self._transformed(
             self._ahead(picks) if self._is_slow() else (self._read(rows) for rows in picks)
         )

@@ -55,6 +55,7 @@ from nervure.nn._norm import (
     InstanceNorm3d,
     LayerNorm,
     RMSNorm,
+    SyncBatchNorm,
 )
 from nervure.nn._parameter import Parameter
 from nervure.nn._point_ops import FixedRadiusSearch, KNNSearch, RadiusSearch, VoxelPooling
@@ -216,6 +217,7 @@ __all__ = [
     "SpatialSoftmax",
     "SubMConv3d",
     "SumPooling",
+    "SyncBatchNorm",
     "TAGConv",
     "Tanh",
     "TypedLinear",

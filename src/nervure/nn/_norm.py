@@ -1,9 +1,11 @@
 """Normalisation layers."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from nervure import _ranks
 from nervure._frameworks.casts import widened
 from nervure._op import Array
 from nervure.dense import _norm
@@ -84,24 +86,26 @@ class _RunningNorm(_Norm):
             raise ArgumentError(f"{type(self).__name__}: input must be {shapes}, got {got}.")
         return self._array(input)
 
-    def _normalise(self, function: Any, input: Array, **options: Any) -> Array:
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        updating = self.training and self.track_running_stats and mean is not None
-        if self.training and not updating:
-            mean = variance = None
-        if updating and momentum is None:  # an array, since reading a number would break a compiled graph
-            momentum = 1 / (self.num_batches_tracked + 1).to(widened(mean).dtype)
-        out = function(
-            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps,
-            unbiased=self.unbiased, **options,
-        )  # fmt: skip
-        if updating:
-            batches = self.num_batches_tracked
-            batches += 1
-        return out
-
     def _operations(self, inputs: tuple[Array, ...], output: Array) -> int:
         return (6 if self.training or self.running_mean is None else 2) * math.prod(output.shape)
+
+
+def normalised(layer: Any, input: Array, function: Any = _norm.batch_norm, **options: Any) -> Array:
+    """`function` of `input` with the state of `layer`, which is ours or PyTorch's."""
+    mean, variance, momentum = layer.running_mean, layer.running_var, layer.momentum
+    updating = layer.training and layer.track_running_stats and mean is not None
+    if layer.training and not updating:
+        mean = variance = None
+    if updating and momentum is None:  # an array, since reading a number would break a compiled graph
+        momentum = 1 / (layer.num_batches_tracked + 1).to(widened(mean).dtype)
+    out = function(
+        input, mean, variance, layer.weight, layer.bias, layer.training or mean is None, momentum, layer.eps,
+        unbiased=getattr(layer, "unbiased", False), **options,
+    )  # fmt: skip
+    if updating:
+        batches = layer.num_batches_tracked
+        batches += 1
+    return out
 
 
 class _BatchNorm(_RunningNorm):
@@ -110,7 +114,7 @@ class _BatchNorm(_RunningNorm):
 
     def forward(self, input: Array) -> Array:
         all_reduce = self.all_reduce if self.training else None
-        return self._normalise(_norm.batch_norm, self._checked(input), all_reduce=all_reduce)
+        return normalised(self, self._checked(input), all_reduce=all_reduce)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -129,6 +133,44 @@ class BatchNorm3d(_BatchNorm):
     """`batch_norm` of (N, C, D, H, W). With `momentum=None`, running statistics are plain means."""
 
     _shapes = ("NCDHW",)
+
+
+def is_batch_norm(layer: Any) -> bool:
+    """Whether `layer` is a batch norm of ours, or one of PyTorch's that computes as its base class does."""
+    theirs = sys.modules.get("torch.nn.modules.batchnorm")
+    return isinstance(layer, _BatchNorm) or (
+        theirs is not None and getattr(type(layer), "forward", None) is theirs._BatchNorm.forward
+    )
+
+
+class SyncBatchNorm(_BatchNorm):
+    """`batch_norm` of (N, C, ...) that trains on the statistics of all the ranks' samples, on CPUs too.
+
+    Every rank must call it, forwards and backwards, even with no samples. It is for a training loop of your
+    own: `fit` joins the statistics of ordinary batch norms by itself.
+    """
+
+    _shapes = ("NC", "NCL", "NCHW", "NCDHW")
+    all_reduce: AllReduce | None = staticmethod(_ranks.all_reduce)
+
+    def forward(self, input: Array) -> Array:
+        return super().forward(input) if _ranks.world_size() > 1 else normalised(self, self._checked(input))
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Any) -> Any:
+        """`module` with each of its batch norms replaced by this layer, which takes over their tensors."""
+        if not is_batch_norm(module):
+            for name, child in list(module._modules.items()):
+                if child is not None and (converted := cls.convert_sync_batchnorm(child)) is not child:
+                    module.add_module(name, converted)
+            return module
+        layer = cls(
+            module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
+        )
+        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+            setattr(layer, name, getattr(module, name))
+        layer.unbiased = getattr(module, "unbiased", False)
+        return layer.train(module.training)
 
 
 class _InstanceNorm(_RunningNorm):
@@ -158,8 +200,8 @@ class _InstanceNorm(_RunningNorm):
     def forward(self, input: Array) -> Array:
         input = self._checked(input)
         if input.ndim < len(self._shapes[0]):
-            return self._normalise(_norm.instance_norm, input[None])[0]
-        return self._normalise(_norm.instance_norm, input)
+            return normalised(self, input[None], _norm.instance_norm)[0]
+        return normalised(self, input, _norm.instance_norm)
 
 
 class InstanceNorm1d(_InstanceNorm):

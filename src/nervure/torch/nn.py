@@ -8,7 +8,7 @@ from torch.nn.modules import module as _hooks
 
 from nervure import nn as _builtin
 from nervure._op import Array
-from nervure.nn import _activations, _graph_utils, _linear
+from nervure.nn import _activations, _graph_utils, _linear, _norm
 from nervure.torch._twins import Module, twins
 
 
@@ -41,6 +41,11 @@ class Softplus(_activations.Softplus, Module, torch.nn.Softplus):  # type: ignor
 
     def forward(self, input: Array) -> Array:
         return torch.nn.functional.softplus(self._array(input), self.beta, self.threshold)
+
+
+# Not a torch.nn.SyncBatchNorm, which DistributedDataParallel refuses on CPUs.
+class SyncBatchNorm(_norm.SyncBatchNorm, Module, torch.nn.modules.batchnorm._BatchNorm):  # type: ignore[misc]
+    __doc__ = _norm.SyncBatchNorm.__doc__
 
 
 class GraphSequential(Sequential):

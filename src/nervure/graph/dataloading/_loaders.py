@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
+from nervure import _ranks
 from nervure._frameworks import NUMPY, Bridge, owner
 from nervure._runtime.random import generator
-from nervure.errors import ArgumentError, DTypeError, MissingExtraError
+from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph
 from nervure.graph._base import check_device
@@ -19,15 +20,12 @@ from nervure.graph.transforms._parts import selection, whole
 
 
 def place_in_group() -> tuple[int, int]:
-    try:
-        from torch import distributed
-    except ImportError:
-        raise MissingExtraError(
-            "use_ddp needs PyTorch. Install it with: pip install 'nervure[distributed]'"
-        ) from None
-    if not distributed.is_initialized():
-        raise ArgumentError("use_ddp needs a process group. Call torch.distributed.init_process_group first.")
-    return distributed.get_rank(), distributed.get_world_size()
+    if not _ranks.in_job():
+        raise ArgumentError(
+            "use_ddp needs several processes. Start them with torchrun, or call "
+            "torch.distributed.init_process_group first."
+        )
+    return _ranks.rank(), _ranks.world_size()
 
 
 class _Epochs:
@@ -45,6 +43,7 @@ class _Epochs:
         self.use_ddp, self.ddp_seed = use_ddp, whole(caller, "ddp_seed", ddp_seed)
         self._rank, self._ranks = place_in_group() if use_ddp else (0, 1)
         self._count, self._epoch = count, 0
+        self.sharded = bool(use_ddp)  # tells `fit` not to cut the batches again
 
     def _parts(self, count: int, size: int) -> int:
         return (count + (0 if self.drop_last else size - 1)) // size
@@ -56,7 +55,21 @@ class _Epochs:
         """Under `use_ddp`, number the next epoch, which decides its order. By default they count up."""
         self._epoch = whole("set_epoch", "epoch", epoch)
 
-    def _batches(self) -> Iterator[np.ndarray]:
+    def state_dict(self) -> dict[str, int]:
+        """What decides the order of the next epoch, beside the seed."""
+        return {"epoch": self._epoch}
+
+    def load_state_dict(self, state_dict: Mapping[str, int]) -> None:
+        """Continue from a `state_dict()`."""
+        self.set_epoch(state_dict["epoch"])
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._load(self._picks())
+
+    def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _picks(self) -> Iterator[np.ndarray]:
         random = np.random.default_rng([self.ddp_seed, self._epoch]) if self.use_ddp else generator()
         order = random.permutation(self._count) if self.shuffle else np.arange(self._count)
         self._epoch += 1
@@ -119,8 +132,8 @@ class DataLoader(_Epochs):
         chosen = {keys[k]: items[k][places[kinds == k] - starts[k]] for k in np.unique(kinds)}
         return self.graph_sampler.sample(g, {key: g._asarray(ids) for key, ids in chosen.items()})
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._sample, self._batches())
+    def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
+        return map(self._sample, picks)
 
 
 def _bridge_in(item: Any) -> Bridge:
@@ -171,5 +184,5 @@ class GraphDataLoader(_Epochs):
         self.dataset, self.collate_fn = dataset, collate_fn or _collate
         super().__init__(len(dataset), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self.collate_fn([self.dataset[i] for i in places.tolist()]) for places in self._batches())
+    def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
+        return (self.collate_fn([self.dataset[i] for i in places.tolist()]) for places in picks)

@@ -1,0 +1,85 @@
+"""One rank's copy of a model, and what keeps it equal to the others."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nervure import _ranks
+from nervure._training._batches import Figure, Means, means_of
+from nervure._training._draws import TwoStreams
+from nervure._training._engine import Engine, memory_of
+from nervure._training._shares import Shares, is_sharded
+from nervure.errors import ArgumentError
+
+
+def sharded_names(model: Any) -> set[str]:
+    """The keys of the state dict whose values are this rank's own."""
+    return {
+        f"{path}.{name}".removeprefix(".")
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
+        if is_sharded(tensor)
+    }
+
+
+def is_wrapped(engine: Engine) -> bool:
+    """Whether the model is in PyTorch's `DistributedDataParallel`, whose users divide the data themselves."""
+    return bool(engine.torch) and isinstance(engine.model, engine.torch.nn.parallel.DistributedDataParallel)
+
+
+def shared_buffers(model: Any) -> dict[str, Any]:
+    stored = model.state_dict().keys()
+    return {name: x for name, x in model.named_buffers() if name in stored and not is_sharded(x)}
+
+
+def check_alike(tensors: Mapping[str, Any]) -> None:
+    """The transport ends the process when two ranks disagree on the size of a message."""
+    own = {name: (tuple(x.shape), str(x.dtype), x.requires_grad) for name, x in tensors.items()}
+    first, *others = _ranks.all_gather(own)
+    for rank, theirs in enumerate(others, 1):
+        for name in {**first, **theirs}:
+            if first.get(name) != theirs.get(name):
+                raise ArgumentError(
+                    f"fit: every rank must build the same model, but the shape, dtype and requires_grad of "
+                    f"{name!r} are {first.get(name)} on rank 0 and {theirs.get(name)} on rank {rank}."
+                )
+
+
+def copy_from_first(tensors: Iterable[Any]) -> None:
+    for tensor in tensors:
+        _ranks.broadcast(memory_of(tensor))
+
+
+def clip(engine: Engine, parameters: list[Any], limit: float) -> None:
+    """Clip by the norm of all the gradients, where each rank holds a part of some."""
+    common, own = (
+        float(engine.clip([p for p in parameters if is_sharded(p) == sharded], math.inf)) ** 2
+        for sharded in (False, True)
+    )
+    norm = math.sqrt(common + _ranks.all_reduce(np.array(own)).item())
+    if (scale := limit / (norm + 1e-6)) < 1:  # as `clip_grad_norm_` has it
+        for parameter in parameters:
+            if parameter.grad is not None:
+                parameter.grad.mul_(scale)
+
+
+def joint_means(engine: Engine, shares: Shares, figures: Mapping[str, Figure]) -> dict[str, float]:
+    # A model with a sharded part needs every rank in every forward pass.
+    own = means_of(engine, shares.dealt(to_all=bool(sharded_names(engine.model))), figures)
+    totals = _ranks.all_reduce(np.array([own.count, *(own.sums.get(name, 0.0) for name in figures)], float))
+    joint = Means()
+    if totals[0]:
+        joint.count, joint.sums = int(totals[0]), dict(zip(figures, totals[1:].tolist(), strict=True))
+    return joint.result()
+
+
+def evaluate(engine: Engine, batches: Any, figures: Mapping[str, Figure]) -> dict[str, float]:
+    """Each figure's mean over the samples of all the ranks, in eval mode. Empty if there are none."""
+    if _ranks.world_size() == 1:
+        return means_of(engine, batches, figures).result()
+    _ranks.init()
+    draws = TwoStreams()
+    with draws.agreed():
+        return joint_means(engine, Shares("batches", batches, draws, sharded=is_wrapped(engine)), figures)
