@@ -36,7 +36,7 @@ class DistributedError(NervureError, RuntimeError):
     """Another rank of the job has died, stalled or failed."""
 
 
-class DeviceError(NervureError, RuntimeError):
+class DeviceError(ArgumentError, RuntimeError):
     """A GPU is asked for, and there is none of that name."""
 
 

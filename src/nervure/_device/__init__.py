@@ -5,6 +5,7 @@ An array on a GPU is a PyTorch tensor in every engine. This module alone imports
 
 import re
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,7 +35,7 @@ def resolve(caller: str, device: Any) -> Any:
     if found is None:
         raise ArgumentError(f"{caller}: device must be 'cpu', 'cuda' or such as 'cuda:1', got {device!r}.")
     if sys.modules.get("torch") is None and ("torch" in sys.modules or find_spec("torch") is None):
-        raise missing(caller, "PyTorch")
+        raise _missing(caller, "PyTorch")
     import torch
 
     driver, index = torch.get_device_module(KIND), found[1] or found[2]
@@ -52,5 +53,15 @@ def resolve(caller: str, device: Any) -> Any:
     return torch.device(KIND, driver.current_device() if index is None else int(index))
 
 
-def missing(caller: str, library: str) -> MissingExtraError:
+def load(caller: str, module: str) -> Any:
+    """A module of GPU code, which imports Triton."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != "triton":
+            raise
+        raise _missing(caller, "Triton") from None
+
+
+def _missing(caller: str, library: str) -> MissingExtraError:
     return MissingExtraError(f'{caller}: a GPU needs {library}. Install it with: pip install "nervure[gpu]"')

@@ -50,15 +50,32 @@ def _bound_indices(
     report(claim, note, number, bad, at, value, count)
 
 
+def literal(text: str) -> str:
+    """A user's text, such as a feature's name, made fit for a message with fields."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def bounded(
+    ids: torch.Tensor, count: int, name: str, what: str, dtype: torch.dtype = torch.int64
+) -> torch.Tensor:
+    """A copy of ids of `count` things, which are not none. A bad id becomes 0, and is reported later."""
+    message = f"{literal(name)}[{{position}}] is {{value}}, but there are {{bound}} {literal(what)}."
+    return _bounded(ids, count, f"{message} Use ids from 0 and below that.", dtype)
+
+
+def _bounded(ids: torch.Tensor, count: int, message: str, dtype: torch.dtype) -> torch.Tensor:
+    out = torch.empty(ids.shape, dtype=dtype, device=ids.device)
+    launch = _bound_indices[(blocks(ids.numel(), _BLOCK),)]
+    launch(out, ids.contiguous(), ids.numel(), count, *reporting(ids.device, message), _BLOCK)
+    return out
+
+
 def indices(caller: str, name: str, ids: torch.Tensor, count: int) -> torch.Tensor:
     """Integers as int64, with 0 in place of any that is not below `count`, which is reported later."""
     if ids.numel() and not count:
         raise ArgumentError(f"{caller}: {name} holds {ids.numel()} indices into nothing. Give none.")
     message = f"{caller}: {name}[{{position}}] is {{value}}. Use indices from 0 and below {{bound}}."
-    out = torch.empty(ids.shape, dtype=torch.int64, device=ids.device)
-    launch = _bound_indices[(blocks(ids.numel(), _BLOCK),)]
-    launch(out, ids.contiguous(), ids.numel(), count, *reporting(ids.device, message), _BLOCK)
-    return out
+    return _bounded(ids, count, message, torch.int64)
 
 
 @kernel

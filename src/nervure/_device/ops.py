@@ -9,7 +9,6 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,12 +54,7 @@ def entry_of(op: Op) -> Entry | None:
     if op.gpu is None:
         return None
     topic, _, name = op.gpu.rpartition(".")
-    try:
-        return getattr(import_module(f"{op.describe.__module__.rpartition('.')[0]}._gpu.{topic}"), name)
-    except ModuleNotFoundError as error:
-        if error.name != "triton":
-            raise
-        raise _device.missing(op.name, "Triton") from None
+    return getattr(_device.load(op.name, f"{op.describe.__module__.rpartition('.')[0]}._gpu.{topic}"), name)
 
 
 def device_of(op: Op, arrays: Sequence[Any]) -> torch.device:

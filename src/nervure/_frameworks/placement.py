@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from nervure import _device
-from nervure._frameworks import Bridge, bridge_of, owner, tracing
+from nervure._frameworks import Bridge, bridge_of, named, owner, tracing
 from nervure._frameworks.eager import compiling, eager
 from nervure._op import Array, Op
+from nervure._runtime.precision import is_float
 from nervure._runtime.team import host_team
+from nervure.errors import DTypeError
 
 
 def bare(array: Array) -> Array:
@@ -31,10 +33,10 @@ def moved(array: Array, device: Any) -> Array:
     """An array of structure on a resolved `device`: None is the host."""
     if array is None or (device is None and isinstance(array, np.ndarray)):
         return array
-    import nervure._device.tensors as tensors  # a statement, which `torch.compile` can trace
-
     if compiling():
-        return bridge_of("to").from_numpy(array).to(device or "cpu")
+        return named("torch").from_numpy(array).to(device or "cpu")
+    from nervure._device import tensors
+
     return tensors.download(array) if device is None else tensors.upload(array, device)
 
 
@@ -43,6 +45,28 @@ def beside(array: Array, like: Array) -> Array:
     if isinstance(array, np.ndarray) and (device := gpu_of(like)) is not None:
         array = moved(array, device)
     return bridge_of("constant", like=like).from_numpy(array)
+
+
+def onto(array: Array, device: Any) -> Array:
+    """A user's array on a resolved `device`, with its gradient. NumPy's numbers go to a GPU as PyTorch's."""
+    if gpu_of(array) == device:
+        return array
+    if isinstance(array, np.ndarray):
+        return moved(array, device) if array.dtype.kind in "biu" or is_float(array.dtype) else array
+    if (bridge := bridge_of("to", input=array)).NAME not in ("torch", "nervure"):
+        raise DTypeError(f"to: only PyTorch's tensors and ours go to a GPU, got a {bridge.NAME} one.")
+    if device is None or gpu_of(array) is not None or array.requires_grad:
+        return array.to(device or "cpu")
+    return bridge.from_numpy(moved(bare(array), device))
+
+
+def namespace_of(structure: Array) -> Any:
+    """The array API namespace for an array of structure."""
+    return np if gpu_of(structure) is None else named("torch").namespace
+
+
+def arange(count: int, device: Any) -> Array:
+    return np.arange(count) if device is None else named("torch").namespace.arange(count, device=device)
 
 
 def _members(arrays: Any) -> list[Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.casts import rounded
+from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
@@ -23,8 +24,8 @@ def check_cross_reducer(cross: Any) -> None:
 
 def _degrees(bridge: Bridge, relation: Relation | None, like: Array) -> Array:
     shape = (like.shape[0], *[1] * (like.ndim - 1))
-    counts = np.ones(shape[0]) if relation is None else np.diff(relation.grouped(bridge, "in")[0])
-    return counted(bridge.from_numpy(counts.reshape(shape)), like)
+    ptr = np.arange(shape[0] + 1) if relation is None else relation.lists(bridge, "in")[0]
+    return counted(beside((ptr[1:] - ptr[:-1]).reshape(shape), like), like)
 
 
 def combine(name: str, cross: Any, parts: Sequence[tuple[Array, Relation | None]]) -> Array:

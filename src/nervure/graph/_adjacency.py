@@ -8,7 +8,6 @@ import numpy as np
 
 from nervure._frameworks.eager import eager
 from nervure.graph._arguments import check_choice, check_graph
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sparse import SparseMatrix
@@ -38,7 +37,6 @@ def inc(g: Graph, typestr: str, ctx: Any = None, etype: EdgeType = None) -> Any:
     """
     one = check_graph("inc", g)._one(etype)
     check_choice("inc", "typestr", typestr, ("in", "out", "both"))
-    check_device(ctx)
     edges = _parts.homogeneous("inc with 'both'", one) if typestr == "both" else one._relation
     if typestr == "both":
         eids = np.flatnonzero(edges.src != edges.dst)
@@ -48,7 +46,7 @@ def inc(g: Graph, typestr: str, ctx: Any = None, etype: EdgeType = None) -> Any:
         rows, columns = edges.dst if typestr == "in" else edges.src, np.arange(edges.num_edges)
         values = np.ones(edges.num_edges, np.float32)
     shape = edges.num_dst if typestr == "in" else edges.num_src, edges.num_edges
-    matrix = SparseMatrix(_parts.relation(rows, columns, *shape), one._asarray(values))
+    matrix = SparseMatrix(_parts.relation(rows, columns, *shape), one._asarray(values)).to(ctx)
     if one._framework != "torch":
         return matrix
     import torch

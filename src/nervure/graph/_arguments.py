@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nervure._frameworks import Bridge, tracing
+from nervure._frameworks.placement import gpu_of
 from nervure._op import FLOAT32, Array, Spec, any_float_dtype
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
@@ -83,4 +84,9 @@ def check_rows(caller: str, name: str, array: Array, relation: Relation, target:
         found = "is None" if array is None else f"has shape {tuple(array.shape)}"
         raise ArgumentError(
             f"{caller}: {name} {found}, but needs one row for each of the {rows} {_ROWS[target]}."
+        )
+    if type(array) is not np.ndarray and gpu_of(array) != relation.device:
+        raise DTypeError(
+            f"{caller}: {name} is on {gpu_of(array) or 'cpu'}, but the graph is on "
+            f"{relation.device or 'cpu'}. Move one of them with .to(device)."
         )

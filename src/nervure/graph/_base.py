@@ -13,9 +13,10 @@ from typing import Any, Self
 import numpy as np
 
 from nervure._frameworks import Bridge, named, tracing
+from nervure._frameworks.placement import moved
 from nervure._op import Array
 from nervure._runtime.precision import is_float
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._frame import Frame
 from nervure.graph._relation import Relation, is_wide
@@ -32,6 +33,15 @@ _OWN_ATTRIBUTES = frozenset(
 def check_device(device: Any) -> None:
     if device is not None and str(device).partition(":")[0] != "cpu":
         raise ArgumentError(f"device must be 'cpu', got {device!r}: graph kernels run on the CPU only.")
+
+
+def framework_on_gpu(framework: str) -> str:
+    """NumPy has no arrays there. PyTorch's serve both engines."""
+    if framework not in ("numpy", "torch", "nervure"):
+        raise DTypeError(
+            f"only a graph of NumPy's, PyTorch's or our arrays goes to a GPU, not one of {framework}."
+        )
+    return "torch" if framework == "numpy" else framework
 
 
 def check_idtype(relation: Relation, int64: bool) -> None:
@@ -57,12 +67,16 @@ class GraphBase:
         self, types: Types, relations: Sequence[Relation], counts: Sequence[int], framework: str, int64: bool
     ) -> Self:
         named(framework)
+        device = relations[0].device
+        framework = framework if device is None else framework_on_gpu(framework)
         for relation in relations:
             check_idtype(relation, int64)
         self._types, self._relations, self._framework, self._int64 = types, list(relations), framework, int64
-        self._node_frames = [Frame(int(count), _node_label(types, i)) for i, count in enumerate(counts)]
+        self._node_frames = [
+            Frame(int(count), _node_label(types, i), device) for i, count in enumerate(counts)
+        ]
         self._edge_frames = [
-            Frame(relation.num_edges, "edges" if len(relations) == 1 else f"{etype[1]!r} edges")
+            Frame(relation.num_edges, "edges" if len(relations) == 1 else f"{etype[1]!r} edges", device)
             for relation, etype in zip(relations, types.etypes, strict=True)
         ]
         self._batch, self.metadata = None, {}
@@ -75,10 +89,10 @@ class GraphBase:
     def _like(
         self, relations: Sequence[Relation], counts: Sequence[int] | None = None, types: Types | None = None
     ) -> Self:
-        """A graph of the same kind on other relations, which must fit `counts`. It has no features."""
+        """A graph of the same kind on other relations, which must fit `counts`, and on the same device."""
         new = object.__new__(type(self))._set_up(
             self._types if types is None else types,
-            relations,
+            [relation.to(self._gpu) for relation in relations],
             self._counts if counts is None else counts,
             self._framework,
             self._int64,
@@ -128,14 +142,22 @@ class GraphBase:
         return self._edge_frames[self._types.relation(None)]
 
     @property
+    def _gpu(self) -> Any:
+        """The `torch.device` that holds the graph, or None for the host."""
+        return self._relations[0].device
+
+    @property
     def _bridge(self) -> Bridge:
         return named("torch" if tracing() else self._framework)
 
     def _asarray(self, array: np.ndarray) -> Array:
-        """A NumPy array in this graph's framework, unless it holds text."""
-        return self._bridge.from_numpy(array) if array.dtype.kind in "biu" or is_float(array.dtype) else array
+        """A NumPy array in this graph's framework and on its device, unless it holds text."""
+        if not (array.dtype.kind in "biu" or is_float(array.dtype)):
+            return array
+        return self._bridge.from_numpy(array if self._gpu is None else moved(array, self._gpu))
 
-    def _export(self, ids: np.ndarray) -> Array:
+    def _export(self, ids: Array) -> Array:
+        ids = ids if self._gpu is None else moved(ids, self._gpu)
         return self._bridge.run(_ids.export_ids, (ids,), {"wide": self._int64})
 
     def _relation_of(self, etype: EdgeType) -> Relation:
@@ -228,7 +250,7 @@ class GraphBase:
 
     @property
     def device(self) -> Any:
-        return self._bridge.from_numpy(self._relations[0].src[:0]).device
+        return self._bridge.from_numpy(self._relations[0].ends[0][:0]).device
 
     def _num_nodes(self, ntype: str | None, side: str) -> int:
         if ntype is None:

@@ -36,6 +36,10 @@ def _alike(caller: str, graphs: Iterable[Graph]) -> list[Graph]:
                 f"{caller}: graphs[{i}] has the types {g.ntypes} and {g.canonical_etypes}, but graphs[0] has "
                 f"{first.ntypes} and {first.canonical_etypes}. Give all the same types, even empty ones."
             )
+        if g._gpu != first._gpu:
+            raise DTypeError(
+                f"{caller}: graphs[{i}] is on {g.device}, but graphs[0] is on {first.device}. Use g.to."
+            )
         if g._int64 != first._int64:
             raise DTypeError(
                 f"{caller}: graphs[{i}] has {g.idtype} ids, but graphs[0] has {first.idtype}. Use g.long()."

@@ -40,6 +40,7 @@ class Editing(GraphBase):
                 src, dst, edge_frames[i] = edges.get(i, (relations[i].src, relations[i].dst, edge_frames[i]))
                 relations[i] = Relation.checked(NUMPY, src, dst, node_frames[u]._rows, node_frames[v]._rows)
                 check_idtype(relations[i], self._int64)
+                relations[i] = relations[i].to(self._gpu)
         self._relations, self._node_frames, self._edge_frames = relations, node_frames, edge_frames
         self._batch = None
 

@@ -12,6 +12,7 @@ import numpy as np
 from nervure._frameworks import bridge_of, owner, tracing
 from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import beside, gpu_of, moved, onto
 from nervure._op import Array, Spec, op
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._cpu.rows import gather
@@ -30,18 +31,20 @@ class Scheme(NamedTuple):
     dtype: Any
 
 
-@op(cpu=gather, strided=True, half=("table",))
+@op(cpu=gather, gpu="structure.gather_rows", strided=True, half=("table",))
 def gather_rows(table: Spec, ids: Spec) -> Spec:
     return Spec((*ids.shape, *table.shape[1:]), table.dtype)
 
 
 @hosted
-def take(x: Array, ids: np.ndarray) -> Array:
+def take(x: Array, ids: Array) -> Array:
     """`x[ids]`. A large result that needs no gradient is copied on our threads, into reused memory."""
     bridge = bridge_of("features", feature=x)
+    if (device := gpu_of(x)) != gpu_of(ids):
+        ids = moved(ids, device)
     if tracing():
         return x[bridge.from_numpy(ids)]
-    large = ids.size * math.prod(x.shape[1:]) >= LARGE
+    large = math.prod(ids.shape) * math.prod(x.shape[1:]) >= LARGE
     if large and str(x.dtype).endswith(_COPIED) and not bridge.needs_grad(x):
         return bridge.run(gather_rows, (x, ids), {})
     if bridge.NAME == "torch" and ids.ndim == 1:  # its gradient is several times quicker than indexing's
@@ -51,7 +54,8 @@ def take(x: Array, ids: np.ndarray) -> Array:
 
 def filled(like: Array, rows: int, value: float = 0) -> Array:
     xp, shape = bridge_of("features", feature=like).namespace, (rows, *like.shape[1:])
-    return xp.full(shape, value, dtype=like.dtype) if value else xp.zeros(shape, dtype=like.dtype)
+    kind = {"dtype": like.dtype} | ({} if gpu_of(like) is None else {"device": like.device})
+    return xp.full(shape, value, **kind) if value else xp.zeros(shape, **kind)
 
 
 def _is_text(x: Array) -> bool:
@@ -62,7 +66,8 @@ def join(name: str, *parts: Array) -> Array:
     kinds = {type(part): part for part in parts}
     bridge = bridge_of(f"feature {name!r}", **{f"one {kind.__name__}": part for kind, part in kinds.items()})
     if len(kinds) > 1:
-        parts = tuple(bridge.from_numpy(part) for part in parts)
+        like = next((part for part in parts if not isinstance(part, np.ndarray)), parts[0])
+        parts = tuple(beside(part, like) for part in parts)
     dtype, shape = parts[0].dtype, parts[0].shape[1:]
     for part in parts:
         if part.shape[1:] != shape or (part.dtype != dtype and not (_is_text(part) and _is_text(parts[0]))):
@@ -77,10 +82,10 @@ def put(name: str, old: Array | None, rows: int, ids: np.ndarray, new: Array) ->
     """A new array: `old`, or zeros, with the rows `ids` replaced. Gradients reach both."""
     source = np.zeros(rows, np.int64)
     source[ids] = 1
-    if np.count_nonzero(source) == len(ids) and (bridge := bridge_of(name, new=new)).NAME == "torch":
+    if np.count_nonzero(source) == len(ids) and bridge_of(name, new=new).NAME == "torch":
         base = new.new_zeros((rows, *new.shape[1:])) if old is None else old
         if type(base) is type(new) and (base.dtype, base.shape[1:]) == (new.dtype, new.shape[1:]):
-            return base.index_copy(0, bridge.from_numpy(ids.astype(np.int64)), new)  # one pass, not two
+            return base.index_copy(0, beside(ids.astype(np.int64), new), new)  # one pass, not two
     source = source if old is None else np.arange(rows)
     old = filled(new, 1) if old is None else old
     source[ids] = old.shape[0] + np.arange(len(ids))
@@ -100,10 +105,6 @@ def check_columns(columns: Any, rows: int, what: str) -> None:
                 f"feature {name!r} has shape {tuple(value.shape)}, "
                 f"but needs one row for each of the {rows} {what}."
             )
-        if not getattr(value, "is_cpu", True):
-            raise DTypeError(
-                f"feature {name!r} is on {value.device}, but the graph is on the CPU. Use .cpu()."
-            )
 
 
 @hosted
@@ -119,19 +120,19 @@ def missing(name: str, what: str, known: Iterable[str]) -> MissingFieldError:
 
 
 class _Later:
-    """Rows of an array, gathered when they are first read. Copies of a frame share the result."""
+    """Rows of an array, gathered and moved when they are first read. Copies of a frame share the result."""
 
-    def __init__(self, array: Array, ids: np.ndarray | None) -> None:
+    def __init__(self, array: Array, ids: Array | None) -> None:
         self.state = array, ids  # replaced whole, since a loader's thread may read it
 
     @eager
-    def get(self) -> Array:
+    def get(self, device: Any) -> Array:
         array, ids = self.state
         if ids is not None:
             # The first read may fall under `no_grad`, and a later one not.
             recorded = getattr(array, "requires_grad", False)
             with bridge_of("features", feature=array).enable_grad() if recorded else nullcontext():
-                array = take(array, ids)
+                array = onto(take(array, ids), device)
             self.state = array, None
         return array
 
@@ -139,15 +140,16 @@ class _Later:
 class Frame(MutableMapping[str, Array]):
     """A graph's features by name. Arrays are held by reference; a failed write changes nothing."""
 
-    def __init__(self, rows: int, what: str, columns: Mapping[str, Array] | None = None) -> None:
+    def __init__(self, rows: int, what: str, device: Any, columns: Mapping[str, Array] | None = None) -> None:
         self._rows, self._what, self._columns = rows, what, {} if columns is None else dict(columns)
+        self._device = device
         self._initializers: Mapping[str | None, Initializer] = {}
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._columns:
             raise missing(name, self._what, self._columns)
         column = self._columns[name]
-        return column.get() if type(column) is _Later else column
+        return column.get(self._device) if type(column) is _Later else column
 
     def __setitem__(self, name: str, value: Array) -> None:
         self.update({name: value})
@@ -157,8 +159,17 @@ class Frame(MutableMapping[str, Array]):
         for name, value in columns.items():
             if getattr(value, "ndim", 0) and value.shape[0] is None:
                 columns[name] = _with_rows(name, value, self._rows, self._what)
-        check_columns(columns, self._rows, self._what)
+        self._check(columns)
         self._columns.update(columns)
+
+    def _check(self, columns: Features) -> None:
+        check_columns(columns, self._rows, self._what)
+        for name, value in columns.items():
+            if gpu_of(value) != self._device and not isinstance(value, np.ndarray):
+                raise DTypeError(
+                    f"feature {name!r} is on {gpu_of(value) or 'cpu'}, but the graph is on "
+                    f"{self._device or 'cpu'}. Move one of them with .to(device)."
+                )
 
     def __delitem__(self, name: str) -> None:
         if name not in self._columns:
@@ -182,12 +193,21 @@ class Frame(MutableMapping[str, Array]):
         return {name: Scheme(tuple(x.shape[1:]), x.dtype) for name, x in arrays.items()}
 
     def _holding(self, rows: int, columns: Mapping[str, Array]) -> Frame:
-        new = Frame(rows, self._what, columns)
+        new = Frame(rows, self._what, self._device, columns)
         new._initializers = self._initializers
         return new
 
     def _copy(self) -> Frame:
         return self._holding(self._rows, self._columns)
+
+    def _to(self, device: Any) -> Frame:
+        """A copy on a resolved device. Rows that were to be gathered when read still are."""
+        new = self._holding(self._rows, {})
+        new._device = device
+        for name, column in self._columns.items():
+            array, ids = column.state if type(column) is _Later else (column, None)
+            new._columns[name] = onto(array, device) if ids is None else _Later(array, ids)
+        return new
 
     def _become(self, other: Frame) -> None:
         self._rows, self._columns, self._initializers = other._rows, other._columns, other._initializers
@@ -195,13 +215,13 @@ class Frame(MutableMapping[str, Array]):
     def _selected(self, ids: np.ndarray) -> Frame:
         return self._holding(len(ids), dict(self._lazy(ids)))
 
-    def _lazy(self, ids: np.ndarray) -> Frame:
+    def _lazy(self, ids: Array) -> Frame:
         """The rows `ids`, which must be checked and nobody's to write. Each feature is gathered when read."""
         columns, composed = {}, {id(None): ids}
         states = {name: x.state if type(x) is _Later else (x, None) for name, x in self._columns.items()}
         for name, (array, earlier) in states.items():
             if id(earlier) not in composed:
-                composed[id(earlier)] = earlier[ids]  # type: ignore[index]
+                composed[id(earlier)] = earlier[moved(ids, gpu_of(earlier))]  # type: ignore[index]
             columns[name] = _Later(array, composed[id(earlier)])
         return self._holding(len(ids), columns)
 

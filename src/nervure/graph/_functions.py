@@ -47,7 +47,7 @@ def _into(relation: Relation, nodes: np.ndarray) -> Relation:
     if not (dst[1:] < dst[:-1]).any():  # as after `pull`, whose edges need no sort
         ptr = dst.searchsorted(np.arange(len(nodes) + 1)).astype(dst.dtype)
         new.derived["in"] = ptr, src, np.arange(len(dst), dtype=dst.dtype)
-    return new
+    return new.to(relation.device)
 
 
 class Part:
@@ -84,7 +84,7 @@ class Part:
         few = not tracing() and self.relation.num_edges * math.prod(x.shape[1:]) < LARGE
         if is_half(x) or (not few and str(x.dtype).endswith(("float32", "float64"))):
             return send("copy message", self.relation, "copy", x, None, target, None)
-        return take(x, self.relation.src if target == "u" else self.relation.dst)
+        return take(x, self.relation.ends[target == "v"])
 
     def messages(self, function: Any) -> Features:
         if isinstance(function, Message):

@@ -8,12 +8,13 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from nervure._device import resolve
 from nervure._frameworks import NUMPY, Bridge, owner
 from nervure._frameworks.eager import eager
 from nervure.errors import ArgumentError, DTypeError, FileError, MissingExtraError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import check_device, check_idtype
+from nervure.graph._base import check_idtype, framework_on_gpu
 from nervure.graph._editing import Editing
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import Frame, Initializer, Scheme
@@ -43,7 +44,7 @@ class Graph(Passing, Editing, Members):
     (indptr, indices, eids))`; without it the graph is empty. `num_nodes` defaults to the largest id plus one.
     Ids come back in `framework` ("numpy", "nervure", "torch", "tensorflow" or "jax"), by default that of the
     arrays given, and as `idtype`, by default that of the tensors given, else int64. The ids are checked and
-    copied.
+    copied. The graph is on `device`, by default that of the arrays given.
     """
 
     _default_framework: str | None = None
@@ -65,8 +66,11 @@ class Graph(Passing, Editing, Members):
         self, types: Types, data: Sequence[Any], counts: Sequence[Any], names: Sequence[str], idtype: Any,
         device: Any, framework: str | None,
     ) -> Self:  # fmt: skip
-        check_device(device)
+        place = resolve("graph", device)
         relations, sizes, given = relations_from(types, data, counts, names)
+        if device is None:
+            place = next((relation.device for relation in relations if relation.device is not None), None)
+        relations = [relation.to(place) for relation in relations]
         home: Bridge = owner(given) or NUMPY
         int64 = (home is NUMPY or "32" not in str(given.dtype)) if idtype is None else _ids.is_int64(idtype)
         return self._set_up(types, relations, sizes, framework or self._default_framework or home.NAME, int64)
@@ -157,12 +161,22 @@ class Graph(Passing, Editing, Members):
         frame._initializers = {**frame._initializers, field: initializer}
 
     def to(self, device: Any, **options: Any) -> Self:
-        """This graph on `device`, which must be the CPU. `options` are those of a PyTorch transfer."""
-        check_device(device)
-        return self
+        """This graph with its features on `device`, such as "cuda": itself, if it is there or that is None.
+
+        NumPy's arrays go to a GPU as PyTorch's, which the built-in engine takes too. The host never waits
+        for a copy to a GPU, so `options`, those of a PyTorch transfer, change nothing.
+        """
+        if device is None or (place := resolve("Graph.to", device)) == self._gpu:
+            return self
+        new = self.clone()
+        new._framework = self._framework if place is None else framework_on_gpu(self._framework)
+        new._relations = [relation.to(place) for relation in self._relations]
+        new._node_frames = [frame._to(place) for frame in self._node_frames]
+        new._edge_frames = [frame._to(place) for frame in self._edge_frames]
+        return new
 
     def cpu(self) -> Self:
-        return self
+        return self.to("cpu")
 
     def astype(self, idtype: Any) -> Self:
         """A clone that returns ids as `idtype`, int32 or int64."""
@@ -179,7 +193,7 @@ class Graph(Passing, Editing, Members):
 
         It is SciPy's if `scipy_fmt` is "coo" or "csr", and otherwise a sparse PyTorch tensor on `ctx`.
         """
-        check_device(ctx)
+        place = resolve("adj_external", ctx)
         relation = self._relation_of(etype).reversed() if transpose else self._relation_of(etype)
         ends, shape = (
             np.stack([relation.src, relation.dst]).astype(np.int64),
@@ -199,7 +213,11 @@ class Graph(Passing, Editing, Members):
                 "adj_external gives a PyTorch tensor. Install PyTorch, or pass scipy_fmt='csr'."
             ) from None
         return torch.sparse_coo_tensor(
-            torch.from_numpy(ends), torch.ones(relation.num_edges), shape, check_invariants=False
+            torch.from_numpy(ends),
+            torch.ones(relation.num_edges),
+            shape,
+            device=place,
+            check_invariants=False,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -208,7 +226,8 @@ class Graph(Passing, Editing, Members):
             "version": _PICKLE_VERSION,
             "types": (types.ntypes, types.names, types.ends, len(types.src_sets) if types.block else None),
             "counts": self._counts,
-            "edges": [(relation.src, relation.dst) for relation in self._relations],
+            "edges": [relation.to(None).ends for relation in self._relations],
+            "device": None if self._gpu is None else str(self._gpu),
             "framework": self._framework,
             "int64": self._int64,
             "features": [dict(frame) for frame in frames],
@@ -225,8 +244,9 @@ class Graph(Passing, Editing, Members):
                 f"this graph was pickled in format {state.get('version')}. Upgrade nervure to open it."
             )
         types, counts = Types.numbered(*state["types"]), state["counts"]
+        place = resolve("unpickling a graph", state.get("device"))
         relations = [
-            Relation.checked(NUMPY, src, dst, counts[u], counts[v])
+            Relation.checked(NUMPY, src, dst, counts[u], counts[v]).to(place)
             for (src, dst), (u, v) in zip(state["edges"], types.ends, strict=True)
         ]
         self._set_up(types, relations, counts, state["framework"], state["int64"])

@@ -10,6 +10,7 @@ import numpy as np
 
 from nervure._frameworks import owner
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import gpu_of
 from nervure._op import INT32, INT64, Array, Spec, op
 from nervure._primitives._cpu.compress import copy_ids
 from nervure.errors import ArgumentError, DTypeError
@@ -64,7 +65,8 @@ def checked(ids: Any, count: int, name: str, what: str) -> np.ndarray:
 @eager
 def count_for(ids: Array, name: str) -> int:
     """The fewest nodes that `ids` could belong to."""
-    array = as_numpy(ids, name)
+    integers = gpu_of(ids) is not None and ids.ndim == 1 and len(ids) and "int" in str(ids.dtype)
+    array = as_numpy(ids.max() if integers else ids, name)
     return node_count(
         max(int(array.max()), 0) + 1 if array.size else 0, f"the largest id in {name}, plus one,"
     )
@@ -110,7 +112,7 @@ def _export_ids_cpu(out: np.ndarray, ids: np.ndarray, *, wide: bool) -> None:
     copy_ids(out, ids)
 
 
-@op(cpu=_export_ids_cpu, strided=True)
+@op(cpu=_export_ids_cpu, gpu="structure.export_ids", strided=True)
 def export_ids(ids: Spec, *, wide: bool) -> Spec:
     """A copy that a user may write to."""
     return Spec(ids.shape, INT64 if wide else INT32)

@@ -99,7 +99,7 @@ class Passing(Queries):
         for node_set, fields in arrivals.items():
             frame = self._node_frames[node_set]
             results = {name: combine(name, cross, parts) for name, parts in fields.items()}
-            check_columns(results, frame._rows, frame._what)
+            frame._check(results)
             updates.append((frame, {**results, **self._then(node_function, frame, None, results)}))
         for frame, results in updates:
             frame.update(results)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import arange, moved
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
@@ -31,7 +32,7 @@ class _Nodes:
         self._graph, self._side = graph, side
 
     def __call__(self, ntype: str | None = None) -> Array:
-        return self._graph._export(np.arange(self._graph._frame(ntype, self._side)._rows))
+        return self._graph._export(arange(self._graph._frame(ntype, self._side)._rows, self._graph._gpu))
 
     def __getitem__(self, key: Any) -> _Selection:
         if _is_everything(key) or isinstance(key, str):
@@ -78,10 +79,11 @@ class Queries(GraphBase):
 
     def _in_form(self, form: str, eids: np.ndarray | None) -> Any:
         check_choice("edges", "form", form, ("uv", "eid", "all"))
-        ends = () if form == "eid" else (self._relation.src, self._relation.dst)
+        ends = () if form == "eid" else self._relation.ends
+        eids = eids if self._gpu is None else moved(eids, self._gpu)
         parts = [end if eids is None else end[eids] for end in ends]
         if form != "uv":
-            parts.append(np.arange(self._relation.num_edges) if eids is None else eids)
+            parts.append(arange(self._relation.num_edges, self._gpu) if eids is None else eids)
         return self._export(parts[0]) if form == "eid" else tuple(self._export(part) for part in parts)
 
     def all_edges(self, form: str = "uv", order: str = "eid", etype: EdgeType = None) -> Any:
@@ -128,10 +130,10 @@ class Queries(GraphBase):
         return self.out_edges(v, etype=etype)[1]
 
     def _degrees(self, side: str, nodes: Any, etype: EdgeType) -> Any:
-        ptr = self._relation_of(etype).grouped(self._bridge, side)[0]
+        ptr = self._relation_of(etype).lists(self._bridge, side)[0]
         if is_all(nodes):
             return self._export(ptr[1:] - ptr[:-1])
-        ids = self._one(etype)._end_ids(side, nodes)
+        ids = moved(self._one(etype)._end_ids(side, nodes), self._gpu)
         degrees = ptr[ids + 1] - ptr[ids]
         return int(degrees[0]) if isinstance(nodes, Integral) else self._export(degrees)
 
@@ -206,7 +208,7 @@ class Queries(GraphBase):
         """Build CSC and CSR now, say before forking workers, instead of when they are first needed."""
         for relation in self._relations:
             for side in ("in", "out"):
-                relation.grouped(self._bridge, side)
+                relation.lists(self._bridge, side)
 
     def adj_tensors(self, fmt: str, etype: EdgeType = None) -> tuple[Array, ...]:
         """(sources, destinations) for "coo"; (offsets, other ends, edge ids) for "csr" and "csc"."""
@@ -215,5 +217,5 @@ class Queries(GraphBase):
         if fmt == "coo":
             return self._one(etype)._in_form("uv", None)
         return tuple(
-            self._export(part) for part in relation.grouped(self._bridge, "in" if fmt == "csc" else "out")
+            self._export(part) for part in relation.lists(self._bridge, "in" if fmt == "csc" else "out")
         )

@@ -3,19 +3,23 @@
 Its arrays are NumPy's in every framework and are never handed to users, so what was checked stays true.
 Only ids that are being traced or batched stay their framework's. Under `torch.compile` the same code is
 traced, and whatever it derives is kept for the next call.
+
+A relation on a GPU holds plain PyTorch tensors in `ends`, `lists` and `derived`. For algorithms that run on
+the host, `src`, `dst`, `grouped` and `sorted_pairs` are NumPy's even then: they read a copy, and warn.
 """
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._frameworks import Bridge
-from nervure._frameworks.eager import compiling, eager
-from nervure._op import INT32, INT64, Array, Cost, Op, Spec, op
+from nervure._frameworks import NUMPY, Bridge, tracing
+from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import bare, build, gpu_of, moved
+from nervure._op import INT32, INT64, Array, Cost, Spec, op
 from nervure._primitives._cpu import compress
-from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError, DTypeError
 
 _LARGEST_NARROW = 2**31 - 1
@@ -41,18 +45,6 @@ class Edges(NamedTuple):
 
     def reversed(self) -> Edges:
         return Edges(self[1], self[0], *self[5:8], *self[2:5], self[9], self[8])
-
-
-def build(bridge: Bridge, declaration: Op, *arrays: Array, **attributes: Any) -> Any:
-    """Run an op that makes structure, on the framework's threads or in its trace, and give NumPy arrays."""
-    if not compiling() and all(type(x) is np.ndarray for x in arrays):
-        token = host_team.set(bridge.TEAM)
-        try:
-            return declaration.run(arrays, attributes)
-        finally:
-            host_team.reset(token)
-    results = bridge.run(declaration, arrays, attributes)
-    return bridge.constant(results) if declaration.single else tuple(bridge.constant(x) for x in results)
 
 
 def is_wide(*counts: int) -> bool:
@@ -85,7 +77,7 @@ def _checked_ids_cpu(
         raise _out_of_range(ids, count, name, what)
 
 
-@op(cpu=_checked_ids_cpu, strided=True)
+@op(cpu=_checked_ids_cpu, gpu="structure.checked_ids", strided=True)
 def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> Spec:
     """A private copy of ids that are all below `count`."""
     if ids.dtype.kind not in "iu" and 0 not in ids.shape:
@@ -95,7 +87,7 @@ def checked_ids(ids: Spec, *, count: int, wide: bool, name: str, what: str) -> S
     return Spec(ids.shape, INT64 if wide else INT32)
 
 
-@op(cpu=compress.compress)
+@op(cpu=compress.compress, gpu="structure.compress")
 def compress_edges(keys: Spec, others: Spec, *, rows: int) -> tuple[Spec, Spec, Spec]:
     """Offsets, other ends and ids of the edges, grouped by their key and ascending within a group."""
     return Spec((rows + 1,), keys.dtype), Spec(keys.shape, keys.dtype), Spec(keys.shape, keys.dtype)
@@ -112,7 +104,7 @@ def _degree_norm_cpu(out: np.ndarray, ptr: np.ndarray, *, root: bool, dtype: str
         np.sqrt(out, out=out)
 
 
-@op(cpu=_degree_norm_cpu)
+@op(cpu=_degree_norm_cpu, gpu="structure.degree_norm")
 def degree_norm(ptr: Spec, *, root: bool, dtype: str) -> Spec:
     """Each row's degree, at least 1, or its square root."""
     return Spec((ptr.shape[0] - 1,), np.dtype(dtype))
@@ -128,17 +120,63 @@ def _no_empty_rows_cpu(out: np.ndarray, ptr: np.ndarray, *, layer: str) -> None:
     out[:] = ptr
 
 
-@op(cpu=_no_empty_rows_cpu)
+@op(cpu=_no_empty_rows_cpu, gpu="structure.no_empty_rows")
 def no_empty_rows(ptr: Spec, *, layer: str) -> Spec:
     """The same offsets, if every row has an edge. A compiler keeps the check because kernels read them."""
     return Spec(ptr.shape, ptr.dtype)
 
 
+def _warn_of_host() -> None:
+    """In the name of the graph function or layer that the user called."""
+    from nervure._device.ops import warn_of_host
+
+    frame, name = inspect.currentframe(), ""
+    while frame is not None:
+        ours = frame.f_globals.get("__name__", "").startswith(
+            ("nervure.graph", "nervure.nn._graph", "nervure.io")
+        )
+        if ours and frame.f_code.co_name[0] not in "_<" and "<" not in frame.f_code.co_qualname:
+            name = frame.f_code.co_qualname if frame.f_code.co_name == "forward" else frame.f_code.co_name
+        frame = frame.f_back
+    warn_of_host(name or "this use of a graph's edges")
+
+
 class Relation:
-    def __init__(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> None:
+    def __init__(self, src: Array, dst: Array, num_src: int, num_dst: int) -> None:
         """`src` and `dst` must be checked, of one index dtype, and nobody else's to write: see `checked`."""
-        self.src, self.dst, self.num_src, self.num_dst = src, dst, num_src, num_dst
+        self.device, self.num_src, self.num_dst = gpu_of(src), num_src, num_dst
         self.derived: dict[str, Any] = {}
+        self._host: Relation | None = None
+        if self.device is None:
+            self.src, self.dst = self.ends = src, dst
+        else:
+            self.ends = bare(src), bare(dst)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("src", "dst"):
+            raise AttributeError(name)
+        _warn_of_host()
+        return getattr(self.to(None), name)
+
+    def to(self, device: Any) -> Relation:
+        """On a resolved device, with any lists that are built. On a GPU it remembers its twin on the host."""
+        if device == self.device:
+            return self
+        if device is None and self._host is not None:
+            return self._host
+        new = Relation(*[moved(x, device) for x in self.ends], self.num_src, self.num_dst)  # type: ignore[call-arg]
+        for side in [side for side in ("in", "out") if side in self.derived]:
+            copies = {
+                id(x): y for x, y in zip(self.ends, new.ends, strict=True)
+            }  # a block's lists hold an end
+            new.derived[side] = tuple(
+                copies[id(x)] if id(x) in copies else moved(x, device) for x in self.derived[side]
+            )
+        if device is None:
+            self._host = new
+        else:
+            new._host = self if self.device is None else self._host
+        return new
 
     @staticmethod
     def checked(bridge: Bridge, src: Array, dst: Array, num_src: int, num_dst: int) -> Relation:
@@ -151,10 +189,16 @@ class Relation:
             raise ArgumentError(
                 f"src has shape {tuple(src.shape)} but dst has {tuple(dst.shape)}. Give one of each per edge."
             )
+        if (device := gpu_of(src)) != gpu_of(dst):
+            raise DTypeError(f"src is on {src.device} but dst is on {dst.device}. Put them on one device.")
         wide = is_wide(num_src, num_dst, *src.shape)
         src = build(bridge, checked_ids, src, count=num_src, wide=wide, name="src", what="source nodes")
         dst = build(bridge, checked_ids, dst, count=num_dst, wide=wide, name="dst", what="destination nodes")
         relation = Relation(src, dst, num_src, num_dst)
+        if device is not None and not tracing():
+            from nervure._device import faults
+
+            faults.settle()  # or a graph of other edges would outlive the error
         if bridge.NAME == "jax" and not isinstance(src, np.ndarray):
             # Made later, they might belong to an inner trace, such as a loop's. JAX drops those never read.
             relation.edges(bridge, by_dst=True, by_src=True)
@@ -162,10 +206,10 @@ class Relation:
 
     @property
     def num_edges(self) -> int:
-        return self.src.shape[0]
+        return self.ends[0].shape[0]
 
     def reversed(self) -> Relation:
-        flipped = Relation(self.dst, self.src, self.num_dst, self.num_src)
+        flipped = Relation(self.ends[1], self.ends[0], self.num_dst, self.num_src)
         flipped.derived = {
             new: self.derived[old] for old, new in (("in", "out"), ("out", "in")) if old in self.derived
         }
@@ -176,12 +220,19 @@ class Relation:
         """The listed edges, which the caller has checked, among the same nodes."""
         dtype = INT64 if is_wide(len(eids)) else self.src.dtype
         src, dst = (ids.take(eids).astype(dtype, copy=False) for ids in (self.src, self.dst))
-        return Relation(src, dst, self.num_src, self.num_dst)
+        return Relation(src, dst, self.num_src, self.num_dst).to(self.device)
 
     def grouped(self, bridge: Bridge, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`lists`, on the host."""
+        if self.device is None:
+            return self.lists(bridge, side)
+        _warn_of_host()
+        return self.to(None).lists(bridge, side)
+
+    def lists(self, bridge: Bridge, side: str) -> tuple[Array, Array, Array]:
         """(offsets, other ends, edge ids) of each node's "in" edges (CSC) or "out" edges (CSR)."""
         if side not in self.derived:
-            ends = (self.dst, self.src) if side == "in" else (self.src, self.dst)
+            ends = self.ends[::-1] if side == "in" else self.ends
             self.derived[side] = build(
                 bridge, compress_edges, *ends, rows=self.num_dst if side == "in" else self.num_src
             )
@@ -190,6 +241,9 @@ class Relation:
     @eager
     def sorted_pairs(self, bridge: Bridge) -> tuple[np.ndarray, np.ndarray]:
         """The keys `source * num_dst + destination` in ascending order, and the edge id of each."""
+        if self.device is not None:
+            _warn_of_host()
+            return self.to(None).sorted_pairs(bridge)
         if "pairs" not in self.derived:
             if self.num_src * self.num_dst >= 2**63:
                 raise ArgumentError(
@@ -200,26 +254,30 @@ class Relation:
             self.derived["pairs"] = self.src[eids].astype(np.int64) * self.num_dst + self.dst[eids], eids
         return self.derived["pairs"]
 
-    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> np.ndarray:
+    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> Array:
         """The "in" or "out" degrees, at least 1, or their roots: float64 if `like` is, else float32."""
         dtype = "float64" if like.dtype.itemsize == 8 else "float32"
         key = f"{side} {dtype} {root}"
         if key in self.derived:
             return self.derived[key]
-        norm = build(bridge, degree_norm, self.grouped(bridge, side)[0], root=root, dtype=dtype)
-        if isinstance(norm, np.ndarray):  # a traced one may not outlive its trace
+        norm = build(bridge, degree_norm, self.lists(bridge, side)[0], root=root, dtype=dtype)
+        if isinstance(norm, np.ndarray) or self.device is not None:  # a traced one may not outlive its trace
             self.derived[key] = norm
         return norm
 
     def require_in_edges(self, bridge: Bridge, layer: str) -> None:
         if "reached" not in self.derived:
-            ptr, sources, eids = self.grouped(bridge, "in")
+            ptr, sources, eids = self.lists(bridge, "in")
             self.derived["in"] = build(bridge, no_empty_rows, ptr, layer=layer), sources, eids
             self.derived["reached"] = True
 
     def edges(
         self, bridge: Bridge, *, by_dst: bool, by_src: bool, src_norm: Array = None, dst_norm: Array = None
     ) -> Edges:
-        incoming: tuple[Array, Array, Array] = self.grouped(bridge, "in") if by_dst else (None, None, None)
-        outgoing: tuple[Array, Array, Array] = self.grouped(bridge, "out") if by_src else (None, None, None)
-        return Edges(self.src, self.dst, *incoming, *outgoing, src_norm, dst_norm)
+        if bridge is NUMPY and self.device is not None:
+            raise DTypeError(
+                f"the graph is on {self.device}, but the features are NumPy's. Use tensors there."
+            )
+        incoming: tuple[Array, Array, Array] = self.lists(bridge, "in") if by_dst else (None, None, None)
+        outgoing: tuple[Array, Array, Array] = self.lists(bridge, "out") if by_src else (None, None, None)
+        return Edges(*self.ends, *incoming, *outgoing, src_norm, dst_norm)

@@ -29,7 +29,7 @@ class ByType(MutableMapping[str, dict[Any, Array]]):
             )
         parts = [(self._find(kind), x) for kind, x in value.items()]
         for frame, x in parts:
-            check_columns({name: x}, frame._rows, frame._what)
+            frame._check({name: x})
         for frame, x in parts:
             frame[name] = x
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import NUMPY, bridge_of, named, owner
+from nervure._device import resolve
+from nervure._frameworks import bridge_of, named, owner
 from nervure._frameworks.casts import is_half, rounded, widened
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import beside, gpu_of, namespace_of, onto
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import check_device
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import check_columns, join, put, take
 from nervure.graph._generalised import send
@@ -48,10 +49,11 @@ class SparseMatrix:
 
     def __init__(self, entries: Relation, val: Array) -> None:
         check_columns({"val": val}, entries.num_edges, "entries")
-        self._entries, self._val, self._bridge = entries, val, bridge_of("SparseMatrix", val=val)
+        self._entries, self._val = entries.to(gpu_of(val)), val
+        self._bridge = bridge_of("SparseMatrix", val=val)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_coo, (self._entries.src, self._entries.dst, self._val, self.shape)
+        return from_coo, (*self._entries.to(None).ends, self._val, self.shape)
 
     def __repr__(self) -> str:
         return (
@@ -80,33 +82,35 @@ class SparseMatrix:
 
     @property
     def row(self) -> Array:
-        return self._export(self._entries.src)
+        return self._export(self._entries.ends[0])
 
     @property
     def col(self) -> Array:
-        return self._export(self._entries.dst)
+        return self._export(self._entries.ends[1])
 
-    def _export(self, ids: np.ndarray) -> Array:
-        return self._bridge.from_numpy(ids.astype(np.int64))
+    def _export(self, ids: Array) -> Array:
+        xp = namespace_of(ids)
+        return self._bridge.from_numpy(xp.astype(ids, xp.int64))
 
     def coo(self) -> tuple[Array, Array]:
         return self.row, self.col
 
     def indices(self) -> Array:
         """The rows above the columns, as (2, nnz)."""
-        return self._export(np.stack([self._entries.src, self._entries.dst]))
+        return self._export(namespace_of(self._entries.ends[0]).stack(self._entries.ends))
 
     def csr(self) -> tuple[Array, ...]:
         """(offsets, columns, positions in `val`)."""
-        return tuple(map(self._export, self._entries.grouped(self._bridge, "out")))
+        return tuple(map(self._export, self._entries.lists(self._bridge, "out")))
 
     def csc(self) -> tuple[Array, ...]:
         """(offsets, rows, positions in `val`)."""
-        return tuple(map(self._export, self._entries.grouped(self._bridge, "in")))
+        return tuple(map(self._export, self._entries.lists(self._bridge, "in")))
 
     def to(self, device: Any = None, dtype: Any = None) -> SparseMatrix:
-        check_device(device)
-        return self if dtype is None else val_like(self, self._bridge.namespace.astype(self._val, dtype))
+        val = self._val if dtype is None else self._bridge.namespace.astype(self._val, dtype)
+        val = val if device is None else onto(val, resolve("SparseMatrix.to", device))
+        return self if val is self._val else val_like(self, val)
 
     def to_dense(self) -> Array:
         """The whole matrix. As in DGL, the last of repeated entries wins: `coalesce` first to add them."""
@@ -125,7 +129,7 @@ class SparseMatrix:
     def _turned(self, *, both: bool) -> Relation:
         # Formats are built before turning, so that they stay cached on the graph that the entries came from.
         for side in ("out", "in")[: 1 + both]:
-            self._entries.grouped(self._bridge, side)
+            self._entries.lists(self._bridge, side)
         return self._entries.reversed()
 
     def has_duplicate(self) -> bool:
@@ -228,7 +232,11 @@ def _built(form: str, arrays: tuple[Any, ...], val: Array | None, shape: Any) ->
     (entries,), _, given = relations_from(
         PLAIN.as_block(), [(form, arrays)], shape or (None, None), ("shape[0]", "shape[1]")
     )
-    ones = (owner(given) or NUMPY).from_numpy(np.ones(entries.num_edges, np.float32)) if val is None else None
+    ones = (
+        beside(np.ones(entries.num_edges, np.float32), given if owner(given) else None)
+        if val is None
+        else None
+    )
     return SparseMatrix(entries, ones if val is None else val)
 
 
@@ -268,10 +276,9 @@ def identity(
     shape: Any, d: int | None = None, dtype: Any = None, device: Any = None, *, framework: str = "numpy"
 ) -> SparseMatrix:
     """`diag` of ones, by default float32. With `d`, each is a vector of that length."""
-    check_device(device)
     xp, count = named(framework).namespace, min(from_coo([], [], shape=shape or ()).shape)
     size = (count,) if d is None else (count, _parts.whole("identity", "d", d))
-    return diag(xp.ones(size, dtype=xp.float32 if dtype is None else dtype), shape)
+    return diag(xp.ones(size, dtype=xp.float32 if dtype is None else dtype), shape).to(device)
 
 
 def val_like(mat: SparseMatrix, val: Array) -> SparseMatrix:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import namespace_of
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._arguments import relation_of
@@ -120,9 +121,10 @@ class GIN(_Stack):
 
 
 @eager
-def _shares(found: Pairs, dtype: type) -> np.ndarray:
+def _shares(found: Pairs, wide: bool) -> Array:
     """For each edge, one over the number of edges of its type into its destination."""
-    return (1 / np.diff(found.edges.derived["in"][0])).astype(dtype)[found.edges.dst]
+    xp = namespace_of(ptr := found.edges.derived["in"][0])
+    return (1 / xp.astype(ptr[1:] - ptr[:-1], xp.float64 if wide else xp.float32))[found.edges.ends[1]]
 
 
 class RGCN(_Convolutions):
@@ -150,9 +152,7 @@ class RGCN(_Convolutions):
             )
         etypes, wide = graph.edata["_TYPE"], layer.h_bias.dtype.itemsize == 8
         found = pairs(self, "edata[ETYPE]", relation, etypes, self.num_rels, "in")
-        return super()._step(
-            layer, graph, x, last, etypes, _shares(found, np.float64 if wide else np.float32)
-        )
+        return super()._step(layer, graph, x, last, etypes, self._array(_shares(found, wide)))
 
 
 class _Attention(_Stack):

@@ -46,7 +46,7 @@ def _last_states(layer: Any, relation: Relation, x: Array, edge_weight: Array | 
     if edge_weight is not None:
         names = "feat", "edge_weight"
         x, rows = send("SAGEConv", relation, "mul", x, edge_weight, "ue", None, names=names), eids
-    counts, states = np.diff(ptr), [layer._xp.zeros((1, x.shape[1]), dtype=x.dtype)]
+    counts, states = np.diff(ptr), [layer._xp.zeros((1, x.shape[1]), dtype=x.dtype, device=x.device)]
     # Nodes whose degrees are within a factor of √2 share a call, so there is little padding and few calls.
     bands = np.frexp(counts.astype(np.float64) ** 2)[1]
     place, done = np.zeros(len(counts), np.int64), 1

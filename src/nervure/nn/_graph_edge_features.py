@@ -79,7 +79,9 @@ class EGATConv(NeedsInEdges):
         ends = send("EGATConv", relation, "add", self.fc_ni(src), own, "uv", None)
         edges = leaky_relu(linear_plus(self.fc_fij, edge_matrix(self, "efeats", efeats, relation), ends))
         # As one product with a block for each head, the scores need no second array as large as the edges'.
-        blocks = (self._xp.eye(heads, dtype=edges.dtype)[:, :, None] * self.attn).flatten(1)
+        blocks = (
+            self._xp.eye(heads, dtype=edges.dtype, device=edges.device)[:, :, None] * self.attn
+        ).flatten(1)
         weights = normalise("EGATConv", relation, matmul(edges, blocks, flip_b=True)[:, :, None])
         if edge_weight is not None:
             column = rows_of(self, "edge_weight", edge_weight, relation, "e")[:, None].flatten(1)

@@ -180,7 +180,7 @@ def destinations(relation: Relation, src: Array, dst: Array | None) -> Array:
 def degrees(relation: Relation, side: str, like: Array) -> Array:
     """The "in" or "out" degrees, with the framework, axes and dtype of `like`, but never half precision."""
     bridge = bridge_of("layer", feat=like)
-    ptr = bridge.from_numpy(relation.grouped(bridge, side)[0])
+    ptr = bridge.from_numpy(relation.lists(bridge, side)[0])
     return counted(ptr[1:] - ptr[:-1], like).reshape(-1, *[1] * (like.ndim - 1))
 
 

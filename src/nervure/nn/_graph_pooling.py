@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from nervure._frameworks import bridge_of
+from nervure._frameworks.casts import widened
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import bare, namespace_of
 from nervure._op import Array
 from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
@@ -72,11 +72,15 @@ class MaxPooling(_Pooling):
 
 
 @eager
-def _top_rows(relation: Relation, scores: np.ndarray, k: int) -> np.ndarray:
-    """Each member's `k` rows of the highest scores, as (members, k). The row after the last is padding."""
-    ptr, order = relation.derived["in"][0], np.append(np.lexsort((-scores, relation.dst)), len(scores))
-    slots = ptr[:-1, None] + np.arange(k)
-    return order[np.where(slots < ptr[1:, None], slots, len(scores))]
+def _top_rows(relation: Relation, feat: Array, k: int) -> Array:
+    """Each member's `k` rows that reach highest, as (members, k). The row after the last is padding."""
+    bridge, ptr, rows = bridge_of("SortPooling", feat=feat), relation.derived["in"][0], len(feat)
+    xp, values = namespace_of(ptr), bare(bridge.constant(widened(feat)))
+    order = xp.argsort(-(xp.max(values, axis=1) if feat.shape[1] else xp.sum(values, axis=1)), stable=True)
+    order = order[xp.argsort(relation.ends[1][order], stable=True)]
+    order = xp.concat([order, xp.full((1,), rows, device=ptr.device)])
+    slots = ptr[:-1, None] + xp.arange(k, device=ptr.device)
+    return bridge.from_numpy(order[xp.where(slots < ptr[1:, None], slots, rows)])
 
 
 class SortPooling(GraphLayer):
@@ -89,9 +93,8 @@ class SortPooling(GraphLayer):
     def forward(self, graph: Graph, feat: Array) -> Array:
         """`feat` (nodes, D) to (members, k · D)."""
         (relation, feat), xp = _members(self, graph, matrix(self, "feat", feat)), self._xp
-        scores = bridge_of("SortPooling", feat=feat).to_numpy(feat).max(1, initial=-np.inf)
-        padded = xp.concat([feat, xp.zeros((1, feat.shape[1]), dtype=feat.dtype)])
-        return xp.sort(embedding(_top_rows(relation, scores, self.k), padded), axis=-1).flatten(1)
+        padded = xp.concat([feat, xp.zeros((1, feat.shape[1]), dtype=feat.dtype, device=feat.device)])
+        return xp.sort(embedding(_top_rows(relation, feat, self.k), padded), axis=-1).flatten(1)
 
 
 class GlobalAttentionPooling(GraphLayer):
@@ -128,7 +131,10 @@ class Set2Set(GraphLayer):
     def forward(self, graph: Graph, feat: Array) -> Array:
         """`feat` (nodes, D) to (members, 2 · D): the last query, and what it read."""
         relation, feat = _members(self, graph, matrix(self, "feat", feat, self.input_dim))
-        out, state = self._xp.zeros((relation.num_dst, self.output_dim), dtype=feat.dtype), None
+        out, state = (
+            self._xp.zeros((relation.num_dst, self.output_dim), dtype=feat.dtype, device=feat.device),
+            None,
+        )
         for _ in range(self.n_iters):
             query, state = self.lstm(out[None], state)
             inputs = query.reshape(relation.num_dst, 1, self.input_dim), None, feat[:, None], None, None

@@ -9,6 +9,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import rounded, widened
+from nervure._frameworks.placement import gpu_of, onto
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
@@ -52,7 +53,7 @@ def _normalised(layer: Any, relation: Relation, weights: Array, norm: str = "bot
 
     if norm != "both":
         return given if norm == "none" else rounded(weights / totals(relation, "v"), given)
-    relation.grouped(bridge_of(caller, edge_weight=weights), "out")  # the reversed relation inherits it
+    relation.lists(bridge_of(caller, edge_weight=weights), "out")  # the reversed relation inherits it
     return rounded(weights * totals(relation.reversed(), "u") ** -0.5 * totals(relation, "v") ** -0.5, given)
 
 
@@ -181,7 +182,7 @@ class APPNPConv(GraphLayer):
         else:
             norms = [relation.norm(bridge_of("layer", feat=h), side, h, root=True) for side in ("out", "in")]
             if self.edge_drop.training and self.edge_drop.p:
-                weights = self._xp.ones(relation.num_edges, dtype=h.dtype)
+                weights = self._xp.ones(relation.num_edges, dtype=h.dtype, device=h.device)
         for _ in range(self._k):
             kept = None if weights is None else self.edge_drop(weights)
             h = (1 - self._alpha) * aggregate(self, relation, h, kept, "sum", norms) + start
@@ -214,7 +215,10 @@ class ChebConv(GraphLayer):
         if not hasattr(lambda_max, "shape"):
             listed = lambda_max if isinstance(lambda_max, (list, tuple)) else [lambda_max] * graph.batch_size
             lambda_max = np.array([float(number(self, "lambda_max", value)) for value in listed])
-        nodes, largest = members("ChebConv", graph)[1], self._array(lambda_max).reshape(-1, 1)
+        nodes, largest = (
+            members("ChebConv", graph)[1],
+            self._array(onto(lambda_max, gpu_of(x))).reshape(-1, 1),
+        )
         if largest.shape[0] != nodes.num_dst:
             raise ArgumentError(
                 f"ChebConv: lambda_max needs a number for each of the {nodes.num_dst} graphs in the batch, "
@@ -265,7 +269,10 @@ class GCN2Conv(NeedsInEdges):
         relation, x = _nodes(self, graph, matrix(self, "feat", feat, self._in_feats))
         first, rows = matrix(self, "feat_0", feat_0, self._in_feats), relation.num_dst
         first = rows_of(self, "feat_0", first[:rows] if first.shape[0] > rows else first, relation, "v")
-        near, unit = _step(self, relation, x, edge_weight)(x), self._xp.eye(self._in_feats, dtype=x.dtype)
+        near, unit = (
+            _step(self, relation, x, edge_weight)(x),
+            self._xp.eye(self._in_feats, dtype=x.dtype, device=x.device),
+        )
 
         def mixed(weight: Array, share: float) -> Array:  # scaling a matrix is cheaper than scaling every row
             return share * ((1 - self.beta) * unit + self.beta * weight)

@@ -6,10 +6,9 @@ import math
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import rounded
+from nervure._frameworks.placement import arange, gpu_of, namespace_of
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import sigmoid
@@ -45,7 +44,7 @@ __all__ = ["GatedGraphConv", "HGTConv", "RelGraphConv", "TypedLinear"]
 _SMALL_BLOCK = 32 * 32  # entries, up to which gathering a block's rows for BLAS does not pay
 
 
-def _typed_product(caller: str, x: Array, weight: Array, kinds: np.ndarray) -> Array:
+def _typed_product(caller: str, x: Array, weight: Array, kinds: Array) -> Array:
     """Each row of `x` (N, B·I) times the B diagonal blocks of its type in `weight` (R, B, I, O)."""
     bridge, rows, (count, blocks, inputs, outputs) = (
         bridge_of(caller, x=x, W=weight),
@@ -55,7 +54,8 @@ def _typed_product(caller: str, x: Array, weight: Array, kinds: np.ndarray) -> A
     x = x.reshape(rows, blocks * inputs)  # the kernels trust these sizes, and a sub-layer may be the user's
     check_floats(caller, bridge, {"x": x, "W": weight}, ("x", "W"))
     if blocks > 1 and inputs * outputs > _SMALL_BLOCK:
-        index = (kinds.astype(np.int64)[:, None] * blocks + np.arange(blocks)).reshape(-1)
+        first = namespace_of(kinds).astype(kinds, namespace_of(kinds).int64)[:, None] * blocks
+        index = bridge.from_numpy((first + arange(blocks, gpu_of(kinds))).reshape(-1))
         out = gather_mm(x.reshape(-1, inputs), weight.reshape(-1, inputs, outputs), idx_b=index)
         return out.reshape(rows, blocks * outputs)
     groups = Relation(kinds, kinds, count, count).edges(bridge, by_dst=True, by_src=False)
@@ -113,7 +113,7 @@ class TypedLinear(Module):
     def forward(self, x: Array, x_type: Array, sorted_by_type: bool = False) -> Array:
         """`x` (N, in) and `x_type` (N,) to (N, out). No result depends on the hint `sorted_by_type`."""
         x, blocks = matrix(self, "x", x, self.in_size), self.num_bases if self.regularizer == "bdd" else 1
-        kinds = checked_kinds(self, "x_type", x_type, x.shape[0], self.num_types)
+        kinds = checked_kinds(self, "x_type", x_type, x.shape[0], self.num_types, gpu_of(x))
         weight = self.get_weight().reshape(self.num_types, blocks, self.in_size // blocks, -1)
         return _typed_product("TypedLinear", x, weight, kinds)
 
@@ -233,11 +233,15 @@ class GatedGraphConv(GraphLayer):
             raise ArgumentError(
                 f"GatedGraphConv: feat has shape {tuple(h.shape)}, wider than out_feats, {self._out_feats}."
             )
-        h = xp.concat([h, xp.zeros((h.shape[0], spare), dtype=h.dtype)], axis=1) if spare else h
+        h = (
+            xp.concat([h, xp.zeros((h.shape[0], spare), dtype=h.dtype, device=h.device)], axis=1)
+            if spare
+            else h
+        )
         senders: list[tuple[Any, Any]] = [(self.linears[0], None)]
         if self._n_etypes > 1:
             found = pairs(self, "etypes", relation, whole_numbers(etypes), self._n_etypes, "out")
-            relation, nodes = found.edges, [found.nodes.src[a:b] for a, b in pairwise(found.offsets)]
+            relation, nodes = found.edges, [found.nodes.ends[0][a:b] for a, b in pairwise(found.offsets)]
             senders = list(zip(self.linears, nodes, strict=True))
             senders = [sender for sender in senders if len(sender[1])] or senders[:1]
         for _ in range(self._n_steps):
@@ -293,7 +297,8 @@ class HGTConv(GraphLayer):
         """`x` (sources, in), `ntype` (sources,) and `etype` (edges,) to (destinations, heads · head_size)."""
         refuse_own_message(self)
         relation, xp, heads = self._ends(g, matrix(self, "x", x, self.in_size))[0], self._xp, self.num_heads
-        x, kinds = self._array(x), checked_kinds(self, "ntype", ntype, relation.num_src, self.skip.shape[0])
+        kinds = checked_kinds(self, "ntype", ntype, relation.num_src, self.skip.shape[0], relation.device)
+        x, kinds = self._array(x), kinds if relation.device is None else self._array(kinds)
         own, own_kinds = destinations(relation, x, None), kinds[: relation.num_dst]
         count, width = self.relation_pri[0].shape[0], self.head_size
         found = pairs(self, "etype", relation, etype, count, "out")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import bridge_of
+from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.errors import ArgumentError, DTypeError
@@ -118,23 +119,25 @@ class LabelPropagation(GraphLayer):
                 "LabelPropagation: labels must be scores (nodes, classes), or a class of 0 or more for each "
                 f"node, got {labels.dtype} of shape {tuple(labels.shape)}. Give unknown nodes any class."
             )
-        return (labels.reshape(-1, 1) == self._xp.arange(int(labels.max()) + 1 if len(labels) else 0)).float()
+        classes = self._xp.arange(int(labels.max()) + 1 if len(labels) else 0, device=labels.device)
+        return (labels.reshape(-1, 1) == classes).float()
 
-    def _known(self, mask: Any, rows: int) -> Array:
+    def _known(self, mask: Any, labels: Array) -> Array:
+        rows = len(labels)
         chosen = bridge_of("LabelPropagation", mask=mask).to_numpy(mask) if hasattr(mask, "shape") else mask
         if np.asarray(chosen).dtype != bool:
             known = np.zeros(rows, bool)
             known[checked(chosen, rows, "LabelPropagation: mask", "nodes")] = True
         elif (known := np.asarray(chosen)).shape != (rows,):
             raise ArgumentError(f"LabelPropagation: mask must have shape ({rows},), got {known.shape}.")
-        return self._array(known[:, None])
+        return beside(known[:, None], labels)
 
     def forward(self, g: Graph, labels: Array, mask: Any = None) -> Array:
         """Classes (nodes,) or scores (nodes, C) to float32 (nodes, C). `mask` marks or lists those known."""
         relation, xp, root = relation_of("LabelPropagation", g), self._xp, self.norm_type == "sym"
         one_set(self, relation, None)
         labels = self._rows(rows_of(self, "labels", labels, relation, "u"))
-        known = self._known(range(len(labels)) if mask is None else mask, len(labels))
+        known = self._known(range(len(labels)) if mask is None else mask, labels)
         y, bridge = xp.where(known, labels, 0.0), bridge_of("LabelPropagation", labels=labels)
         norms = (
             relation.norm(bridge, "out", y, root=True) if root else None,

@@ -1,6 +1,7 @@
 import numpy as np
 
 import nervure as nv
+from nervure._frameworks.placement import gpu_of
 from nervure.graph import function as fn
 from nervure.graph import ops
 from tests.conformance.sample import Sample, integers, normal, uniform
@@ -12,14 +13,16 @@ LENGTHS = np.array([2, 0, 3])
 OUTSIDE = {"tf.function": "outside tf.function"}
 
 
-def graph():
+def graph(like):
     """A new one each time, so that its structure is built by the route under test."""
-    return nv.graph.graph((SRC, DST), num_nodes=5)
+    return nv.graph.graph((SRC, DST), num_nodes=5, device=gpu_of(like))
 
 
 def sample(name, inputs, note="", **options):
     function = getattr(ops, name)
-    return Sample(f"graph.ops.{name} {note}".strip(), lambda *xs: function(graph(), *xs, **options), inputs)
+    return Sample(
+        f"graph.ops.{name} {note}".strip(), lambda *xs: function(graph(xs[0]), *xs, **options), inputs
+    )
 
 
 def from_ids(x, src, dst):
@@ -28,7 +31,7 @@ def from_ids(x, src, dst):
 
 
 def passing(x):
-    g = graph()
+    g = graph(x)
     g.ndata["x"] = x
     g.apply_edges(fn.u_dot_v("x", "x", "score"))
     g.update_all(fn.u_mul_e("x", "score", "m"), fn.sum("m", "h"))
@@ -39,8 +42,8 @@ def passing(x):
 SAMPLES = [
     Sample("graph.graph", from_ids, [NODES], [SRC, DST], refused=OUTSIDE),
     Sample("graph.Graph.update_all", passing, [NODES / 2]),
-    Sample("graph.ops.gspmm", lambda x, w: ops.gspmm(graph(), "div", "sum", x, w), [NODES, EDGES + 1]),
-    Sample("graph.ops.gsddmm", lambda x, y: ops.gsddmm(graph(), "sub", x, y), [NODES, normal(5, 1)]),
+    Sample("graph.ops.gspmm", lambda x, w: ops.gspmm(graph(x), "div", "sum", x, w), [NODES, EDGES + 1]),
+    Sample("graph.ops.gsddmm", lambda x, y: ops.gsddmm(graph(x), "sub", x, y), [NODES, normal(5, 1)]),
     sample("copy_u_sum", [NODES]),
     sample("copy_e_mean", [EDGES]),
     sample("u_mul_e_max", [NODES, EDGES]),

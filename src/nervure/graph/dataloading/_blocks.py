@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nervure._device import resolve
+from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
@@ -19,7 +20,7 @@ from nervure.graph.sampling._arguments import (
     samples,
 )
 from nervure.graph.sampling._labor import labors
-from nervure.graph.sampling._picks import Rule, barred, neighbours, picked, seed_side
+from nervure.graph.sampling._picks import Picks, barred, drawn, picked, seed_side
 from nervure.graph.sampling._results import block, exported
 from nervure.graph.transforms._parts import check_graph, whole
 
@@ -39,14 +40,15 @@ class Sampler:
 class BlockSampler(Sampler):
     """Makes blocks from seed nodes. Subclass it and write `sample_blocks`.
 
-    Every feature of the graph can be read on a block, so DGL's `prefetch_*` lists have no effect.
+    Every feature of the graph can be read on a block, and is gathered when it first is. A loader that copies
+    batches to a GPU sends those in the `prefetch_*` lists ahead.
     """
 
     def __init__(
         self, prefetch_node_feats: Any = None, prefetch_labels: Any = None, prefetch_edge_feats: Any = None,
         output_device: Any = None,
     ) -> None:  # fmt: skip
-        check_device(output_device)
+        resolve(type(self).__name__, output_device)
         self.prefetch_node_feats, self.prefetch_labels = prefetch_node_feats or [], prefetch_labels or []
         self.prefetch_edge_feats, self.output_device = prefetch_edge_feats or [], output_device
 
@@ -62,7 +64,8 @@ class BlockSampler(Sampler):
 
     def sample(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Blocks:
         """See `sample_blocks`."""
-        return self.assign_lazy_features(self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids))
+        result = self.assign_lazy_features(self.sample_blocks(g, seed_nodes, exclude_eids=exclude_eids))
+        return transferred(result, self.output_device)
 
 
 def checked_fanouts(caller: str, fanouts: Any) -> list[Any]:
@@ -82,15 +85,16 @@ def ends_of_batch(g: Graph, inputs: Ids, seeds: Ids, given: Any) -> tuple[Any, A
 
 def _layers(
     g: Graph, seed_nodes: Any, exclude_eids: Any, side: str, fanouts: list[Any],
-    rule_for: Callable[[int, list[int]], Rule],
+    pick: Callable[[int, list[int], Ids, Any], list[Picks]], device: Any = None,
 ) -> Blocks:  # fmt: skip
+    """`pick` takes the hop, its fanouts, and its seeds and the excluded edges, which are on `device`."""
     check_graph("sample_blocks", g, block=False)
-    seeds = nodes = node_ids(g, seed_nodes, "seed_nodes")
-    excluded = barred(g, exclude_eids, "exclude_eids")
+    seeds = nodes = node_ids(g, seed_nodes, "seed_nodes", device=device)
+    excluded = barred(g, exclude_eids, "exclude_eids", device)
     blocks = []
     for hop, fanout in enumerate(reversed(fanouts)):
-        rule = rule_for(hop, fanouts_of("sample_blocks", g, fanout, "fanouts"))
-        made, nodes = block(g, nodes, side, picked(g, nodes, side, rule, excluded))
+        picks = pick(hop, fanouts_of("sample_blocks", g, fanout, "fanouts"), nodes, excluded)
+        made, nodes = block(g, nodes, side, picks)
         blocks.append(made)
     return *ends_of_batch(g, nodes, seeds, seed_nodes), blocks[::-1]
 
@@ -123,10 +127,10 @@ class NeighborSampler(BlockSampler):
 
     @samples
     def sample_blocks(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Blocks:
-        def rule_for(hop: int, fanouts: list[int]) -> Rule:
-            return neighbours(g, fanouts, self.edge_dir, self.prob, self.replace)
+        def pick(hop: int, fanouts: list[int], seeds: Ids, excluded: Any) -> list[Picks]:
+            return drawn(g, seeds, self.edge_dir, fanouts, self.prob, self.replace, excluded)
 
-        return _layers(g, seed_nodes, exclude_eids, self.edge_dir, self.fanouts, rule_for)
+        return _layers(g, seed_nodes, exclude_eids, self.edge_dir, self.fanouts, pick, g._gpu)
 
 
 MultiLayerNeighborSampler = NeighborSampler
@@ -184,8 +188,9 @@ class LaborSampler(BlockSampler):
     def sample_blocks(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Blocks:
         keys, blend = self._next_keys()
 
-        def rule_for(hop: int, fanouts: list[int]) -> Rule:
+        def pick(hop: int, fanouts: list[int], seeds: Ids, excluded: Any) -> list[Picks]:
             own = keys if self.layer_dependency else [key ^ hop for key in keys]
-            return labors(g, fanouts, self.edge_dir, self.prob, self.importance_sampling, own, blend)
+            rule = labors(g, fanouts, self.edge_dir, self.prob, self.importance_sampling, own, blend)
+            return picked(g, seeds, self.edge_dir, rule, excluded)
 
-        return _layers(g, seed_nodes, exclude_eids, self.edge_dir, self.fanouts, rule_for)
+        return _layers(g, seed_nodes, exclude_eids, self.edge_dir, self.fanouts, pick)

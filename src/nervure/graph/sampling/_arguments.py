@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from nervure._device import load
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._op import Array
@@ -47,6 +48,10 @@ def samples(function: _Function) -> _Function:
     return cast(_Function, eager(call))
 
 
+def on_gpu() -> Any:
+    return load("sampling", "nervure.graph.sampling._gpu.hops")
+
+
 def fresh_key() -> int:
     """The key of one call's draws."""
     key = int(generator().integers(2**63))
@@ -81,16 +86,22 @@ def fanouts_of(caller: str, g: Graph, fanout: Any, name: str) -> list[int]:
     return [EVERY if count == -1 else min(count, EVERY - 1) for count in counts]
 
 
-def node_ids(g: Graph, nodes: Any, name: str, side: str = "") -> Ids:
+def _checked(ids: Any, count: int, name: str, what: str, device: Any) -> Array:
+    if device is None:
+        return _ids.checked(ids, count, name, what)
+    return on_gpu().checked(ids, count, name, what, device)
+
+
+def node_ids(g: Graph, nodes: Any, name: str, side: str = "", device: Any = None) -> Ids:
     """`side` says which nodes are meant where a name, or the lack of one, leaves that open."""
     side = side if g.is_block or not isinstance(nodes, Mapping) else ""
     frames, given = g._node_frames, g._by_ntype(nodes, name, side)
-    return {i: _ids.checked(ids, frames[i]._rows, name, frames[i]._what) for i, ids in given.items()}
+    return {i: _checked(ids, frames[i]._rows, name, frames[i]._what, device) for i, ids in given.items()}
 
 
-def edge_ids(g: Graph, edges: Any, name: str) -> Ids:
+def edge_ids(g: Graph, edges: Any, name: str, device: Any = None) -> Ids:
     given = g._by_etype(edges, name)
-    return {i: _ids.checked(ids, g._relations[i].num_edges, name, "edges") for i, ids in given.items()}
+    return {i: _checked(ids, g._relations[i].num_edges, name, "edges", device) for i, ids in given.items()}
 
 
 def columns_of(g: Graph, feature: str | None, name: str) -> list[Array | None]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from nervure._frameworks.transfer import transferred
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._arguments import number
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
@@ -130,7 +130,6 @@ def sample_labors(
     it or `prob`, the second result has each relation's edge weights, which keep a mean nearly unbiased.
     `random_seed` fixes each neighbour's number. Given two, `seed2_contribution` moves from one to the other.
     """
-    check_device(output_device)
     seeds = node_ids(g, nodes, "nodes", seed_side("sample_labors", edge_dir))
     keys = (
         [fresh_key()]
@@ -149,4 +148,4 @@ def sample_labors(
     weights = [
         g._asarray(np.zeros(0, np.float32) if each.weights is None else each.weights) for each in picks
     ]
-    return frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata), weights
+    return transferred((frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata), weights), output_device)

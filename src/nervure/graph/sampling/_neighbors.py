@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from nervure.errors import ArgumentError, MissingFieldError
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import columns_of, fanouts_of, node_ids, samples
 from nervure.graph.sampling._cpu.weighted import best
-from nervure.graph.sampling._picks import Picks, barred, neighbours, picked, seed_side, with_values
+from nervure.graph.sampling._picks import Picks, barred, drawn, picked, seed_side, with_values
 from nervure.graph.sampling._results import frontier
 
 
@@ -31,11 +30,12 @@ def sample_neighbors(
     >>> sample_neighbors(graph(([1, 2, 3], [0, 0, 0])), [0], 2).in_degrees()
     array([2, 0, 0, 0])
     """
-    check_device(output_device)
-    seeds = node_ids(g, nodes, "nodes", seed_side("sample_neighbors", edge_dir))
-    rule = neighbours(g, fanouts_of("sample_neighbors", g, fanout, "fanout"), edge_dir, prob, replace)
-    picks = picked(g, seeds, edge_dir, rule, barred(g, exclude_edges, "exclude_edges"))
-    return frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata)
+    seeds = node_ids(g, nodes, "nodes", seed_side("sample_neighbors", edge_dir), g._gpu)
+    fanouts = fanouts_of("sample_neighbors", g, fanout, "fanout")
+    picks = drawn(
+        g, seeds, edge_dir, fanouts, prob, replace, barred(g, exclude_edges, "exclude_edges", g._gpu)
+    )
+    return frontier(g, seeds, edge_dir, picks, copy_ndata, copy_edata).to(output_device)
 
 
 @samples
@@ -47,7 +47,6 @@ def select_topk(
 
     `ascending` takes the smallest. The lower id wins a tie. `nodes` defaults to all.
     """
-    check_device(output_device)
     side = seed_side("select_topk", edge_dir)
     counts, columns = fanouts_of("select_topk", g, k, "k"), columns_of(g, weight, "weight")
     if nodes is None:
@@ -67,4 +66,6 @@ def select_topk(
         starts = found.starts(counts[index])
         return found.at(best(found.ptr, -scores if ascending else scores, starts), starts)
 
-    return frontier(g, seeds, edge_dir, picked(g, seeds, edge_dir, rule, {}), copy_ndata, copy_edata)
+    return frontier(g, seeds, edge_dir, picked(g, seeds, edge_dir, rule, {}), copy_ndata, copy_edata).to(
+        output_device
+    )

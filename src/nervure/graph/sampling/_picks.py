@@ -22,6 +22,7 @@ from nervure.graph.sampling._arguments import (
     columns_of,
     edge_ids,
     fresh_key,
+    on_gpu,
 )
 from nervure.graph.sampling._cpu import uniform, weighted
 from nervure.graph.transforms._cpu.numbering import Numbering
@@ -127,9 +128,11 @@ def seed_side(caller: str, edge_dir: str) -> str:
     return "dst" if edge_dir == "in" else "src"
 
 
-def barred(g: Graph, edges: Any, name: str) -> dict[int, Numbering]:
-    """Each relation's excluded edges, as a set."""
-    relations, eids = g._relations, {} if edges is None else edge_ids(g, edges, name)
+def barred(g: Graph, edges: Any, name: str, device: Any = None) -> dict[int, Any]:
+    """Each relation's excluded edges: as a set, or for a sampler on a GPU as ids."""
+    relations, eids = g._relations, {} if edges is None else edge_ids(g, edges, name, device)
+    if device is not None:
+        return eids
     return {i: Numbering(relations[i].num_edges, relations[i].src.dtype, ids) for i, ids in eids.items()}
 
 
@@ -139,3 +142,12 @@ def picked(g: Graph, seeds: Ids, side: str, rule: Rule, excluded: dict[int, Numb
     for index, numbering in excluded.items():
         found[index] = found[index].where(numbering.find(found[index].eids) < 0)
     return found
+
+
+def drawn(
+    g: Graph, seeds: Ids, side: str, fanouts: list[int], prob: str | None, replace: bool, excluded: Any
+) -> list[Picks]:
+    """`picked` by the rule `neighbours`, on the graph's device, where `seeds` and `excluded` are."""
+    if g._gpu is None:
+        return picked(g, seeds, side, neighbours(g, fanouts, side, prob, replace), excluded)
+    return on_gpu().picked(g, seeds, side, fanouts, prob, replace, excluded)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nervure._frameworks.placement import arange, gpu_of, moved, namespace_of
 from nervure.graph._graph import Graph
-from nervure.graph.sampling._arguments import Ids
+from nervure.graph.sampling._arguments import Ids, on_gpu
 from nervure.graph.sampling._picks import NO_IDS, Picks, ends_of
 from nervure.graph.transforms._parts import assemble, inherit, numberings, share
 
@@ -16,6 +17,15 @@ from nervure.graph.transforms._parts import assemble, inherit, numberings, share
 def reached(g: Graph, seeds: Ids, side: str, picks: list[Picks]) -> tuple[Ids, list[np.ndarray]]:
     """The seeds followed by their new neighbours, and the place among those of each pick's other end."""
     sets = [ends_of(g, index, side)[1] for index in range(len(picks))]
+    if (device := gpu_of(picks[0].ptr)) is not None:
+        found = [
+            on_gpu().numbered(
+                seeds.get(at, arange(0, device)),
+                [x.others for x, to in zip(picks, sets, strict=True) if to == at],
+            )
+            for at in range(len(g._node_frames))
+        ]
+        return {at: ids for at, (ids, _) in enumerate(found)}, [found[at][1].pop(0) for at in sets]
     more = [0] * len(g._node_frames)
     for at, each in zip(sets, picks, strict=True):
         more[at] += len(each.others)
@@ -28,7 +38,7 @@ def frontier(g: Graph, seeds: Ids, side: str, picks: list[Picks], ndata: bool, e
     """All of `g`'s nodes with the picked edges."""
     pairs = []
     for index, each in enumerate(picks):
-        own = seeds.get(ends_of(g, index, side)[0], NO_IDS)[each.rows]
+        own = seeds.get(ends_of(g, index, side)[0], each.rows[:0])[each.rows]
         pairs.append((each.others, own) if side == "in" else (own, each.others))
     new = assemble(g, pairs)
     if ndata:
@@ -48,8 +58,9 @@ def block(g: Graph, seeds: Ids, side: str, picks: list[Picks]) -> tuple[Graph, I
     inherit(g, new._node_frames, g._node_frames * 2, nodes, store_ids=True)
     inherit(g, new._edge_frames, g._edge_frames, [each.eids for each in picks], store_ids=True)
     for relation, frame, each in zip(new._relations, new._edge_frames, picks, strict=True):
-        eids = np.arange(relation.num_edges, dtype=relation.src.dtype)  # the edges come grouped by seed
-        relation.derived["in"] = each.ptr.astype(eids.dtype), relation.src, eids
+        src, xp = relation.ends[0], namespace_of(relation.ends[0])
+        eids = xp.arange(len(src), dtype=src.dtype, device=src.device)  # the edges come grouped by seed
+        relation.derived["in"] = xp.astype(moved(each.ptr, g._gpu), src.dtype), src, eids
         if each.weights is not None:
             frame["edge_weights"] = g._asarray(each.weights)
     return new, sources

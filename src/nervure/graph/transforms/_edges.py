@@ -9,6 +9,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import beside, gpu_of
 from nervure._op import Array
 from nervure._runtime import memory
 from nervure._runtime.launch import launch
@@ -107,13 +108,13 @@ class Repeats:
         bridge = bridge_of(caller, feature=x)
         if is_float((values := bridge.to_numpy(x)).dtype):
             edges = len(self._order)
-            merging = _parts.relation(np.arange(edges), self.mapping(), edges, len(self.counts))
+            merging = _parts.relation(np.arange(edges), self.mapping(), edges, len(self.counts)).to(gpu_of(x))
             return send(caller, merging, "copy", x, None, "e", reducer, names=(f"feature {name!r}", ""))
         if reducer != "sum" or values.dtype.kind not in "biu":
             raise DTypeError(
                 f"{caller}: feature {name!r} is {x.dtype}, which has no {reducer}. Cast or drop it."
             )
-        return bridge.from_numpy(np.add.reduceat(values[self._order], self._starts, dtype=values.dtype))
+        return beside(np.add.reduceat(values[self._order], self._starts, dtype=values.dtype), x)
 
 
 @eager

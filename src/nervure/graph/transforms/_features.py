@@ -12,6 +12,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import rounded, widened
+from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure.errors import ArgumentError, MissingFieldError
 from nervure.graph._frame import filled
@@ -80,11 +81,8 @@ class FeatMask(BaseTransform):
                 raise ArgumentError(
                     f"FeatMask: a feature of shape {tuple(x.shape)} has no columns. Add an axis."
                 )
-            bridge, hidden = (
-                bridge_of("FeatMask", feature=x),
-                _parts.random_numbers(g).random(x.shape[-1]) < self.p,
-            )
-            return bridge.namespace.where(bridge.from_numpy(hidden), filled(x, 1), x)
+            hidden = beside(_parts.random_numbers(g).random(x.shape[-1]) < self.p, x)
+            return bridge_of("FeatMask", feature=x).namespace.where(hidden, filled(x, 1), x)
 
         return _replace("FeatMask", g, self.node_feat_names, self.edge_feat_names, masked)
 

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nervure._frameworks import owner
-from nervure._op import INT32, INT64
+from nervure._frameworks.placement import gpu_of
+from nervure._op import INT32, INT64, Array
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
 from nervure.graph import _arguments, _ids
 from nervure.graph._frame import Frame
@@ -128,9 +129,12 @@ def ends_among(g: Graph, edges: Iterable[int]) -> list[int]:
     return totals
 
 
-def relation(src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> Relation:
+def relation(src: Array, dst: Array, num_src: int, num_dst: int) -> Relation:
     """From ids that are in range and that nobody will write to."""
     dtype = index_type(num_src, num_dst, len(src))
+    if gpu_of(src) is not None:
+        ends = [x.long() if dtype == INT64 else x.int() for x in (src, dst)]
+        return Relation(ends[0], ends[1], num_src, num_dst)
     return Relation(np.ascontiguousarray(src, dtype), np.ascontiguousarray(dst, dtype), num_src, num_dst)
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks.eager import eager
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph.transforms import _parts
@@ -85,9 +84,8 @@ def _incident(g: Graph, nodes: Sequence[np.ndarray], side: str) -> list[Cut]:
     return cuts
 
 
-def _seeds(caller: str, graph: Graph, nodes: Any, output_device: Any) -> list[np.ndarray]:
+def _seeds(caller: str, graph: Graph, nodes: Any) -> list[np.ndarray]:
     _parts.check_graph(caller, graph, block=False)
-    check_device(output_device)
     return _parts.chosen_nodes(graph, nodes, "nodes")
 
 
@@ -100,7 +98,7 @@ def node_subgraph(
     Their order gives the new ids. Features are gathered when first read, and `store_ids` adds the old ids as
     `ndata[NID]` and `edata[EID]`. Without `relabel_nodes`, every node stays, with its id.
     """
-    return induced(graph, _seeds("node_subgraph", graph, nodes, output_device), relabel_nodes, store_ids)
+    return induced(graph, _seeds("node_subgraph", graph, nodes), relabel_nodes, store_ids).to(output_device)
 
 
 @eager
@@ -109,9 +107,8 @@ def edge_subgraph(
 ) -> G:
     """The `edges`, in the order given, and their ends. The arguments are like `node_subgraph`'s."""
     _parts.check_graph("edge_subgraph", graph, block=not relabel_nodes)
-    check_device(output_device)
     cuts = list(map(_listed, graph._relations, _parts.chosen_edges(graph, edges, "edges")))
-    return _of_edges(graph, cuts, relabel_nodes, store_ids)
+    return _of_edges(graph, cuts, relabel_nodes, store_ids).to(output_device)
 
 
 @eager
@@ -119,8 +116,8 @@ def in_subgraph(
     graph: G, nodes: Any, *, relabel_nodes: bool = False, store_ids: bool = True, output_device: Any = None
 ) -> G:
     """The `edge_subgraph` of the edges into `nodes`, node by node."""
-    cuts = _incident(graph, _seeds("in_subgraph", graph, nodes, output_device), "in")
-    return _of_edges(graph, cuts, relabel_nodes, store_ids)
+    cuts = _incident(graph, _seeds("in_subgraph", graph, nodes), "in")
+    return _of_edges(graph, cuts, relabel_nodes, store_ids).to(output_device)
 
 
 @eager
@@ -128,8 +125,8 @@ def out_subgraph(
     graph: G, nodes: Any, *, relabel_nodes: bool = False, store_ids: bool = True, output_device: Any = None
 ) -> G:
     """The `edge_subgraph` of the edges out of `nodes`, node by node."""
-    cuts = _incident(graph, _seeds("out_subgraph", graph, nodes, output_device), "out")
-    return _of_edges(graph, cuts, relabel_nodes, store_ids)
+    cuts = _incident(graph, _seeds("out_subgraph", graph, nodes), "out")
+    return _of_edges(graph, cuts, relabel_nodes, store_ids).to(output_device)
 
 
 def _reach(g: Graph, seeds: Sequence[np.ndarray], hops: int, side: str) -> list[np.ndarray]:
@@ -148,12 +145,12 @@ def _reach(g: Graph, seeds: Sequence[np.ndarray], hops: int, side: str) -> list[
 
 def _khop(side: str, g: Graph, nodes: Any, k: int, relabel: bool, store_ids: bool, output_device: Any) -> Any:
     caller = f"khop_{side}_subgraph"
-    seeds = _seeds(caller, g, nodes, output_device)
+    seeds = _seeds(caller, g, nodes)
     reached = _reach(g, seeds, _parts.whole(caller, "k", k), side)
-    sub = induced(g, reached, relabel, store_ids)
+    sub = induced(g, reached, relabel, store_ids).to(output_device)
     if not relabel:
         return sub
-    places = [g._asarray(np.searchsorted(*pair)) for pair in zip(reached, seeds, strict=True)]
+    places = [sub._asarray(np.searchsorted(*pair)) for pair in zip(reached, seeds, strict=True)]
     if isinstance(nodes, Mapping):
         return sub, {ntype: places[g._types.node_set(ntype)] for ntype in nodes}
     return sub, places[0]

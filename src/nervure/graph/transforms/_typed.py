@@ -16,7 +16,6 @@ from nervure._frameworks.eager import eager
 from nervure._op import INT64, Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph import _ids
-from nervure.graph._base import check_device
 from nervure.graph._frame import Frame, join
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
@@ -166,7 +165,6 @@ def to_heterogeneous(
 def edge_type_subgraph(graph: G, etypes: Sequence[EdgeType], output_device: Any = None) -> G:
     """The listed relations and the node types at their ends. Features written to it appear in `graph`."""
     _parts.check_graph("edge_type_subgraph", graph)
-    check_device(output_device)
     old = graph._types
     chosen = list(dict.fromkeys(map(old.relation, _parts.listed("edge_type_subgraph", "etypes", etypes))))
     if not chosen:
@@ -179,7 +177,7 @@ def edge_type_subgraph(graph: G, etypes: Sequence[EdgeType], output_device: Any 
         sum(i in old.src_sets for i in sets) if old.block else None,
     )
     nodes, edges = [graph._node_frames[i] for i in sets], [graph._edge_frames[i] for i in chosen]
-    return graph._on(types, [graph._relations[i] for i in chosen], nodes, edges, None)
+    return graph._on(types, [graph._relations[i] for i in chosen], nodes, edges, None).to(output_device)
 
 
 def node_type_subgraph(graph: G, ntypes: Sequence[str], output_device: Any = None) -> G:

@@ -1,0 +1,1 @@
+"""The graph ops on a GPU."""
