@@ -98,7 +98,7 @@ def test_no_array_of_the_users_is_part_of_the_structure(convert):
         (([0], [0]), {"num_nodes": 2.0}, DTypeError, "num_nodes .* 2.0"),
         (([0], [0]), {"num_nodes": 2**31, "idtype": "int32"}, ArgumentError, "int32 .* 2147483648 nodes"),
         (([0], [0]), {"idtype": np.uint32}, DTypeError, "idtype"),
-        (([0], [0]), {"device": "cuda"}, ArgumentError, "'cuda'"),
+        (([0], [0]), {"device": "cuda:99"}, ArgumentError, "'cuda:99'"),
         (([0], [0]), {"framework": "mxnet"}, ArgumentError, "'mxnet'"),
         (([0.0], [1.0]), {}, DTypeError, "float64"),
         (([0.0], [1.0]), {"num_nodes": 2}, DTypeError, "float64"),

@@ -359,7 +359,7 @@ def edge_batch(**options):
         (lambda: dl.DataLoader(star(3).int(), [2**32], Echo()), ArgumentError, "int32"),
         (lambda: dl.DataLoader(star(3), [0], [10, 10]), DTypeError, "graph_sampler"),
         (lambda: dl.DataLoader(star(3), [0], Echo(), batch_size=0), ArgumentError, "batch_size"),
-        (lambda: dl.DataLoader(star(3), [0], Echo(), "cuda"), ArgumentError, "device"),
+        (lambda: dl.DataLoader(star(3), [0], Echo(), "cuda:99"), ArgumentError, "device"),
         (lambda: dl.DataLoader(star(3), [0], Echo(), use_ddp=True), ArgumentError, "init_process_group"),
         (lambda: dl.GraphDataLoader(iter([])), DTypeError, "dataset"),
         (

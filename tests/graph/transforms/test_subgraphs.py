@@ -179,7 +179,7 @@ def test_an_id_that_is_not_in_the_graph_is_named(call, bad):
         (lambda g: graph.to_block(g).subgraph([0]), ArgumentError, "does not take a block"),
         (lambda g: g.subgraph([True, False]), ArgumentError, "one value for each of the 6 nodes"),
         (lambda g: g.subgraph([0.5]), DTypeError, "integers"),
-        (lambda g: g.subgraph([0], output_device="cuda"), ArgumentError, "cpu"),
+        (lambda g: g.subgraph([0], output_device="cuda:99"), ArgumentError, "cuda:99"),
         (lambda g: g.khop_in_subgraph(0, -1), ArgumentError, "k must be 0 or more"),
         (lambda g: shop().subgraph([0]), ArgumentError, "dict by node type"),
         (lambda g: graph.compact_graphs([g, graph.graph([(0, 1)])]), ArgumentError, "graph 1 has the nodes"),
