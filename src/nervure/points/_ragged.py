@@ -61,7 +61,7 @@ def _invert_cpu(
     )
 
 
-@op(cpu=_invert_cpu, allocates=True)
+@op(cpu=_invert_cpu, gpu="ragged.inverted_list", allocates=True)
 def inverted_list(index: Spec, splits: Spec, attributes: Spec, *, points: int) -> tuple[Spec, Spec, Spec]:
     caller = "invert_neighbors_list"
     check_shape(caller, "inp_neighbors_index", index, "entries")
@@ -108,7 +108,7 @@ def _sum_cpu(out: np.ndarray, values: np.ndarray, splits: np.ndarray) -> None:
     out[filled] = np.add.reduceat(values, splits[:-1][filled], dtype=values.dtype)
 
 
-@op(cpu=_sum_cpu)
+@op(cpu=_sum_cpu, gpu="ragged.row_sums")
 def row_sums(values: Spec, splits: Spec) -> Spec:
     if values.dtype not in (FLOAT32, FLOAT64, INT32, INT64):  # the sums of narrower ones would overflow
         raise DTypeError(
@@ -124,23 +124,28 @@ def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
     return run_detached("reduce_subarrays_sum", row_sums, {"values": values, "row_splits": row_splits}, {})
 
 
+@np.errstate(invalid="ignore")
+def check_default(default: np.ndarray, integers: np.dtype) -> None:
+    if (default.astype(integers) != default).any():
+        raise ArgumentError(
+            f"ragged_to_dense: default_value is {default}, which values of {integers} cannot hold. "
+            "Choose another, or cast the values."
+        )
+
+
 def _dense_cpu(
     spec: Spec, values: np.ndarray, splits: np.ndarray, default: np.ndarray, *, columns: int
 ) -> Any:
     real = is_float(values.dtype)
     splits, values = unpadded("ragged_to_dense", "row_splits", splits, values, (-1, 0) if real else (-1,))
-    with np.errstate(invalid="ignore"):
-        if not real and (default.astype(values.dtype) != default).any():
-            raise ArgumentError(
-                f"ragged_to_dense: default_value is {default}, which values of {values.dtype} cannot hold. "
-                "Choose another, or cast the values."
-            )
+    if not real:
+        check_default(default, values.dtype)
     out = allocate("ragged_to_dense", "the result", *spec)
     pad_rows(out, values, splits, default)
     return out
 
 
-@op(cpu=_dense_cpu, allocates=True)
+@op(cpu=_dense_cpu, gpu="ragged.padded_rows", allocates=True)
 def padded_rows(values: Spec, splits: Spec, default: Spec, *, columns: int) -> Spec:
     rows, each = _rows("ragged_to_dense", values, splits), tuple(values.shape[1:])
     fits = [default.ndim == len(s) and not any(map(differ, default.shape, s)) for s in ((), (1,), each)]

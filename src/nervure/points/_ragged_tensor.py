@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of, owner, tracing
+from nervure._frameworks.placement import gpu_of, moved
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.points._arguments import checked_splits
@@ -46,6 +47,7 @@ class RaggedTensor:
         row_splits = bridge.from_numpy(np.array(row_splits)) if isinstance(row_splits, list) else row_splits
         if validate and not tracing():
             splits = (owner(row_splits) or NUMPY).constant(row_splits)
+            splits = splits if gpu_of(splits) is None else moved(splits, None)
             if isinstance(splits, np.ndarray) and values.shape[0] is not None:  # else they are being traced
                 checked_splits("RaggedTensor", "row_splits", splits, values.shape[0])
         return cls(values * 1 if copy else values, row_splits)

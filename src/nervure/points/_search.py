@@ -8,6 +8,7 @@ import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure.errors import DTypeError
 from nervure.points._arguments import as_array, choice, constant, count, required, scalar
@@ -22,6 +23,7 @@ class Neighbors(NamedTuple):
 
     `neighbors_distance` is empty unless it was asked for. An `"L2"` distance is squared. A search
     with `size` pads the index to that length with -1 and the distances with 0, after the last row's end.
+    A search by radius lists a row in no particular order, which differs between the CPU and a GPU.
     """
 
     neighbors_index: Array
@@ -139,7 +141,7 @@ class SearchIndex:
         # The arguments, not the tree: a pickle then outlives any change to the tree's layout.
         bridge = bridge_of("SearchIndex", points=self._cloud.like)
         points, splits = restored(Tree(*map(bridge.to_numpy, self._cloud.tree)))
-        return SearchIndex, (bridge.from_numpy(points), splits)
+        return SearchIndex, (beside(points, self._cloud.like), splits)
 
     def knn(
         self, queries: Array | None, k: int, row_splits: Any = None, *, index_dtype: Any = np.int32,

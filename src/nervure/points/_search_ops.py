@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import Bridge
+from nervure._frameworks import NUMPY, Bridge
 from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.points._arguments import (
@@ -20,11 +20,12 @@ from nervure.points._arguments import (
     rows_of,
 )
 from nervure.points._cpu.nearest import nearest
-from nervure.points._cpu.tree import HIGH, LAST, LINKS, LOW, Tree, grow, node_count, roots
+from nervure.points._cpu.tree import HIGH, LAST, LEFT, LINKS, LOW, Tree, grow, node_count, roots
 from nervure.points._cpu.within import within
 from nervure.points._padding import padded, room
 
 Neighbours = tuple[np.ndarray, np.ndarray, np.ndarray]
+ROOTS_ONLY = -2  # as the left child of node 0: the tree was built on a GPU, and has no other nodes
 
 
 def _tree_cpu(out: Any, points: np.ndarray, splits: np.ndarray | None, *, caller: str, name: str) -> None:
@@ -34,7 +35,7 @@ def _tree_cpu(out: Any, points: np.ndarray, splits: np.ndarray | None, *, caller
     grow(Tree(*out), points, checked_splits(caller, f"{name}_row_splits", given, len(points)))
 
 
-@op(cpu=_tree_cpu)
+@op(cpu=_tree_cpu, gpu="tree.point_tree")
 def point_tree(points: Spec, splits: Spec | None, *, caller: str, name: str) -> tuple[Spec, Spec, Spec, Spec]:
     check_shape(caller, name, points, "points", "dimensions")
     real, (count, width) = float_dtype(caller, **{name: points}), points.shape
@@ -91,6 +92,11 @@ def restored(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     return points, np.append(finite_ranges(tree)[0], len(points))
 
 
+def _grown(caller: str, tree: Tree) -> Tree:
+    """One that the CPU can walk. `torch.func` brings a GPU's tree to the host, as can an exported program."""
+    return plant(NUMPY, caller, "points", *restored(tree)) if tree.links[0, LEFT] == ROOTS_ONLY else tree
+
+
 def _without_coincident(found: Neighbours, tree: Tree, queries: Tree) -> Neighbours:
     index, splits, distance = found
     zeros = np.flatnonzero(distance == 0)  # a tiny distance may round to 0 too
@@ -103,6 +109,7 @@ def _knn_cpu(
     specs: Any, tree: Tree, queries: Tree, *, caller: str, k: int, metric: str, apart: bool, wide: bool,
     distances: bool, size: int,
 ) -> Neighbours:  # fmt: skip
+    tree = _grown(caller, tree)
     (low, high), (first, end) = finite_ranges(tree), finite_ranges(queries)
     lengths, count = np.minimum(high - low, min(k, LAST)), len(queries.order)
     # An item's finite queries get rows of its length, and those that follow them get none.
@@ -121,7 +128,7 @@ def _knn_cpu(
     return index, splits, distance if distances else np.empty(0, distance.dtype)
 
 
-@op(cpu=_knn_cpu, allocates=True)
+@op(cpu=_knn_cpu, gpu="nearest.nearest_points", allocates=True)
 def nearest_points(
     tree: Tree, queries: Tree, *, caller: str, k: int, metric: str, apart: bool, wide: bool, distances: bool,
     size: int,
@@ -142,6 +149,7 @@ def _radius_cpu(
     wide: bool, distances: bool, strict: bool, normalize: bool, size: int,
 ) -> Neighbours:  # fmt: skip
     check_radii(caller, radii)
+    tree = _grown(caller, tree)
     limits = radii.astype(tree.coords.dtype).reshape(-1)
     limits = limits * limits if metric == "L2" else limits
     search = tree, queries, np.nextafter(limits, -np.inf) if strict else limits, metric, apart
@@ -158,7 +166,7 @@ def _radius_cpu(
     return index, splits, distance
 
 
-@op(cpu=_radius_cpu, allocates=True)
+@op(cpu=_radius_cpu, gpu="within.points_within", allocates=True)
 def points_within(
     tree: Tree, queries: Tree, radii: Spec, *, caller: str, metric: str, apart: bool, wide: bool,
     distances: bool, strict: bool, normalize: bool, size: int,
@@ -177,7 +185,7 @@ def _table_cpu(out: Any, points: np.ndarray, splits: np.ndarray | None, radius: 
     out[0][:], out[2][:] = np.arange(len(points)), np.arange(len(given))
 
 
-@op(cpu=_table_cpu, strided=True)
+@op(cpu=_table_cpu, gpu="within.item_buckets", strided=True)
 def item_buckets(points: Spec, splits: Spec | None, radius: Spec) -> tuple[Spec, Spec, Spec]:
     check_shape("build_spatial_hash_table", "points", points, "points", "dimensions")
     check_reals("build_spatial_hash_table", "radius", radius)
