@@ -1,4 +1,7 @@
-"""The work on bare arrays that goes beyond the array API: memory, products and scatters."""
+"""The work on bare arrays that goes beyond the array API: memory, products and scatters.
+
+A bare array is NumPy's, or on a GPU PyTorch's. `_gpu` has the same work for those.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,8 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
+from nervure._autograd import _gpu
 from nervure._runtime import memory
 from nervure._runtime.precision import HALVES, wide
 from nervure._watch import Cost, check_limit, watched, watching
@@ -41,9 +46,34 @@ def reported(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def owner(a: Array) -> Array:
-    """The array whose buffer `a` views."""
-    while isinstance(a.base, np.ndarray):
+def library(a: Any) -> Any:
+    """NumPy, or what stands for it where `a` is."""
+    return np if isinstance(a, ndarray) else _gpu.arrays
+
+
+def gpu_of(a: Any) -> Any:
+    """The `torch.device` of an array on a GPU, and otherwise None."""
+    return None if isinstance(a, ndarray) else a.device
+
+
+def is_writable(a: Any) -> bool:
+    return a.flags.writeable if isinstance(a, ndarray) else _gpu.memory.is_writable(a)
+
+
+def is_contiguous(a: Any) -> bool:
+    return a.flags.c_contiguous if isinstance(a, ndarray) else a.is_contiguous()
+
+
+def on_host(a: Any) -> Array:
+    """`a` itself, or a copy from a GPU, for which the host waits."""
+    return a if isinstance(a, ndarray) else _gpu.memory.moved(a, None)
+
+
+def owner(a: Any) -> Any:
+    """The array, or PyTorch's storage, whose buffer `a` views."""
+    if not isinstance(a, ndarray):
+        return a.untyped_storage()
+    while isinstance(a.base, ndarray):
         a = a.base
     return a
 
@@ -66,8 +96,10 @@ def cast_into(out: Array, a: Array) -> None:
 
 
 @quiet
-def copy(a: Array, dtype: np.dtype[Any]) -> Array:
+def copy(a: Any, dtype: np.dtype[Any]) -> Any:
     """A writable C-contiguous copy in `dtype`."""
+    if not isinstance(a, ndarray):
+        return _gpu.memory.copy(a, dtype)
     if a.size < _CONVERTED_FROM:
         return a.astype(dtype, order="C")
     out = empty(a.shape, dtype)
@@ -76,8 +108,10 @@ def copy(a: Array, dtype: np.dtype[Any]) -> Array:
 
 
 @quiet
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Any, b: Any) -> Any:
     """The product of two matrices, or stacks of them, of one dtype."""
+    if not isinstance(a, ndarray):
+        return _gpu.arrays.matmul(a, b)
     if a.dtype.char not in "fd" and a.dtype not in HALVES:
         return np.matmul(a, b)
     from nervure._runtime import gemm  # loads Numba
@@ -120,12 +154,12 @@ def select(condition: Array, a: Array, b: Array) -> Array:
 
 def is_integer_array(part: object) -> bool:
     """Whether this part of an index can name an element twice."""
-    return isinstance(part, np.ndarray) and part.dtype.kind in "iu"
+    return isinstance(part, ndarray) and part.dtype.kind in "iu"
 
 
 def gather(a: Array, key: tuple[Any, ...]) -> Array:
     """`a[key]`, always as an array."""
-    if len(key) == 1 and isinstance(key[0], np.ndarray) and a.ndim and a.flags.c_contiguous:
+    if len(key) == 1 and isinstance(key[0], ndarray) and a.ndim and a.flags.c_contiguous:
         if is_integer_array(key[0]):
             return np.asarray(a.take(key[0], axis=0))
         if key[0].shape == a.shape[:1]:

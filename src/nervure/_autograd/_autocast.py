@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._autograd._operands import as_dtype, astype, operand
+from nervure._autograd._operands import as_dtype, astype, operand, together
 from nervure._autograd._tape import mode
 from nervure._autograd._tensor import Tensor
 from nervure._runtime.precision import HALVES, is_float
@@ -41,7 +41,7 @@ class autocast(ContextDecorator):
 
 def lowered(*operands: Any) -> list[Tensor]:
     """The operands of a product, as autocast would have them."""
-    tensors = [*map(operand, operands)]
+    tensors = [*together(*map(operand, operands))]
     if mode.low is None or any(x.dtype == np.float64 for x in tensors):
         return tensors
     return [astype(x, mode.low, copy=False) if is_float(x.dtype) else x for x in tensors]

@@ -10,12 +10,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd import _half
-from nervure._autograd._arrays import POOLED_BYTES, Array, empty, quiet, reported, select
-from nervure._autograd._operands import BOOL, astype, floating, in_float32, operand, promote, unrounded, wrap
+from nervure._autograd import _gpu, _half
+from nervure._autograd._arrays import POOLED_BYTES, Array, empty, library, quiet, reported, select
+from nervure._autograd._operands import (
+    BOOL,
+    astype,
+    floating,
+    in_float32,
+    operand,
+    promote,
+    together,
+    unrounded,
+    wrap,
+)
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
+from nervure._device import is_resident
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
@@ -39,23 +51,31 @@ def _in_half(name: str, forward: Any, is_test: bool) -> dict[np.dtype[Any], Call
     return {dtype: reported(name, _half.elementwise(forward, BOOL if is_test else dtype)) for dtype in HALVES}
 
 
+def _undefined(name: str, dtype: np.dtype[Any], error: TypeError) -> DTypeError:
+    message = f"{name} is not defined for {dtype}. Convert with to(dtype)."
+    return error if isinstance(error, DTypeError) else DTypeError(message)
+
+
 def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) -> Unary:
     name, uses = forward.__name__.lstrip("_"), _uses(rule, ("a", "out"))
     halved = _in_half(name, forward, rule is None)
-    convert, forward = floating if to_float else operand, reported(name, forward)
+    convert, on_host = floating if to_float else operand, reported(name, forward)
 
     @quiet
     def op(x: Any, /) -> Tensor:
         x = convert(x)
         a = x._data
-        pooled = rule is not None and a.nbytes >= POOLED_BYTES and a.flags.c_contiguous
         try:
-            if a.dtype in halved:
+            if not isinstance(a, ndarray):
+                out = wrap(_gpu.elementwise.unary(forward, a))
+            elif a.dtype in halved:
                 out = wrap(halved[a.dtype](a))
+            elif a.nbytes >= POOLED_BYTES and rule is not None and a.flags.c_contiguous:
+                out = wrap(on_host(a, out=empty(a.shape, a.dtype)))
             else:
-                out = wrap(forward(a, out=empty(a.shape, a.dtype)) if pooled else np.asarray(forward(a)))
-        except TypeError:
-            raise DTypeError(f"{name} is not defined for {a.dtype}. Convert with to(dtype).") from None
+                out = wrap(np.asarray(on_host(a)))
+        except TypeError as error:
+            raise _undefined(name, x.dtype, error) from None
         if rule is None or x._node is None:
             return out
         return track(name, out, x, rule, *[(x, out)[i] for i in uses])
@@ -67,7 +87,7 @@ def _unary(forward: Any, rule: Rule | None = None, *, to_float: bool = False) ->
 def _binary(forward: Any, *rules: Rule, to_float: bool = False) -> Callable[[Any, Any], Tensor]:
     name, uses = forward.__name__, [_uses(rule, ("a", "b", "out")) for rule in rules]
     halved, arithmetic = _in_half(name, forward, not rules), forward in _ARITHMETIC
-    forward = reported(name, forward)
+    on_host = reported(name, forward)
 
     def backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor | None]:
         return [rules[k](grads[0], *[saved[i] for i in uses[k]]) if needs[k] else None for k in (0, 1)]
@@ -77,18 +97,22 @@ def _binary(forward: Any, *rules: Rule, to_float: bool = False) -> Callable[[Any
         x1, x2 = promote(first, second, to_float)
         a, b = x1._data, x2._data
         try:
-            if a.dtype in halved:
+            if not (isinstance(a, ndarray) and isinstance(b, ndarray)):
+                if (dtype := x1.dtype) in halved and arithmetic:
+                    x1, x2 = together(unrounded(first, x1), unrounded(second, x2))
+                out = wrap(_gpu.elementwise.binary(forward, dtype, x1._data, x2._data))
+            elif a.dtype in halved:
                 if arithmetic:
                     x1, x2 = unrounded(first, x1), unrounded(second, x2)
                 out = wrap(halved[a.dtype](x1._data, x2._data))
             elif (a.nbytes >= POOLED_BYTES or b.nbytes >= POOLED_BYTES) and rules and a.dtype.kind == "f":
-                out = wrap(forward(a, b, out=empty(np.broadcast_shapes(a.shape, b.shape), a.dtype)))
+                out = wrap(on_host(a, b, out=empty(np.broadcast_shapes(a.shape, b.shape), a.dtype)))
             else:
-                out = wrap(np.asarray(forward(a, b)))
+                out = wrap(np.asarray(on_host(a, b)))
         except ValueError as error:
-            raise ArgumentError(f"{name} of shapes {a.shape} and {b.shape}: {error}") from None
-        except TypeError:
-            raise DTypeError(f"{name} is not defined for {a.dtype}. Convert with to(dtype).") from None
+            raise ArgumentError(f"{name} of shapes {x1.shape} and {x2.shape}: {error}") from None
+        except TypeError as error:
+            raise _undefined(name, x1.dtype, error) from None
         if (x1._node is not None or x2._node is not None) and rules and mode.enabled:
             kept = (uses[0] if x1._node else []) + (uses[1] if x2._node else [])
             saved = kept and (
@@ -103,13 +127,22 @@ def _binary(forward: Any, *rules: Rule, to_float: bool = False) -> Callable[[Any
     return op
 
 
+def _reaches_gpu(x: Any) -> bool:
+    return not isinstance(x._data, ndarray) if isinstance(x, Tensor) else is_resident(x)
+
+
 @quiet
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     """Elements of `x1` where `condition` holds and of `x2` elsewhere, all three broadcast together."""
-    condition = astype(condition, BOOL, copy=False)
+    condition, choose = operand(condition), _select
+    if _reaches_gpu(condition) or _reaches_gpu(x1) or _reaches_gpu(x2):
+        branches = [x if np.isscalar(x) else operand(x) for x in (x1, x2)]
+        (condition, x1, x2), choose = together(condition, *branches), _gpu.elementwise.select
+    if condition.dtype != BOOL:
+        condition = astype(condition, BOOL)
     x1, x2 = promote(x1, x2)
     try:
-        out = wrap(_select(condition._data, x1._data, x2._data))
+        out = wrap(choose(condition._data, x1._data, x2._data))
     except ValueError:
         shapes = f"{condition.shape}, {x1.shape} and {x2.shape}"
         raise ArgumentError(f"where: shapes {shapes} cannot be broadcast together.") from None
@@ -146,7 +179,7 @@ def _relu(a: Array, out: Array | None = None) -> Array:
 
 
 def _flat(g: Tensor) -> Tensor:
-    return wrap(np.zeros_like(g._data))
+    return wrap(library(g._data).zeros_like(g._data))
 
 
 def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
@@ -155,7 +188,7 @@ def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 
 def _pow_base(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
     # Both forms avoid 0 * 0 ** -1, which would be NaN where the derivative is 0.
-    if b.ndim or b.requires_grad:
+    if b.ndim or b.requires_grad or _reaches_gpu(b):
         return g * b * a ** where((a == 0) & (b == 0), 0, b - 1)
     exponent = b.item()
     return _flat(g) if exponent == 0 else g * exponent * (a if exponent == 2 else a ** (exponent - 1))

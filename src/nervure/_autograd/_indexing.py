@@ -3,55 +3,74 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd import _arrays
+from nervure._autograd import _arrays, _gpu
 from nervure._autograd._elementwise import where
-from nervure._autograd._operands import axis_index, operand, widened, wrap
+from nervure._autograd._operands import axis_index, operand, together, widened, wrap
 from nervure._autograd._shapes import reshape, view
 from nervure._autograd._tape import mode, record, track
 from nervure._autograd._tensor import Tensor
+from nervure._device import is_resident
 from nervure.errors import ArgumentError, DTypeError
 
-Key = tuple[Any, ...]
+Key = Any  # a tuple of NumPy's parts, or on a GPU a `_gpu.indexing.Key`
 
 
-def as_key(key: Any, *, keep: bool) -> Key:
-    """An index as a tuple of NumPy parts. A key to `keep` on the tape has its own copy of each array."""
+def _apart(x: Tensor, index: Any) -> DTypeError:
+    return DTypeError(f"The tensor is on {x.device}, but its index is on {index.device}. Use .to(device).")
+
+
+def as_key(x: Tensor, key: Any, *, keep: bool) -> Key:
+    """An index into `x`. A key to `keep` on the tape has its own copy of each array."""
     parts = list(key) if isinstance(key, tuple) else [key]
+    hosted = isinstance(x._data, ndarray)
     for i, part in enumerate(parts):
         if isinstance(part, slice):
             if keep:
                 bounds = part.start, part.stop, part.step
                 parts[i] = slice(*(n if n is None else n.__index__() for n in bounds))
         elif not (part is None or part is Ellipsis or isinstance(part, int | np.integer)):
-            array = np.array(part._data if isinstance(part, Tensor) else part, copy=keep or None)
+            part = parts[i] = part._data if isinstance(part, Tensor) else part
+            if not isinstance(part, ndarray) and is_resident(part):
+                if hosted or part.device != x._data.device:
+                    raise _apart(x, part)
+                continue
+            if not hosted and isinstance(part, _gpu.indexing.Trusted):
+                continue
+            array = np.array(part, copy=keep or None)
             if array.dtype.kind not in "biu" and (array.size or hasattr(part, "dtype")):
                 raise DTypeError(f"An index array must hold integers or booleans, got {array.dtype}.")
             parts[i] = array if array.dtype.kind == "b" else array.astype(np.intp, copy=False)
-    return tuple(parts)
+    return tuple(parts) if hosted else _gpu.indexing.Key(parts, x.shape, x._data.device, keep)
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view for integers and slices, a copy for index arrays and masks."""
-    return _gather(x, as_key(key, keep=x._node is not None and mode.enabled))
+    return _gather(x, as_key(x, key, keep=x._node is not None and mode.enabled))
 
 
 def _gather(x: Tensor, key: Key) -> Tensor:
     shape = x.shape
-    return view("indexing", _arrays.gather(x._data, key), x, lambda g: _scatter_add(g, key, shape))
+    data = _arrays.gather(x._data, key) if type(key) is tuple else key.gather(x._data)
+    return view("indexing", data, x, lambda g: _scatter_add(g, key, shape))
 
 
 def _scatter_add(x: Tensor, key: Key, shape: tuple[int, ...]) -> Tensor:
-    return track("indexing", wrap(_arrays.scatter_add(x._data, key, shape)), x, lambda g: _gather(g, key))
+    data = _arrays.scatter_add(x._data, key, shape) if type(key) is tuple else key.scatter_add(x._data, shape)
+    return track("indexing", wrap(data), x, lambda g: _gather(g, key))
 
 
 @_arrays.quiet
-def store(array: _arrays.Array, key: Key, values: _arrays.Array) -> None:
+def store(array: Any, key: Key, values: Any) -> None:
     """`array[key] = values`."""
     try:
-        array[key] = values
+        if type(key) is tuple:
+            array[key] = values
+        else:
+            key.store(array, values)
     except ValueError as error:
-        raise ArgumentError(f"Assignment to a tensor of shape {array.shape}: {error}") from None
+        raise ArgumentError(f"Assignment to a tensor of shape {tuple(array.shape)}: {error}") from None
 
 
 def replaced(x: Tensor, key: Key, values: Tensor) -> Tensor:
@@ -75,8 +94,10 @@ def replaced(x: Tensor, key: Key, values: Tensor) -> Tensor:
 
 def _written_gradient(g: Tensor, key: Key, ndim: int) -> Tensor:
     picked = _gather(g, key)
-    if any(map(_arrays.is_integer_array, key)):
-        # Of several values written to one place, only the one that stayed has an effect.
+    # Of several values written to one place, only the one that stayed has an effect.
+    if type(key) is not tuple:
+        picked = where(wrap(key.stayed(g._data)), picked, 0) if key.repeats else picked
+    elif any(map(_arrays.is_integer_array, key)):
         turns, last = np.arange(picked.numel()).reshape(picked.shape), np.empty(g.shape, np.intp)
         last[key] = turns
         picked = where(last[key] == turns, picked, 0)
@@ -92,37 +113,57 @@ def _integers(name: str, indices: Any) -> Tensor:
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Tensor:
     """The slices of `x` at `indices` along `axis`, or elements of the flattened `x` if that is None."""
-    x = reshape(x, (-1,)) if axis is None else operand(x)
-    return x[(*[slice(None)] * axis_index("take", axis or 0, x.ndim), _integers("take", indices))]
+    indices = _integers("take", indices)
+    return _taken(_with(x, indices), indices, axis)
+
+
+def _with(x: Any, indices: Tensor) -> Tensor:
+    """`x` as a tensor. An array follows its indices."""
+    return x if isinstance(x, Tensor) else together(operand(x), indices)[0]
+
+
+def _taken(x: Tensor, indices: Any, axis: int | None) -> Tensor:
+    x = reshape(x, (-1,)) if axis is None else x
+    return x[(*[slice(None)] * axis_index("take", axis or 0, x.ndim), indices)]
 
 
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Tensor:
     """Elements of `x` chosen along `axis` by `indices`, which has as many axes as `x`."""
-    x, indices = operand(x), _integers("take_along_axis", indices)
+    indices = _integers("take_along_axis", indices)
+    x = _with(x, indices)
     if indices.ndim != x.ndim:
         raise ArgumentError(f"take_along_axis: indices need {x.ndim} axes, got shape {indices.shape}.")
     axis = axis_index("take_along_axis", axis, x.ndim)
-    key: list[Any] = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
+    others, gpu = (*x.shape[:axis], 1, *x.shape[axis + 1 :]), _arrays.gpu_of(x._data)
+    key: list[Any] = _gpu.indexing.grid(others, gpu) if gpu else list(np.indices(others, sparse=True))
     key[axis] = indices
     return x[tuple(key)]
 
 
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Tensor:
     """Each slice of `x` along `axis`, `repeats` times in a row."""
-    x = operand(x)
+    repeats = _integers("repeat", repeats)
+    x = _with(x, repeats)
     length = x.numel() if axis is None else x.shape[axis_index("repeat", axis, x.ndim)]
-    return take(x, np.repeat(np.arange(length), _integers("repeat", repeats)._data), axis=axis)
+    if gpu := _arrays.gpu_of(x._data):
+        return _taken(x, _gpu.indexing.repeated(length, repeats._data, gpu), axis)
+    if _arrays.gpu_of(repeats._data):
+        raise _apart(x, repeats)
+    return _taken(x, np.repeat(np.arange(length), repeats._data), axis)
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     """For each axis, the positions of the elements that are not zero."""
-    return tuple(map(wrap, np.nonzero(operand(x)._data)))
+    data = operand(x)._data
+    return tuple(map(wrap, _arrays.library(data).nonzero(data)))
 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The indices that sort `x` along `axis`. The order is always stable."""
     data = widened(operand(x).detach())._data  # NumPy does not put bfloat16's NaN last
     axis = axis_index("argsort", axis, data.ndim)
+    if not isinstance(data, ndarray):
+        return wrap(_gpu.arrays.argsort(data, axis, descending))
     if not descending:
         return wrap(np.argsort(data, axis, stable=True))
     return wrap(data.shape[axis] - 1 - np.flip(np.argsort(np.flip(data, axis), axis, stable=True), axis))

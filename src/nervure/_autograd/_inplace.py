@@ -7,11 +7,13 @@ Any other is computed out of place and recorded, and the tensor then takes over 
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd import _arrays, _elementwise, _indexing
-from nervure._autograd._operands import astype, operand, promote, to_array, wrap
+from nervure._autograd import _arrays, _elementwise, _gpu, _indexing
+from nervure._autograd._operands import astype, moved, operand, promote, to_array, wrap
 from nervure._autograd._tape import mark_written, mode
 from nervure._autograd._tensor import Tensor
+from nervure._device import is_resident
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
 
@@ -19,7 +21,7 @@ from nervure.errors import ArgumentError, DTypeError
 def _is_recorded(x: Tensor, other: Any) -> bool:
     """Whether writing `other` to `x` goes on the tape. Raises if it can be done in neither way."""
     if not (mode.enabled and (x.requires_grad or (isinstance(other, Tensor) and other.requires_grad))):
-        if not x._data.flags.writeable:
+        if not _arrays.is_writable(x._data):
             raise ArgumentError("This tensor is read-only, as a broadcast view is. Modify a clone().")
         return False
     if x.requires_grad and x.is_leaf:
@@ -41,6 +43,11 @@ def update(name: str, x: Tensor, other: Any) -> Tensor:
     """Store the elementwise function `name` of `x` and `other` in `x`, and return `x`."""
     recorded = _is_recorded(x, other)
     a, b = promote(x, other, name == "divide")
+    hosted = isinstance(x._data, ndarray)
+    if hosted and not isinstance(b._data, ndarray):
+        raise DTypeError(
+            f"In-place {name}: the tensor is on cpu, but the other on {b.device}. Use .to(device)."
+        )
     if not np.can_cast(a.dtype, x.dtype, "same_kind"):
         raise DTypeError(f"In-place {name} gives {a.dtype}, which a tensor of {x.dtype} cannot hold.")
     if b.shape != x.shape and (
@@ -50,7 +57,10 @@ def update(name: str, x: Tensor, other: Any) -> Tensor:
     if recorded:
         _become(x, astype(getattr(_elementwise, name)(x, other), x.dtype, copy=False))
         return x
-    if x.dtype in HALVES:
+    if not hosted:
+        if not _gpu.elementwise.updated(name, x._data, b._data):
+            x._data.copy_(getattr(_elementwise, name)(x, other)._data)
+    elif x.dtype in HALVES:
         _arrays.cast_into(x._data, getattr(_elementwise, name)(x, other)._data)
     else:
         getattr(np, name)(a._data, b._data, out=x._data)
@@ -67,10 +77,13 @@ def assign(x: Tensor, result: Tensor) -> None:
 
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
-    """`x[key] = value`."""
-    value = operand(value) if isinstance(value, Tensor | np.ndarray) else wrap(to_array(value, x.dtype))
+    """`x[key] = value`, which may be on another device."""
+    given = isinstance(value, (Tensor, ndarray)) or is_resident(value)
+    value = operand(value) if given else wrap(to_array(value, x.dtype))
+    if not value.is_cpu or (not x.is_cpu and (value.ndim or value.requires_grad)):
+        value = moved(value, _arrays.gpu_of(x._data))
     recorded = _is_recorded(x, value)
-    key = _indexing.as_key(key, keep=recorded)
+    key = _indexing.as_key(x, key, keep=recorded)
     if recorded:
         _become(x, _indexing.replaced(x, key, value))
     else:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from nervure._autograd import _gpu
+from nervure._autograd._creation import eye
 from nervure._autograd._operands import floating, promote, widened, wrap
 from nervure._autograd._products import matmul
 from nervure._autograd._shapes import sole, tril
@@ -25,7 +27,9 @@ def _check_square(name: str, x: Tensor) -> None:
         raise DTypeError(f"{name}: the matrix must be float32 or float64, got {x.dtype}. Use float().")
 
 
-def _factorised(name: str, operands: list[np.ndarray], per_matrix: int, fault: str) -> Tensor:
+def _factorised(name: str, operands: list[Any], per_matrix: int, fault: str) -> Tensor:
+    if not isinstance(operands[0], np.ndarray):
+        return wrap(_gpu.linalg.factorised(name, operands, fault))
     from nervure._runtime.blas import lapack
 
     def cost(result: tuple[np.ndarray, np.ndarray]) -> Cost:
@@ -71,7 +75,7 @@ def inv(x: Any, /) -> Tensor:
     """The inverse of each matrix of `x` (..., N, N)."""
     x = floating(_raised(x))
     _check_square("inv", x)
-    out = _solved("inv", x._data, np.eye(x.shape[-1], dtype=x.dtype))
+    out = _solved("inv", x._data, eye(x.shape[-1], dtype=x.dtype, device=x.device)._data)
     return track("inv", out, x, lambda g, out: -(out.mT @ g @ out.mT), out)
 
 

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nervure import _autograd
+from nervure._autograd._arrays import is_contiguous
+from nervure._device import is_device, is_resident
 from nervure._runtime.precision import BFLOAT16, is_float
 from nervure.errors import ArgumentError
 
@@ -35,12 +37,12 @@ def operator(name: str) -> tuple[Operator, Operator]:
     """The operator for the namespace's binary function `name`, and its reflection."""
 
     def forward(self: Tensor, other: Any) -> Any:
-        if isinstance(other, _OPERANDS):
+        if isinstance(other, _OPERANDS) or is_resident(other):
             return getattr(_autograd.namespace, name)(self, other)
         return NotImplemented
 
     def reflected(self: Tensor, other: Any) -> Any:
-        if isinstance(other, _OPERANDS):
+        if isinstance(other, _OPERANDS) or is_resident(other):
             return getattr(_autograd.namespace, name)(other, self)
         return NotImplemented
 
@@ -98,6 +100,15 @@ def _sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
 
 
+def destination(target: Any, device: Any, dtype: Any) -> tuple[Any, Any]:
+    """The device and the dtype that the arguments of a `to` name. None is no change."""
+    if isinstance(target, _autograd.Tensor):
+        return target.device, target.dtype
+    if type(target) is int or is_device(target):
+        return target, dtype
+    return device, dtype if target is None else target
+
+
 class TorchMethods:
     """The methods of `Tensor` that behave as those of the same name in PyTorch."""
 
@@ -117,23 +128,41 @@ class TorchMethods:
     def is_floating_point(self: Any) -> builtins.bool:
         return is_float(self.dtype)
 
-    def to(self: Any, target: Any = None, dtype: Any = None, *, device: Any = None) -> Tensor:
-        """Convert to a dtype, to a device, or to those of another tensor."""
-        if isinstance(target, str) and target.startswith(("cpu", "cuda")):
-            device = target
-        elif target is not None:
-            dtype = target.dtype if isinstance(target, TorchMethods) else target  # type: ignore[attr-defined]
+    def to(
+        self: Any,
+        target: Any = None,
+        dtype: Any = None,
+        non_blocking: builtins.bool = False,
+        *,
+        device: Any = None,
+    ) -> Tensor:
+        """Convert to a dtype, to a device, or to those of another tensor. Gradients flow back.
+
+        Whatever `non_blocking` is, the host waits for a copy from a GPU, and never for one to it.
+        """
+        device, dtype = destination(target, device, dtype)
         return _autograd.namespace.asarray(self, dtype=dtype, device=device)
 
     def cpu(self: Any) -> Tensor:
         return self.to("cpu")
+
+    def cuda(self: Any, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+        return self.to(device="cuda" if device is None else device)
+
+    @property
+    def is_cpu(self: Any) -> builtins.bool:
+        return isinstance(self._data, np.ndarray)
+
+    @property
+    def is_cuda(self: Any) -> builtins.bool:
+        return not self.is_cpu
 
     def clone(self: Any) -> Tensor:
         """A C-contiguous copy, through which gradients flow."""
         return _autograd.namespace.astype(self, self.dtype)
 
     def contiguous(self: Any) -> Tensor:
-        return self if self._data.flags.c_contiguous else self.clone()
+        return self if is_contiguous(self._data) else self.clone()
 
     def reshape(self: Any, *shape: Any) -> Tensor:
         return _autograd.namespace.reshape(self, _sizes(shape))

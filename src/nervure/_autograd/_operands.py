@@ -1,4 +1,4 @@
-"""Turning arguments into tensors, dtypes and axes, and PyTorch's rules of promotion."""
+"""Turning arguments into tensors on one device, dtypes and axes, and PyTorch's rules of promotion."""
 
 import functools
 import operator
@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd import _arrays
-from nervure._autograd._arrays import FLOATING
+from nervure import _device
+from nervure._autograd import _arrays, _gpu
+from nervure._autograd._arrays import FLOATING, gpu_of
 from nervure._autograd._tape import track
 from nervure._autograd._tensor import Tensor
 from nervure._runtime.precision import BFLOAT16, HALVES
@@ -35,12 +37,6 @@ def as_dtype(dtype: Any) -> DType:
     return found if found.isnative else found.newbyteorder("=")
 
 
-def check_device(device: Any) -> None:
-    """Refuse any device but the CPU."""
-    if device is not None and str(device) != "cpu":
-        raise DTypeError(f"device must be 'cpu', got {device!r}. Use nervure.torch for other devices.")
-
-
 @_arrays.quiet
 def to_array(data: Any, dtype: Any = None) -> _arrays.Array:
     """`data` as an array, shared where possible. Python floats become float32."""
@@ -60,16 +56,44 @@ def operand(x: Any) -> Tensor:
     """`x` as a tensor for the length of one op."""
     if isinstance(x, Tensor):
         return x
-    out = wrap(to_array(x))
+    out = wrap(
+        to_array(x) if isinstance(x, ndarray) or not _device.is_resident(x) else _gpu.memory.adopted(x)
+    )
     out._borrowed = True
     return out
 
 
+def moved(x: Tensor, device: Any) -> Tensor:
+    """`x` on a resolved device, where None is the host. Its gradient comes back to where it is now."""
+    home = gpu_of(x._data)
+    if home == device:
+        return x
+    return track("to", wrap(_gpu.memory.moved(x._data, device)), x, lambda g: moved(g, home))
+
+
+def together(*operands: Any) -> Sequence[Any]:
+    """Tensors and scalars on one device. Arrays follow tensors, and a 0-D constant stays on the host."""
+    for x in operands:
+        if isinstance(x, Tensor) and not isinstance(x._data, ndarray):
+            return [_beside(y, x._data.device) if isinstance(y, Tensor) else y for y in operands]
+    return operands
+
+
+def _beside(x: Tensor, device: Any) -> Tensor:
+    home = gpu_of(x._data)
+    if home == device or (home is None and x._node is None and not x.ndim):
+        return x
+    if home is None and (x._borrowed or not x.ndim):
+        return moved(x, device)
+    raise DTypeError(f"The tensors must be on one device, got {device} and {x.device}. Use .to(device).")
+
+
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    """`x` in `dtype`. Gradients flow between floating dtypes."""
-    check_device(device)
+    """`x` in `dtype`, and on `device` if that is given. Gradients flow between floating dtypes."""
     x, dtype = operand(x), as_dtype(dtype)
-    if not copy and x._data.dtype == dtype:
+    if device is not None and (there := moved(x, _device.resolve("to", device))) is not x:
+        x, copy = there, False
+    if not copy and x.dtype == dtype:
         return x
     return track("astype", wrap(_arrays.copy(x._data, dtype)), x, lambda grad: grad)
 
@@ -77,13 +101,13 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
 def floating(x: Any) -> Tensor:
     """`x`, in float32 unless it is floating already."""
     x = operand(x)
-    return x if x._data.dtype.kind in FLOATING else astype(x, FLOAT32)
+    return x if x.dtype.kind in FLOATING else astype(x, FLOAT32)
 
 
 def widened(x: Any) -> Tensor:
     """`x`, in float32 if it is half."""
     x = operand(x)
-    return astype(x, FLOAT32) if x._data.dtype in HALVES else x
+    return astype(x, FLOAT32) if x.dtype in HALVES else x
 
 
 def unrounded(given: Any, promoted: Tensor) -> Tensor:
@@ -101,7 +125,7 @@ def in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def call(x: Any, /, *arguments: Any, **options: Any) -> Tensor:
         x = operand(x)
-        if x._data.dtype not in HALVES:
+        if x.dtype not in HALVES:
             return function(x, *arguments, **options)
         return astype(function(widened(x), *arguments, **options), x.dtype)
 
@@ -133,17 +157,20 @@ def result_type(*items: Any) -> DType:
 
 
 def promote(a: Any, b: Any, to_float: bool = False) -> tuple[Tensor, Tensor]:
-    """Two operands as tensors of their common dtype, which `to_float` makes a floating one."""
+    """Two operands as tensors, `together`, of their common dtype, which `to_float` makes a floating one."""
     if isinstance(a, Tensor):
-        dtype = a._data.dtype
+        left = a._data
+        dtype = left.dtype if (hosted := isinstance(left, ndarray)) else a.dtype
         if isinstance(b, Tensor):
-            if dtype == b._data.dtype and (not to_float or dtype.kind in FLOATING):
+            right = b._data
+            near = isinstance(right, ndarray) if hosted else left.device == gpu_of(right)
+            if near and left.dtype == right.dtype and (not to_float or dtype.kind in FLOATING):
                 return a, b
         elif isinstance(b, _SCALARS) and dtype.kind in FLOATING:
             return a, wrap(np.asarray(b, dtype))
-    elif isinstance(a, _SCALARS) and isinstance(b, Tensor) and b._data.dtype.kind in FLOATING:
-        return wrap(np.asarray(a, b._data.dtype)), b
-    pair = [x if isinstance(x, _SCALARS) else operand(x) for x in (a, b)]
+    elif isinstance(a, _SCALARS) and isinstance(b, Tensor) and (dtype := b.dtype).kind in FLOATING:
+        return wrap(np.asarray(a, dtype)), b
+    pair = together(*[x if isinstance(x, _SCALARS) else operand(x) for x in (a, b)])
     dtype = result_type(*pair)
     if to_float and dtype.kind not in FLOATING:
         dtype = FLOAT32

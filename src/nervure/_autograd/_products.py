@@ -5,7 +5,7 @@ from typing import Any
 
 from nervure._autograd import _arrays
 from nervure._autograd._autocast import lowered
-from nervure._autograd._operands import astype, operand, promote, result_type, widened, wrap
+from nervure._autograd._operands import astype, operand, promote, result_type, together, widened, wrap
 from nervure._autograd._shapes import sole
 from nervure._autograd._tape import mode, record
 from nervure._autograd._tensor import Tensor
@@ -43,7 +43,7 @@ def _backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor | 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     """Dot products along `axis`."""
-    a, b = operand(x1), operand(x2)
+    a, b = together(operand(x1), operand(x2))
     if a.dtype in HALVES or b.dtype in HALVES:
         return astype((widened(a) * widened(b)).sum(axis), result_type(a, b), copy=False)
     return (a * x2).sum(axis)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd import _elementwise
-from nervure._autograd._arrays import FLOATING, add_up, quiet, reported
+from nervure._autograd import _elementwise, _gpu
+from nervure._autograd._arrays import FLOATING, add_up, library, quiet, reported
 from nervure._autograd._elementwise import exp, isfinite, isnan, log, square, where
 from nervure._autograd._operands import (
     FLOAT32,
@@ -58,10 +59,11 @@ def _check_not_empty(name: str, x: Tensor, axis: Axes) -> None:
 def _total(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     """The sum, which for a half `x` is left in float32."""
     shape, dtype, axes = x.shape, x.dtype, axis_tuple("sum", axis, x.ndim)
-    out = wrap(_add_up(x._data, axes=axes, keepdims=keepdims))
+    total = _add_up if isinstance(x._data, ndarray) else _gpu.arrays.add_up
+    out = wrap(total(x._data, axes=axes, keepdims=keepdims))
 
     def rule(g: Tensor) -> Tensor:
-        g = g if g._data.dtype is dtype else astype(g, dtype, copy=False)  # while it is still small
+        g = g if g.dtype is dtype else astype(g, dtype, copy=False)  # while it is still small
         return broadcast_to(reshape(g, _kept(shape, axes)), shape)
 
     return track("sum", out, x, rule)
@@ -74,14 +76,14 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
         return _total(x, axis, keepdims)
     x = _accumulated(x, dtype)
     total = _total(x, axis, keepdims)
-    return astype(total, x.dtype) if x._data.dtype in HALVES else total
+    return astype(total, x.dtype) if x.dtype in HALVES else total
 
 
 def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean, which is NaN for no elements."""
     x = floating(x)
     out = _total(x, axis, keepdims) / _count("mean", x, axis)
-    return astype(out, x.dtype) if x._data.dtype in HALVES else out
+    return astype(out, x.dtype) if x.dtype in HALVES else out
 
 
 @in_float32
@@ -123,6 +125,8 @@ def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fa
         return astype(prod(widened(x), axis=axis, keepdims=keepdims), x.dtype)
     axes, count = axis_tuple("prod", axis, x.ndim), _count("prod", x, axis)
     if not (x.requires_grad and mode.enabled):
+        if not isinstance(x._data, ndarray):
+            return wrap(_gpu.arrays.prod(x._data, axes, x.dtype, keepdims))
         return wrap(np.asarray(_multiply_up(x._data, axes, x.dtype, keepdims=keepdims)))
     if count <= 1:
         return sum(x, axis=axes, keepdims=keepdims) + (1 - count)
@@ -140,7 +144,10 @@ def _extreme(name: str, function: np.ufunc) -> Callable[..., Tensor]:
         x = operand(x)
         _check_not_empty(name, x, axis)
         axes = axis_tuple(name, axis, x.ndim)
-        out = wrap(np.asarray(function.reduce(x._data, axes, keepdims=keepdims)))
+        if isinstance(x._data, ndarray):
+            out = wrap(np.asarray(function.reduce(x._data, axes, keepdims=keepdims)))
+        else:
+            out = wrap(_gpu.arrays.extreme(name, x._data, axes, keepdims))
 
         def rule(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
             kept = _kept(x.shape, axes)
@@ -153,11 +160,17 @@ def _extreme(name: str, function: np.ufunc) -> Callable[..., Tensor]:
     return op
 
 
+def _counted(function: Callable[..., Any], x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    if isinstance(x._data, ndarray):
+        return wrap(np.asarray(function(x._data, axis=axis, keepdims=keepdims)))
+    return wrap(getattr(_gpu.arrays, function.__name__)(x._data, axis, keepdims))
+
+
 def _position(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def op(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
         x = operand(x)
         _check_not_empty(function.__name__, x, axis)
-        return wrap(np.asarray(function(x._data, axis=axis, keepdims=keepdims)))
+        return _counted(function, x, axis, keepdims)
 
     return op
 
@@ -165,8 +178,7 @@ def _position(function: Callable[..., Any]) -> Callable[..., Tensor]:
 def _census(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def op(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
         x = operand(x)
-        axes = axis_tuple(function.__name__, axis, x.ndim)
-        return wrap(np.asarray(function(x._data, axis=axes, keepdims=keepdims)))
+        return _counted(function, x, axis_tuple(function.__name__, axis, x.ndim), keepdims)
 
     return op
 
@@ -181,8 +193,10 @@ def logsumexp(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor
     """`log(sum(exp(x)))` without overflow."""
     x = floating(x)
     axes = axis_tuple("logsumexp", axis, x.ndim)
-    peak = wrap(np.asarray(x._data.max(axes, keepdims=True, initial=-np.inf)))
-    shift = where(isfinite(peak), peak, 0)
+    shift: Any = 0
+    if _count("logsumexp", x, axes):
+        peak = max(x.detach(), axis=axes, keepdims=True)
+        shift = where(isfinite(peak), peak, 0)
     out = log(sum(exp(x - shift), axis=axes, keepdims=True)) + shift
     return out if keepdims else sole(squeeze(out, axes))
 
@@ -212,7 +226,8 @@ def cumulative_sum(
     if axis is None and x.ndim != 1:
         raise ArgumentError(f"cumulative_sum needs an axis for shape {x.shape}.")
     along = axis_index("cumulative_sum", axis or 0, x.ndim)
-    out = wrap(np.cumulative_sum(x._data, axis=along, dtype=x.dtype, include_initial=include_initial))
+    running = library(x._data).cumulative_sum
+    out = wrap(running(x._data, axis=along, dtype=x.dtype, include_initial=include_initial))
     key = (*[slice(None)] * along, slice(int(include_initial), None))
 
     def rule(g: Tensor) -> Tensor:

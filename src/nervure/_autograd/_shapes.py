@@ -5,18 +5,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd._arrays import Array
-from nervure._autograd._operands import Axes, axis_index, axis_tuple, operand, result_type, wrap
+from nervure._autograd import _gpu
+from nervure._autograd._arrays import library
+from nervure._autograd._creation import zeros
+from nervure._autograd._operands import Axes, axis_index, axis_tuple, operand, result_type, together, wrap
 from nervure._autograd._tape import mode, no_grad, record, track
 from nervure._autograd._tensor import Tensor
 from nervure.errors import ArgumentError
 
 
-def view(name: str, data: Array, x: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
+def view(name: str, data: Any, x: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
     """As `track`, for a result `data` that may share the memory of `x`."""
     out = wrap(data)
-    if np.may_share_memory(data, x._data):
+    if (np if isinstance(data, ndarray) else _gpu.arrays).may_share_memory(data, x._data):
         out._is_view, out._borrowed = True, x._borrowed
     return track(name, out, x, rule)
 
@@ -30,9 +33,13 @@ def sole(x: Tensor) -> Tensor:
 def reshape(x: Any, /, shape: Sequence[int], *, copy: bool | None = None) -> Tensor:
     """`x` in `shape`, of which one length may be -1: a view where the strides allow."""
     x = operand(x)
-    before = x.shape
+    before, data = x.shape, x._data
     try:
-        data = x._data.reshape(shape, copy=copy)
+        data = (
+            data.reshape(shape, copy=copy)
+            if isinstance(data, ndarray)
+            else _gpu.arrays.reshape(data, shape, copy)
+        )
     except ValueError as error:
         raise ArgumentError(f"reshape from {before} to {shape}: {error}") from None
     return view("reshape", data, x, lambda g: reshape(g, before))
@@ -44,7 +51,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
     order = axis_tuple("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ArgumentError(f"permute_dims: axes must name every axis of shape {x.shape}, got {axes}.")
-    data = x._data.transpose(order)
+    data = x._data.transpose(order) if isinstance(x._data, ndarray) else x._data.permute(order)
     return view("permute_dims", data, x, lambda g: permute_dims(g, [order.index(i) for i in range(g.ndim)]))
 
 
@@ -62,14 +69,14 @@ def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Tensor:
     old, new = axis_tuple("moveaxis", source, x.ndim), axis_tuple("moveaxis", destination, x.ndim)
     if len(old) != len(new):
         raise ArgumentError(f"moveaxis: source {source} and destination {destination} differ in length.")
-    return view("moveaxis", np.moveaxis(x._data, old, new), x, lambda g: moveaxis(g, new, old))
+    return view("moveaxis", library(x._data).moveaxis(x._data, old, new), x, lambda g: moveaxis(g, new, old))
 
 
 def broadcast_to(x: Any, /, shape: Sequence[int]) -> Tensor:
     """A read-only view of `x` repeated to `shape`."""
     x = operand(x)
     try:
-        data = np.broadcast_to(x._data, shape)
+        data = library(x._data).broadcast_to(x._data, shape)
     except ValueError:
         raise ArgumentError(f"broadcast_to: shape {x.shape} cannot be broadcast to {shape}.") from None
     return view("broadcast_to", data, x, lambda g: g)  # the walk sums over broadcast axes
@@ -98,17 +105,22 @@ def squeeze(x: Any, /, axis: Axes) -> Tensor:
 
 
 def flip(x: Any, /, *, axis: Axes = None) -> Tensor:
-    """A view reversed along `axis`."""
+    """A view, or on a GPU a copy, reversed along `axis`."""
     x = operand(x)
     axes = axis_tuple("flip", axis, x.ndim)
-    return view("flip", np.asarray(np.flip(x._data, axes)), x, lambda g: flip(g, axis=axes))
+    data = (
+        np.asarray(np.flip(x._data, axes))
+        if isinstance(x._data, ndarray)
+        else _gpu.arrays.flip(x._data, axes)
+    )
+    return view("flip", data, x, lambda g: flip(g, axis=axes))
 
 
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Tensor:
     """`x` rotated by `shift` places along `axis`."""
     x = operand(x)
-    back = np.negative(shift)
-    return track("roll", wrap(np.roll(x._data, shift, axis)), x, lambda g: roll(g, back, axis=axis))
+    out, back = wrap(library(x._data).roll(x._data, shift, axis)), np.negative(shift)
+    return track("roll", out, x, lambda g: roll(g, back, axis=axis))
 
 
 def tile(x: Any, repetitions: Sequence[int], /) -> Tensor:
@@ -122,12 +134,14 @@ def tile(x: Any, repetitions: Sequence[int], /) -> Tensor:
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Tensor:
     """`arrays` joined along an existing axis, or flattened and joined if `axis` is None."""
-    parts = [reshape(x, (-1,)) if axis is None else operand(x) for x in arrays]
+    parts = together(*[reshape(x, (-1,)) if axis is None else operand(x) for x in arrays])
     if not parts:
         raise ArgumentError("concat and stack need at least one tensor, got none.")
     along = axis_index("concat", axis or 0, parts[0].ndim)
     try:
-        out = wrap(np.concatenate([x._data for x in parts], along, dtype=result_type(*parts)))
+        out = wrap(
+            library(parts[0]._data).concatenate([x._data for x in parts], along, dtype=result_type(*parts))
+        )
     except ValueError as error:
         raise ArgumentError(f"concat along axis {axis}: {error}") from None
     if mode.enabled and any(x.requires_grad for x in parts):
@@ -153,9 +167,14 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
         rows = moveaxis(x, axis, 0)
     outs = tuple(rows[i] for i in range(len(rows)))
     if x.requires_grad and mode.enabled:
-        zero = wrap(np.broadcast_to(np.zeros((), x.dtype), rows.shape[1:]))
+        shape, dtype, device = rows.shape[1:], x.dtype, x.device
 
         def backward(grads: Any, saved: Any, needs: tuple[bool, ...]) -> list[Tensor]:
+            zero = (
+                broadcast_to(zeros((), dtype=dtype, device=device), shape)
+                if any(g is None for g in grads)
+                else None
+            )
             return [stack([zero if g is None else g for g in grads], axis=axis)]
 
         record("unstack", outs, (x,), (), backward)
@@ -165,10 +184,10 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 def tril(x: Any, /, *, k: int = 0) -> Tensor:
     """`x` (..., M, N) with zeros above diagonal `k`."""
     x = operand(x)
-    return track("tril", wrap(np.tril(x._data, k)), x, lambda g: tril(g, k=k))
+    return track("tril", wrap(library(x._data).tril(x._data, k)), x, lambda g: tril(g, k=k))
 
 
 def triu(x: Any, /, *, k: int = 0) -> Tensor:
     """`x` (..., M, N) with zeros below diagonal `k`."""
     x = operand(x)
-    return track("triu", wrap(np.triu(x._data, k)), x, lambda g: triu(g, k=k))
+    return track("triu", wrap(library(x._data).triu(x._data, k)), x, lambda g: triu(g, k=k))

@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from nervure._autograd import _arrays
 from nervure.errors import ArgumentError
 
@@ -118,7 +120,10 @@ def edge(x: Tensor | None) -> Edge | None:
     """The way by which a gradient reaches `x`, if it takes one."""
     if x is None or x._node is None:
         return None
-    return x._node, x._index, x._data.shape, x._data.dtype
+    data = x._data
+    if isinstance(data, ndarray):
+        return x._node, x._index, data.shape, data.dtype
+    return x._node, x._index, x.shape, x.dtype
 
 
 def record(
@@ -139,7 +144,7 @@ def record(
         # Taken before the outputs are attached: a saved output that pointed at this node would be a cycle.
         node.saved = [None if x is None else x._snapshot() for x in saved]
     for index, out in enumerate(outputs):
-        if out._data.dtype.kind in _arrays.FLOATING:
+        if out.dtype.kind in _arrays.FLOATING:
             out._node, out._index = node, index
             for place, x in enumerate(saved):
                 if x is out:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 
 from nervure import _autograd
-from nervure._autograd._arrays import FLOATING, Array
+from nervure._autograd import _arrays, _gpu
+from nervure._autograd._arrays import FLOATING, Array, on_host
 from nervure._autograd._methods import TorchMethods, in_place, operator
 from nervure._autograd._tape import Leaf, Node, mode
 from nervure._runtime.precision import BFLOAT16
@@ -39,7 +42,7 @@ class Tensor(TorchMethods):
     __array_priority__ = 1000  # makes `ndarray * Tensor` call our reflected operator
 
     # Defaults live on the class, so that a new tensor costs one assignment.
-    _data: Array
+    _data: Any  # a NumPy array, or on a GPU a PyTorch tensor that never requires grad
     _node: Node | None = None  # set exactly when the tensor requires grad
     _index = 0  # which output of `_node` this is
     _leaf: Leaf | None = None  # outlives `requires_grad = False`, as tapes may still point at it
@@ -47,12 +50,14 @@ class Tensor(TorchMethods):
     _is_view = False
     _borrowed = False  # wraps an ndarray operand, whose later changes the tape could not see
 
-    def __init__(self, data: Any, *, dtype: Any = None, requires_grad: bool = False) -> None:
-        self._data = _autograd.tensor(data, dtype=dtype)._data
+    def __init__(
+        self, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> None:
+        self._data = _autograd.tensor(data, dtype=dtype, device=device)._data
         self.requires_grad = requires_grad
 
     @staticmethod
-    def _wrap(data: Array) -> Tensor:
+    def _wrap(data: Any) -> Tensor:
         """A plain tensor over `data`, with no copy and no check."""
         out = _new(Tensor)
         out._data = data
@@ -61,14 +66,14 @@ class Tensor(TorchMethods):
     def _snapshot(self) -> Tensor:
         """What the tape saves: a twin that a recorded in-place op on this tensor leaves alone."""
         out = _new(Tensor)
-        out._data = self._data.copy() if self._borrowed else self._data
+        out._data = _arrays.copy(self._data, self.dtype) if self._borrowed else self._data
         out._node, out._index = self._node, self._index
         return out
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return self._data.shape
+        return tuple(self._data.shape)
 
     @property
     def ndim(self) -> int:
@@ -78,19 +83,21 @@ class Tensor(TorchMethods):
     @property
     def size(self) -> _Size:
         """The number of elements. `size()` and `size(dim)` also work, as in PyTorch."""
-        size = _Size(self._data.size)
-        size.shape = self._data.shape
+        shape = self.shape
+        size = _Size(math.prod(shape))
+        size.shape = shape
         return size
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy dtype of the elements."""
-        return self._data.dtype
+        data = self._data
+        return data.dtype if isinstance(data, ndarray) else _gpu.memory.NUMPY_DTYPES[data.dtype]
 
     @property
     def device(self) -> str:
-        """Where the elements are stored."""
-        return self._data.device
+        """Where the elements are stored: "cpu", or such as "cuda:0"."""
+        return str(self._data.device)
 
     @property
     def T(self) -> Tensor:
@@ -141,6 +148,8 @@ class Tensor(TorchMethods):
                 raise DTypeError(f"grad must be None or a Tensor of {self.dtype}, got {got}.")
             if grad.shape != self.shape:
                 raise ArgumentError(f"grad must have the tensor's shape {self.shape}, got {grad.shape}.")
+            if grad.device != self.device:
+                raise DTypeError(f"grad must be on {self.device}, as the tensor is, got {grad.device}.")
         self._grad = grad
 
     def backward(
@@ -173,20 +182,29 @@ class Tensor(TorchMethods):
         self._data = value._data
 
     def numpy(self, *, force: bool = False) -> Array:
-        """The same memory as a NumPy array. Refuses to lose a gradient unless `force` is true."""
-        if self._node is not None and mode.enabled and not force:
-            raise DTypeError("NumPy would drop the gradient of a tensor that requires grad. Use detach().")
-        return self._data.view()
+        """The same memory as a NumPy array. Only with `force` will it lose a gradient, or copy from a GPU."""
+        if not force:
+            self._check_detached("NumPy")
+            if not isinstance(self._data, ndarray):
+                raise DTypeError(f"NumPy cannot read a tensor on {self.device}. Copy it first with cpu().")
+        return on_host(self._data).view()
+
+    def _check_detached(self, reader: str) -> None:
+        if self._node is not None and mode.enabled:
+            raise DTypeError(
+                f"{reader} would drop the gradient of a tensor that requires grad. Use detach()."
+            )
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        if self._data.size != 1:
+        data = self._data
+        if (data.size if isinstance(data, ndarray) else data.numel()) != 1:
             raise ArgumentError(f"Only a tensor of one element is a Python scalar, got shape {self.shape}.")
-        return self._data.item()
+        return on_host(data).item()
 
     def tolist(self) -> Any:
         """The elements as nested lists."""
-        return self._data.tolist()
+        return on_host(self._data).tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
@@ -195,7 +213,8 @@ class Tensor(TorchMethods):
         return _autograd.namespace
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        self._check_detached("DLPack")
+        return self._data.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return self._data.__dlpack_device__()
@@ -235,7 +254,7 @@ class Tensor(TorchMethods):
         return int(self.item())
 
     def __index__(self) -> int:
-        if self.dtype.kind in FLOATING or self._data.size != 1:
+        if self.dtype.kind in FLOATING or self.numel() != 1:
             raise DTypeError(f"An index must be one integer, got {self.dtype} of shape {self.shape}.")
         return int(self)
 
@@ -244,8 +263,11 @@ class Tensor(TorchMethods):
 
     def __repr__(self) -> str:
         # NumPy aligns only its own floats, and would show bfloat16 with digits that it does not have.
-        data, digits = (self._data.astype(np.float32), 4) if self.dtype == BFLOAT16 else (self._data, None)
+        data = on_host(self._data)
+        data, digits = (data.astype(np.float32), 4) if self.dtype == BFLOAT16 else (data, None)
         parts = [np.array2string(data, precision=digits, separator=", ", prefix="tensor(")]
+        if not self.is_cpu:
+            parts.append(f"device={self.device!r}")
         if self.dtype not in (np.float32, np.int64, np.bool_):
             parts.append(f"dtype={self.dtype}")
         if self.requires_grad:

@@ -7,9 +7,12 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from nervure._autograd._arrays import owner
-from nervure._autograd._operands import FLOAT32, astype, operand, wrap
+from nervure._autograd import _gpu
+from nervure._autograd._arrays import gpu_of, owner
+from nervure._autograd._creation import ones
+from nervure._autograd._operands import FLOAT32, astype, moved, operand, wrap
 from nervure._autograd._tape import Edge, Leaf, Node, edge, mode
 from nervure._autograd._tensor import Tensor
 from nervure._op import Backward
@@ -59,9 +62,15 @@ def _seed(name: str, outputs: Sequence[Tensor], gradients: Sequence[Any]) -> Pen
     pending: Pending = {}
     for out, given in zip(outputs, gradients, strict=True):
         to = _edge(f"{name}: the output", out)
-        if given is None and out._data.size != 1:
+        if given is None and out.numel() != 1:
             raise ArgumentError(f"{name}: an output of shape {out.shape} needs a gradient, or a sum() first.")
-        gradient = wrap(np.array(1, out.dtype, ndmin=out.ndim)) if given is None else operand(given)
+        gpu = gpu_of(out._data)
+        if given is not None:
+            gradient = moved(operand(given), gpu)
+        elif gpu:
+            gradient = ones(out.shape, dtype=out.dtype, device=gpu)
+        else:
+            gradient = wrap(np.array(1, out.dtype, ndmin=out.ndim))
         if gradient.shape != out.shape:
             raise ArgumentError(f"{name}: the gradient must have shape {out.shape}, got {gradient.shape}.")
         _send(pending, to, gradient)
@@ -76,7 +85,7 @@ def _send(pending: Pending, to: Edge, gradient: Tensor) -> None:
         gradient = gradient.sum(axes, True, dtype=FLOAT32 if gradient.dtype in HALVES else None).reshape(
             shape
         )
-    if gradient._data.dtype != dtype:
+    if gradient.dtype != dtype:
         gradient = astype(gradient, dtype)
     slots = pending.get(node)
     if slots is None:
@@ -158,7 +167,7 @@ def _watched_step(pending: Pending, node: Node, *rest: Any) -> None:
 def _holders(found: list[Any], place: int) -> tuple[int, ...]:
     """The reference counts of a tensor in a list, of its array, and of the array which that one views."""
     counts = sys.getrefcount(found[place]), sys.getrefcount(found[place]._data)
-    return *counts, sys.getrefcount(found[place]._data.base)
+    return *counts, sys.getrefcount(getattr(found[place]._data, "base", None))
 
 
 _UNSHARED = _holders([wrap(memory.empty((1,), np.float32))], 0)  # measured, as it varies with the interpreter
@@ -166,11 +175,15 @@ _UNSHARED = _holders([wrap(memory.empty((1,), np.float32))], 0)  # measured, as 
 
 def _private(found: list[Any], place: int) -> Tensor:
     """A gradient that its receiver may write to: a copy, unless `found` alone can reach its memory."""
-    alone = _holders(found, place) == _UNSHARED
+    holders = _holders(found, place)
     x = found[place]
-    root = owner(x._data)
-    ours = root.flags.owndata or isinstance(root.base, memory._Lease)  # a foreign buffer has unseen holders
-    return wrap(x._data) if alone and ours and x._node is None and x._data.flags.carray else x.clone()
+    if isinstance(x._data, ndarray):
+        root = owner(x._data)
+        ours = root.flags.owndata or isinstance(root.base, memory._Lease)  # a foreign one has unseen holders
+        alone = holders == _UNSHARED and ours and x._data.flags.carray
+    else:
+        alone = holders[:2] == _UNSHARED[:2] and _gpu.memory.is_sole_holder(x._data)
+    return wrap(x._data) if alone and x._node is None else x.clone()
 
 
 def _deposit(leaf: Node, found: list[Tensor | None]) -> None:
