@@ -20,7 +20,7 @@ def product_dtype(caller: str, small: tuple[str, ...], **arrays: Spec | None) ->
     return any_float_dtype(caller, **arrays)
 
 
-@op(cpu=lambda out, x: channel_sums(x, out), half=("x",))
+@op(cpu=lambda out, x: channel_sums(x, out), gpu="products.channel_totals", half=("x",))
 def channel_totals(x: Spec) -> Spec:
     return Spec(x.shape[1:2], wide(any_float_dtype("the gradient of a bias", gradient=x)))
 

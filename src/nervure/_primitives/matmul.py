@@ -13,7 +13,7 @@ from nervure._runtime.sums import column_sums
 from nervure.errors import ArgumentError
 
 
-def _rows(x: Array) -> Array:
+def rows_of(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
@@ -23,16 +23,16 @@ def _linear_cpu(
     *, flip_input: bool, flip_weight: bool,
 ) -> None:  # fmt: skip
     gemm.matmul(
-        _rows(input).T if flip_input else _rows(input),
+        rows_of(input).T if flip_input else rows_of(input),
         weight.T if flip_weight else weight,
         bias=None if bias is None else memory.contiguous(bias),
         addend=None if addend is None else memory.contiguous(addend),
-        out=_rows(out),
+        out=rows_of(out),
     )
 
 
 # The transposes are flags, not views, so that each gradient is one op and is laid out like its input.
-@op(cpu=_linear_cpu, strided=True, half=("input", "weight", "addend"), lowers=True)
+@op(cpu=_linear_cpu, gpu="products.linear", strided=True, half=("input", "weight", "addend"), lowers=True)
 def linear(
     input: Spec, weight: Spec, bias: Spec | None, addend: Spec | None, *, flip_input: bool, flip_weight: bool
 ) -> Spec:
@@ -59,7 +59,7 @@ def _(
     input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, addend: np.ndarray | None,
     flip_input: bool, flip_weight: bool,
 ) -> Cost:  # fmt: skip
-    rows, added = _rows(input), [x for x in (bias, addend) if x is not None]
+    rows, added = rows_of(input), [x for x in (bias, addend) if x is not None]
     cost = gemm.cost(rows.T if flip_input else rows, weight.T if flip_weight else weight, len(added))
     copies = [x for x in added if not x.flags.c_contiguous] + [rows] * (not np.may_share_memory(rows, input))
     return cost._replace(scratch=sum((x.nbytes for x in copies), cost.scratch or 0))
@@ -77,14 +77,14 @@ def matmul(
     return bridge.run(linear, (a, b, bias, addend), {"flip_input": flip_a, "flip_weight": flip_b})
 
 
-def _gradient_operands(
+def gradient_operands(
     grad: Array, input: Array, weight: Array, flip_weight: bool
 ) -> list[tuple[Array, Array] | None]:
-    rows, by_input, by_weight = _rows(grad), None, None
+    rows, by_input, by_weight = rows_of(grad), None, None
     if weight is not None:
         by_input = rows, weight if flip_weight else weight.T
     if input is not None:
-        by_weight = (rows.T, _rows(input)) if flip_weight else (_rows(input).T, rows)
+        by_weight = (rows.T, rows_of(input)) if flip_weight else (rows_of(input).T, rows)
     return [by_input, by_weight]
 
 
@@ -94,14 +94,14 @@ def _gradients_cpu(
 ) -> None:  # fmt: skip
     if not grad.flags.forc:  # once, instead of for each product
         grad = memory.contiguous(grad)
-    for result, operands in zip(out, _gradient_operands(grad, input, weight, flip_weight), strict=False):
+    for result, operands in zip(out, gradient_operands(grad, input, weight, flip_weight), strict=False):
         if operands is not None:
-            gemm.matmul(*operands, out=_rows(result))
+            gemm.matmul(*operands, out=rows_of(result))
     if biased:
-        column_sums(_rows(grad), out[2])
+        column_sums(rows_of(grad), out[2])
 
 
-@op(cpu=_gradients_cpu, strided=True, half=("grad", "input", "weight"))
+@op(cpu=_gradients_cpu, gpu="products.linear_grad", strided=True, half=("grad", "input", "weight"))
 def linear_grad(
     grad: Spec, input: Spec | None, weight: Spec | None, *, flip_weight: bool, biased: bool
 ) -> tuple[Spec, Spec, Spec]:
@@ -123,7 +123,7 @@ def linear_grad(
 @linear_grad.cost
 def _(grad: np.ndarray, input: Array, weight: Array, flip_weight: bool, biased: bool) -> Cost:
     packed = grad if grad.flags.forc else np.empty(grad.shape, grad.dtype)  # never written, so never backed
-    costs = [gemm.cost(*pair) for pair in _gradient_operands(packed, input, weight, flip_weight) if pair]
+    costs = [gemm.cost(*pair) for pair in gradient_operands(packed, input, weight, flip_weight) if pair]
     return Cost(
         sum(cost.operations or 0 for cost in costs) + biased * grad.size,
         scratch=max((cost.scratch or 0 for cost in costs), default=0) + (packed is not grad) * grad.nbytes,
@@ -149,7 +149,7 @@ def _(
     elif needs[0]:
         by_input = matmul(grad, weight, flip_b=not flip_weight)
     if needs[1] and flip_weight:
-        by_weight = matmul(_rows(grad), _rows(input), flip_a=True, flip_b=flip_input)
+        by_weight = matmul(rows_of(grad), rows_of(input), flip_a=True, flip_b=flip_input)
     elif needs[1]:
-        by_weight = matmul(_rows(input), _rows(grad), flip_a=not flip_input)
-    return by_input, by_weight, bias_gradient(_rows(grad)) if needs[2] else None, grad
+        by_weight = matmul(rows_of(input), rows_of(grad), flip_a=not flip_input)
+    return by_input, by_weight, bias_gradient(rows_of(grad)) if needs[2] else None, grad

@@ -13,12 +13,12 @@ from nervure.dense._cpu.activations import FORMULAS, FROM_OUTPUT, PIECEWISE_LINE
 from nervure.errors import ArgumentError
 
 
-@op(cpu=activate, half=("input",))
+@op(cpu=activate, gpu="activations.activation", half=("input",))
 def activation(input: Spec, *, kind: str, parameter: float) -> Spec:
     return Spec(input.shape, any_float_dtype(kind, input=input))
 
 
-@op(cpu=activate, half=("point", "factor"))
+@op(cpu=activate, gpu="activations.activation_derivative", half=("point", "factor"))
 def activation_derivative(point: Spec, factor: Spec, *, kind: str, parameter: float, order: int) -> Spec:
     """`factor` times a derivative at `point`, which is the output for the kinds in `FROM_OUTPUT`."""
     check_saved(kind, factor, point.shape, any_float_dtype(kind, input=point))

@@ -7,6 +7,7 @@ from typing import Any
 from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.constants import brought
 from nervure.dense._conv_ops import convolution
 from nervure.errors import ArgumentError, DTypeError
 
@@ -93,7 +94,7 @@ def convolve(
             f"Use a larger input or {'less' if transposed else 'more'} padding."
         )
     if flip:
-        weight = bridge.namespace.flip(bridge.from_numpy(weight), axis=tuple(range(2, rank + 2)))
+        weight = bridge.namespace.flip(bridge.from_numpy(brought(weight, x)), axis=tuple(range(2, rank + 2)))
     batched = x.ndim == rank + 2
     out = apply(
         convolution, x if batched else x[None], weight, bias, size=size, stride=stride, padding=before,

@@ -37,7 +37,7 @@ def _convolution_cpu(
         convert_into(out, np.broadcast_to(bias.reshape(len(bias), *[1] * len(size)), out.shape))
 
 
-@op(cpu=_convolution_cpu, half=("x", "weight"), lowers=True)
+@op(cpu=_convolution_cpu, gpu="conv.convolution", half=("x", "weight"), lowers=True)
 def convolution(
     x: Spec, weight: Spec, bias: Spec | None,
     *, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int, transposed: bool,
@@ -89,7 +89,7 @@ def _weight_gradient_cpu(
         out[0][...], out[1][...] = 0, upstream.sum((0, *range(2, upstream.ndim)), out[1].dtype)
 
 
-@op(cpu=_weight_gradient_cpu, half=("x", "upstream"))
+@op(cpu=_weight_gradient_cpu, gpu="conv.convolution_weight_gradient", half=("x", "upstream"))
 def convolution_weight_gradient(
     x: Spec, upstream: Spec, *, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> tuple[Spec, Spec]:

@@ -8,6 +8,7 @@ from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._frameworks.casts import widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
+from nervure._primitives.constants import brought
 from nervure._runtime.precision import is_float, wide
 from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import cross_entropy as cpu
@@ -103,7 +104,7 @@ def _(
     kept = stats[cpu.KEPT].reshape(input.shape[0], 1, *input.shape[2:]) != 0
     return differentiate(
         lambda x, target, weight: _composed(x, target, weight, kept, logits, smoothing, reduction),
-        (input, target, weight), grad[0], needs,
+        (input, brought(target, input), weight), grad[0], needs,
     )  # fmt: skip
 
 

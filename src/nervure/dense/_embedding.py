@@ -5,19 +5,20 @@ import numpy as np
 from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.constants import brought
 from nervure.dense._checks import check_saved, check_whole
 from nervure.dense._cpu import embedding as cpu
 from nervure.errors import ArgumentError, DTypeError
 
 
-@op(cpu=cpu.lookup, half=("weight",))
+@op(cpu=cpu.lookup, gpu="embedding.embedding_rows", half=("weight",))
 def embedding_rows(input: Spec, weight: Spec, *, padding: int) -> Spec:
     if input.dtype.kind not in "iu":
         raise DTypeError(f"embedding: input must hold integer ids, got {input.dtype}. Cast it first.")
     return Spec((*input.shape, weight.shape[1]), any_float_dtype("embedding", weight=weight))
 
 
-@op(cpu=cpu.accumulate, half=("upstream",))
+@op(cpu=cpu.accumulate, gpu="embedding.embedding_sums", half=("upstream",))
 def embedding_sums(input: Spec, upstream: Spec, *, rows: int, padding: int) -> Spec:
     check_saved("embedding", input, upstream.shape[:-1], input.dtype)
     return Spec((rows, upstream.shape[-1]), upstream.dtype)
@@ -41,7 +42,9 @@ def _(grad: Array, input: Array, weight_shape: tuple[int, ...], padding: int) ->
 @embedding_sums.vjp("upstream")
 def _(grad: Array, input: Array, padding: int) -> Array:
     picked = apply(embedding_rows, input, grad, padding=padding)
-    return picked if padding < 0 else picked.masked_fill(input.long().unsqueeze(-1) == padding, 0)
+    return (
+        picked if padding < 0 else picked.masked_fill(brought(input, grad).long().unsqueeze(-1) == padding, 0)
+    )
 
 
 def padding_row(caller: str, padding_idx: int, rows: int) -> int:

@@ -8,6 +8,7 @@ from nervure._frameworks import Bridge, apply, bridge_of
 from nervure._frameworks.casts import is_half, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
+from nervure._primitives.constants import brought
 from nervure._runtime.precision import wide
 from nervure.dense._activations import sigmoid
 from nervure.dense._checks import check_given, check_reduction, check_saved, input_dtype
@@ -18,7 +19,7 @@ _DISTANCES = ("mse_loss", "l1_loss")
 _ENTROPIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 
 
-@op(cpu=cpu.forward, half=("input",))
+@op(cpu=cpu.forward, gpu="losses.pair_loss", half=("input",))
 def pair_loss(input: Spec, target: Spec, positive: Spec | None, *, kind: str, reduction: str) -> Spec:
     """`positive` is the weight of the positive class's term, where that is not `target` itself."""
     dtype = wide(input_dtype(kind, input, target=target, pos_weight=positive))
@@ -31,7 +32,7 @@ def pair_loss(input: Spec, target: Spec, positive: Spec | None, *, kind: str, re
     return Spec(input.shape if reduction == "none" else (), dtype)
 
 
-@op(cpu=cpu.backward, half=("input",))
+@op(cpu=cpu.backward, gpu="losses.pair_loss_grad", half=("input",))
 def pair_loss_grad(
     input: Spec, target: Spec, positive: Spec | None, upstream: Spec, *, kind: str, reduction: str
 ) -> Spec:
@@ -92,7 +93,7 @@ def _factor(kind: str, name: str, bridge: Bridge, factor: Array, input: Array) -
             f"{kind}: {name} must broadcast to the input's shape {tuple(input.shape)}, "
             f"got {tuple(factor.shape)}."
         )
-    return widened(bridge.from_numpy(factor))
+    return widened(bridge.from_numpy(brought(factor, input)))
 
 
 def _run(
@@ -108,7 +109,7 @@ def _run(
     bridge = bridge_of(kind, input=input, target=target, weight=weight, pos_weight=pos_weight)
     positive = None
     if pos_weight is not None:
-        target = bridge.from_numpy(target)
+        target = bridge.from_numpy(brought(target, input))
         positive = _factor(kind, "pos_weight", bridge, pos_weight, target) * widened(target)
         positive = positive[...]  # never a NumPy scalar
     options = {"kind": kind, "reduction": reduction if weight is None else "none"}

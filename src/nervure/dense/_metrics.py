@@ -74,7 +74,7 @@ def _accuracy_cpu(
     out[()] = hits if not mean else hits / true.size if true.size else np.nan
 
 
-@op(cpu=_accuracy_cpu, strided=True, half=("input",))
+@op(cpu=_accuracy_cpu, gpu="metrics.label_hits", strided=True, half=("input",))
 def label_hits(input: Spec, target: Spec, mask: Spec | None, *, ignore_index: int, mean: bool) -> Spec:
     _check("accuracy", input, target, mask)
     return Spec((), FLOAT64 if mean else INT64)
@@ -94,7 +94,7 @@ def _tally_cpu(
         np.divide(both, sum(each) - both, out)
 
 
-@op(cpu=_tally_cpu, strided=True, half=("input",))
+@op(cpu=_tally_cpu, gpu="metrics.label_tally", strided=True, half=("input",))
 def label_tally(
     input: Spec, target: Spec, mask: Spec | None, *, caller: str, ignore_index: int, classes: int
 ) -> Spec:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from nervure._frameworks import apply, bridge_of, tracing
 from nervure._frameworks.casts import is_floating, is_half, rounded, widened
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import bare
 from nervure._op import Array
 from nervure.dense._norm_ops import norm_forward, norm_moments, too_few_values
 from nervure.dense._norm_replicas import AllReduce, joint_moments
@@ -86,7 +87,8 @@ def traced_batch_norm(
         layout=layout, eps=float(eps), unbiased=bool(unbiased), centred=True, deferred="batch_norm",
     )  # fmt: skip
     if running_mean is not None:
-        count = bridge_of("batch_norm", input=input).namespace.full((), layout[1] * layout[3])
+        xp = bridge_of("batch_norm", input=input).namespace
+        count = xp.full((), layout[1] * layout[3], device=input.device)
         _follow("batch_norm", running_mean, running_var, stats, momentum, count > 1)
     return out
 
@@ -148,7 +150,7 @@ def _follow(
     """Move the running statistics towards the first two rows of `stats`, averaged over any samples."""
     bridge = bridge_of(caller, input=stats, running_mean=running_mean, running_var=running_var)
     # On arrays this small NumPy is several times quicker than `Tensor`, but PyTorch may be tracing.
-    plain = bridge.to_numpy if bridge.NAME == "nervure" else lambda x: bridge.detach(bridge.from_numpy(x))
+    plain = bare if bridge.NAME == "nervure" else lambda x: bridge.detach(bridge.from_numpy(x))
     rows = plain(stats)
     if rows.shape[1] != running_mean.shape[0]:
         rows = rows.reshape(3, -1, running_mean.shape[0]).mean(1)

@@ -17,7 +17,7 @@ from nervure.errors import ArgumentError
 _Maybe = np.ndarray | None
 
 
-def _divisor(layout: tuple[int, ...], unbiased: bool) -> int:
+def divisor_of(layout: tuple[int, ...], unbiased: bool) -> int:
     return max(layout[1] * layout[3] - unbiased, 1)
 
 
@@ -30,7 +30,7 @@ def _run(
         stats[0], stats[1], stats[2] = mean.ravel(), 0, inv_std.ravel()
     weight = np.ones(layout[4], stats.dtype) if weight is None else convert.widened(weight.ravel())
     bias = np.zeros(layout[4], stats.dtype) if bias is None else convert.widened(bias.ravel())
-    options = norm.Layout(*layout), float(eps), _divisor(layout, unbiased), centred, mean is not None
+    options = norm.Layout(*layout), float(eps), divisor_of(layout, unbiased), centred, mean is not None
     return norm.run(norm.Job(out, stats, x, grad, weight, bias, *options))
 
 
@@ -55,7 +55,7 @@ def _statistics_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, **options
     out[0].reshape(-1)[:], out[1].reshape(-1)[:] = stats[0], stats[2]
 
 
-@op(cpu=_statistics_cpu, half=("x",))
+@op(cpu=_statistics_cpu, gpu="norm.norm_moments", half=("x",))
 def norm_moments(
     x: Spec, *, layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool
 ) -> tuple[Spec, Spec]:
@@ -69,10 +69,10 @@ def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, ce
     (mean, inv_std), (mean_grad, inv_std_grad) = out, grad
     white = (widened(x).reshape(layout[:4]) - mean) * inv_std
     total = white * (
-        0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / _divisor(layout, unbiased)
+        0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / divisor_of(layout, unbiased)
     )
     if centred and mean_grad is not None:
-        total = total + mean_grad / _divisor(layout, False)
+        total = total + mean_grad / divisor_of(layout, False)
     return total.reshape(x.shape)
 
 
@@ -83,7 +83,7 @@ def too_few_values(caller: str, shape: tuple[int, ...]) -> ArgumentError:
     )
 
 
-def _settled(inputs: tuple[Array, ...], layout: tuple[int, ...], deferred: str) -> tuple[Array, ...]:
+def settled(inputs: tuple[Array, ...], layout: tuple[int, ...], deferred: str) -> tuple[Array, ...]:
     """The inputs of `norm_forward` that apply, now that the sizes are known."""
     if deferred and layout[1] * layout[3] != 1:
         return *inputs[:3], None, None
@@ -93,11 +93,11 @@ def _settled(inputs: tuple[Array, ...], layout: tuple[int, ...], deferred: str) 
 
 
 def _forward_cpu(out: tuple[np.ndarray, np.ndarray], *inputs: _Maybe, deferred: str, **options: Any) -> None:
-    x, *others = _settled(inputs, options["layout"], deferred)
+    x, *others = settled(inputs, options["layout"], deferred)
     _run(*out, x, None, *others, **options)
 
 
-@op(cpu=_forward_cpu, half=("x",))
+@op(cpu=_forward_cpu, gpu="norm.norm_forward", half=("x",))
 def norm_forward(
     x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
     layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
@@ -113,9 +113,10 @@ def norm_forward(
 
 
 def _backward_cpu(
-    out: tuple[np.ndarray, ...], grad: np.ndarray, *inputs: _Maybe, deferred: str, **options: Any
-) -> None:
-    x, *others = _settled(inputs, options["layout"], deferred)
+    out: tuple[np.ndarray, ...], grad: np.ndarray, stats: np.ndarray, *inputs: _Maybe,
+    deferred: str, **options: Any,
+) -> None:  # fmt: skip
+    x, *others = settled(inputs, options["layout"], deferred)
     x_grad, weight_grad, bias_grad, stats_grad = out
     stats_grad.fill(0)  # written only if the statistics were given
     found = _run(x_grad, stats_grad, x, grad, *others, **options)
@@ -126,14 +127,19 @@ def _backward_cpu(
         )
 
 
-@op(cpu=_backward_cpu, half=("grad", "x"))
+@op(cpu=_backward_cpu, gpu="norm.norm_backward", half=("grad", "x"))
 def norm_backward(
-    grad: Spec, x: Spec, weight: Spec | None, bias: Spec | None, mean: Spec | None, inv_std: Spec | None, *,
+    grad: Spec, stats: Spec, x: Spec, weight: Spec | None, bias: Spec | None,
+    mean: Spec | None, inv_std: Spec | None, *,
     layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
 ) -> tuple[Spec, Spec, Spec, Spec]:  # fmt: skip
-    """The gradients of `x`, the weight and the bias and, if they were given, of the rows of statistics."""
+    """The gradients of `x`, the weight and the bias and, if they were given, of the rows of statistics.
+
+    `stats` is the forward pass's, for a GPU. The CPU measures them again, in a sweep that it needs anyway.
+    """
     dtype = _check(layout, x, grad=grad, weight=weight, bias=bias, mean=mean, inv_std=inv_std)
     check_saved("normalisation", grad, grad.shape, x.dtype)
+    check_saved("normalisation", stats, (3, layout[0] * layout[2]), dtype)
     weight_grad, bias_grad = (
         Spec(layout[4:], dtype) if p is None else Spec(p.shape, p.dtype) for p in (weight, bias)
     )
@@ -180,17 +186,18 @@ def _composed(x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
 
 @norm_forward.vjp("x", "weight", "bias", "mean", "inv_std")
 def _(
-    grad: Any, needs: tuple[bool, ...], x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
+    grad: Any, out_1: Array, needs: tuple[bool, ...],
+    x: Array, weight: Array, bias: Array, mean: Array, inv_std: Array,
     layout: tuple[int, ...], eps: float, unbiased: bool, centred: bool, deferred: str,
 ) -> Any:  # fmt: skip
     options: dict[str, Any] = {"layout": layout, "eps": eps, "unbiased": unbiased, "centred": centred}
     inputs: tuple[Array, ...] = (x, weight, bias, mean, inv_std)
     if any(map(bridge_of("backward", grad=grad[0]).needs_grad, (grad[0], *inputs))):
-        inputs = _settled(inputs, layout, deferred)
+        inputs = settled(inputs, layout, deferred)
         return differentiate(
             lambda *arrays: rounded(_composed(*map(widened, arrays), **options), x), inputs, grad[0], needs
         )
-    *found, stats = apply(norm_backward, grad[0], *inputs, **options, deferred=deferred)
+    *found, stats = apply(norm_backward, grad[0], out_1, *inputs, **options, deferred=deferred)
     return (
         *found,
         stats[0].reshape(mean.shape) if needs[3] else None,

@@ -7,6 +7,7 @@ from typing import Any
 
 from nervure._frameworks import apply
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import gpu_of
 from nervure._op import Array
 from nervure.dense._cpu.pool_sum import PADDED_COUNT, REAL_COUNT
 from nervure.dense._pool_geometry import Ints, OutputSize, Padding, adaptive, sliding
@@ -26,7 +27,7 @@ def _maxima(
 ) -> Any:
     if ties not in ("first", "all", "share"):
         raise ArgumentError(f"{caller}: ties must be 'first', 'all' or 'share', got {ties!r}.")
-    compact = bool(propagate_nan) and not return_indices and is_small(**geometry)
+    compact = bool(propagate_nan) and not return_indices and is_small(**geometry) and gpu_of(input) is None
     out = apply(pool_maxima, input, **geometry, ties=ties, propagate_nan=bool(propagate_nan), compact=compact)
     return out if return_indices else out[0]
 

@@ -34,7 +34,7 @@ def _planes(x: np.ndarray, sizes: Sizes) -> int:
     return math.prod(x.shape[: -len(sizes)])
 
 
-@op(cpu=pool_sum.window_sums, half=("x",))
+@op(cpu=pool_sum.window_sums, gpu="pool.pool_sums", half=("x",))
 def pool_sums(
     x: Spec, *, source: Sizes, target: Sizes, window: Sizes, counted: str, divisor: float, transposed: bool
 ) -> Spec:
@@ -112,7 +112,7 @@ def _maxima_cpu(
         )  # fmt: skip
 
 
-@op(cpu=_maxima_cpu, half=("x",))
+@op(cpu=_maxima_cpu, gpu="pool.pool_maxima", half=("x",))
 def pool_maxima(
     x: Spec, *, source: Sizes, target: Sizes, window: Sizes, ties: str, propagate_nan: bool, compact: bool
 ) -> tuple[Spec, Spec]:
@@ -159,7 +159,7 @@ def _route_cpu(
     )  # fmt: skip
 
 
-@op(cpu=_route_cpu, half=("x",))
+@op(cpu=_route_cpu, gpu="pool.pool_route", half=("x",))
 def pool_route(x: Spec, winners: Spec, *, source: Sizes, target: Sizes, window: Sizes, spread: bool) -> Spec:
     """Send each pooled value back to its winner if `spread`; otherwise pick the winners out of `x`."""
     return _resized(x, source, target, spread)
@@ -183,7 +183,7 @@ def _ties_cpu(
     )  # fmt: skip
 
 
-@op(cpu=_ties_cpu, half=("x", "input", "maxima"))
+@op(cpu=_ties_cpu, gpu="pool.pool_ties", half=("x", "input", "maxima"))
 def pool_ties(
     x: Spec,
     input: Spec,

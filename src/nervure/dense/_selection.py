@@ -25,7 +25,7 @@ def _check_dtype(caller: str, input: Spec) -> None:
         )
 
 
-@op(cpu=cpu.extreme, strided=True, half=("input",))
+@op(cpu=cpu.extreme, gpu="selection.extreme_place", strided=True, half=("input",))
 def extreme_place(input: Spec, *, caller: str, axis: int) -> Spec:
     _check_dtype(caller, input)
     if input.shape[axis] == 0:
@@ -35,7 +35,7 @@ def extreme_place(input: Spec, *, caller: str, axis: int) -> Spec:
     return Spec((*input.shape[:axis], *input.shape[axis + 1 :]), INT64)
 
 
-@op(cpu=cpu.top, half=("input",))
+@op(cpu=cpu.top, gpu="selection.top_of_rows", half=("input",))
 def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
     _check_dtype("topk", input)
     if not 0 <= k <= input.shape[-1]:
@@ -43,7 +43,7 @@ def top_of_rows(input: Spec, *, k: int, largest: bool) -> tuple[Spec, Spec]:
     return Spec((*input.shape[:-1], k), input.dtype), Spec((*input.shape[:-1], k), INT64)
 
 
-@op(cpu=cpu.scatter, half=("upstream",))
+@op(cpu=cpu.scatter, gpu="selection.scatter_in_rows", half=("upstream",))
 def scatter_in_rows(upstream: Spec, indices: Spec, *, length: int) -> Spec:
     return Spec((*upstream.shape[:-1], length), upstream.dtype)
 

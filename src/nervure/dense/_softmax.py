@@ -15,12 +15,12 @@ from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
 
 
-@op(cpu=cpu.forward, half=("input",))
+@op(cpu=cpu.forward, gpu="activations.axis_softmax", half=("input",))
 def axis_softmax(input: Spec, *, axis: int, scale: float, log: bool) -> Spec:
     return Spec(input.shape, any_float_dtype("log_softmax" if log else "softmax", input=input))
 
 
-@op(cpu=cpu.backward, half=("result", "upstream"))
+@op(cpu=cpu.backward, gpu="activations.axis_softmax_grad", half=("result", "upstream"))
 def axis_softmax_grad(result: Spec, upstream: Spec, *, axis: int, scale: float, log: bool) -> Spec:
     check_saved("softmax", upstream, result.shape, any_float_dtype("softmax", input=result))
     return Spec(result.shape, result.dtype)

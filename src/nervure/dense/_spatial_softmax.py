@@ -10,6 +10,7 @@ from nervure._frameworks import NUMPY, bridge_of
 from nervure._frameworks.casts import rounded, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.constants import brought, placing
 from nervure._primitives.matmul import matmul
 from nervure.dense import _softmax
 from nervure.errors import ArgumentError, DTypeError
@@ -58,7 +59,9 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
     if constant:
         temperature = float(temperature)
     else:
-        temperature = xp.astype(_per_field(bridge.from_numpy(temperature), tuple(fields)), x.dtype)
+        temperature = xp.astype(
+            _per_field(bridge.from_numpy(brought(temperature, x)), tuple(fields)), x.dtype
+        )
     if not normalize:
         weights = x / temperature
     elif constant and temperature >= 1:
@@ -74,6 +77,6 @@ def spatial_softmax(input: Array, temperature: float | Array = 1.0, *, normalize
                 _FLOOR * bridge.detach(temperature),
             )
         weights = _softmax.softmax(xp.where(x < floor, floor, x) / temperature, -1)
-    down, across = (xp.linspace(-1, 1, size, dtype=x.dtype) for size in (rows, columns))
+    down, across = (xp.linspace(-1, 1, size, dtype=x.dtype, **placing(x)) for size in (rows, columns))
     grid = xp.broadcast_arrays(down[:, None], across)
     return rounded(matmul(weights, xp.stack(grid, axis=-1).reshape(rows * columns, 2)), input)
