@@ -131,7 +131,7 @@ SMOOTH = [
     "(x.argmax(), xp.argmin(x, keepdims=True), m.argmax(1), m.any(), m.all(0), xp.count_nonzero(x, axis=()))",
     "(x.cumsum(1), xp.cumulative_sum(y, axis=0, include_initial=True), m.cumsum(0), i.sum(dtype='int8'))",
     "(x.reshape(-1, 2), x.T.flatten(), x.mT, x.permute(1, 2, 0), xp.moveaxis(x, (0, 1), (2, 0)))",
-    "(x[:0].view(0), x.flip(0, 2), xp.flip(x[0, 0, 0]))",
+    "(x[:0].view(0), x.swapaxes(0, -1), x.flip(0, 2), xp.flip(x[0, 0, 0]))",
     "(xp.roll(x, 2), xp.roll(x, (1, -2), axis=(0, 2)), xp.roll(x, 1, axis=(0, 1)))",
     "(y.expand(2, -1, -1), y.repeat(2, 1, 2), xp.tril(x, k=1), xp.triu(y), xp.tril(y[0]), x.mT.contiguous())",
     "(xp.concat([x, y[None]]), xp.concat([x, y], axis=None), xp.stack([y, y], axis=2), x.unbind(1)[2])",
@@ -171,8 +171,9 @@ def test_bad_input_gets_the_same_error(expression):
 
 
 KEYS = [
-    "1", "-1, 2, 3", "...", "None, 1:, ..., None", "::-1", "2:0:-1, 1, ::-2", "5:, -9::-1", "1:2:-1", "::10**20",
-    "i", "k", "k, k, k", ":, i", "i, i, i", "i[:, None], :, i", "1, :, i", ":, 1, i", "i, ..., 1", "::-1, i, ::-2",
+    "1", "-1, 2, 3", "...", "None, 1:, ..., None", "::-1", "2:0:-1, 1, ::-2", "5:, -9::-1", "1:2:-1",
+    "::10**20", "i", "k", "k, k, k", ":, i", "i, i, i", "i[:, None], :, i", "1, :, i", ":, 1, i",
+    "i, ..., 1", "::-1, i, ::-2",
     "k, ::-1, k", ":, k, ::-1", "i, None, i", ":, i, ..., i", "i[:0]", "[0, 0, -1]", "[]", "i, [[1], [1]]",
     "np.array(1), ::-1", "np.array([True, False, True]), :, [0, 1]", "True", "1, False", "i, True",
     "nv.tensor([1, 1])", "i.abs().to('uint8') % 3",

@@ -274,7 +274,7 @@ class TorchMethods:
     def zero_(self: Any) -> Tensor:
         return self.copy_(0)
 
-    view, clip, fill_, type_as, inv = reshape, clamp, copy_, to, inverse
+    view, clip, fill_, type_as, inv, swapaxes = reshape, clamp, copy_, to, inverse, transpose
     add, sub, mul, div, pow = map(_same, ("add", "subtract", "multiply", "divide", "pow"))
     add_, sub_, mul_, div_ = map(in_place, ("add", "subtract", "multiply", "divide"))
     matmul = mm = bmm = _same("matmul")

@@ -30,9 +30,10 @@ def _autocast(op: Op, arrays: Sequence[Any], low: np.dtype) -> list[Any]:
     return [a if dtype is None else astype(a, dtype) for a, dtype in zip(arrays, targets, strict=True)]
 
 
-def _bare(a: Any) -> Any:
+def bare(a: Any) -> Any:
+    """What a `Tensor`, or each one in a bundle, holds."""
     if isinstance(a, tuple):
-        return type(a)(*map(_bare, a))
+        return type(a)(*map(bare, a))
     return a._data if isinstance(a, Tensor) else a
 
 
@@ -44,7 +45,7 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
             recorded = recorded or a._node is not None
             first = a = a._data
         elif isinstance(a, tuple):
-            a = _bare(a) if isinstance(a[0], Tensor) else a
+            a = bare(a) if isinstance(a[0], Tensor) else a
             first = a[0]
         else:
             first = a = np.asarray(a) if isinstance(a, ndarray) else a
@@ -62,14 +63,14 @@ def _run_on_gpu(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> An
     from nervure._device.tensors import tensor_of
 
     # Given as PyTorch's, floats that a user left on the host are refused, where NumPy's are copied.
-    held = [tensor_of(a._data) if isinstance(a, Tensor) and a.is_cpu else _bare(a) for a in arrays]
+    held = [tensor_of(a._data) if isinstance(a, Tensor) and a.is_cpu else bare(a) for a in arrays]
     device = ops.device_of(op, held)
     arrays = [
         moved(a, device) if needs_grad(a) else a if isinstance(a, ndarray) else from_numpy(a) for a in arrays
     ]
     if mode.low is not None:
         arrays = _autocast(op, arrays, mode.low)
-    results = ops.run(op, [*map(_bare, arrays)], attributes)
+    results = ops.run(op, [*map(bare, arrays)], attributes)
     return _finished(op, arrays, attributes, results, any(map(needs_grad, arrays)), device)
 
 
@@ -84,10 +85,13 @@ def _finished(
         saved = [
             _wrap(np.array(a)) if isinstance(a, ndarray) else a for a in backward.select(arrays, outputs)
         ]
-        if gpu is not None:  # integers stay, since an entry may want to read them with no wait
-            saved = [moved(a, gpu) if a is not None and a.is_floating_point() else a for a in saved]
-        record(op.name, outputs, inputs, saved, backward)
+        record(op.name, outputs, inputs, saved if gpu is None else for_rules(saved, gpu), backward)
     return outputs[0] if op.single else outputs
+
+
+def for_rules(saved: list[Any], gpu: Any) -> list[Any]:
+    """Saved floats where the op ran. Integers stay, since an entry may want to read them with no wait."""
+    return [moved(a, gpu) if a is not None and a.is_floating_point() else a for a in saved]
 
 
 def needs_grad(array: Array) -> bool:

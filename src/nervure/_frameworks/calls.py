@@ -1,4 +1,4 @@
-"""Work on the host for frameworks that transform a function instead of recording it.
+"""Work for frameworks that transform a function instead of recording it.
 
 A `Call` maps a flat list of arrays to another, and its derivative is a `Call` again. Backward rules run
 inside one, on the built-in engine, so a framework needs none of the methods that rules are written in.
@@ -13,6 +13,7 @@ import numpy as np
 
 from nervure import _autograd
 from nervure._autograd import Tensor
+from nervure._autograd._arrays import gpu_of
 from nervure._frameworks import builtin
 from nervure._op import Backward, Op, Spec
 
@@ -45,14 +46,18 @@ def pull_back(
     return [*_autograd.grad(outputs, inputs, grads, recorded, retain_graph=True, allow_unused=True)]
 
 
-def filled(grads: Sequence[Any], inputs: Sequence[Spec]) -> list[Tensor]:
+def filled(grads: Sequence[Any], inputs: Sequence[Spec], gpu: Any = None) -> list[Tensor]:
     """Gradients in the dtypes of their inputs, with zeros for None."""
     return [
-        builtin.from_numpy(np.zeros(x.shape, x.dtype))
+        builtin.namespace.zeros(x.shape, dtype=x.dtype, device=gpu)
         if grad is None
         else builtin.namespace.astype(builtin.from_numpy(grad), x.dtype, copy=False)
         for grad, x in zip(grads, inputs, strict=True)
     ]
+
+
+def _gpu_among(tensors: Sequence[Tensor]) -> Any:
+    return next((gpu_of(x._data) for x in tensors if not x.is_cpu), None)
 
 
 class Call:
@@ -93,7 +98,7 @@ class Derivative(Call):
             ]
             wanted = chosen(inputs, self._needs)
             found = pull_back(chosen(self._call(inputs), self._given), wanted, grads, recorded=nested)
-        return filled(found, wanted)
+        return filled(found, wanted, _gpu_among(tensors))
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         return chosen(inputs[: len(self._needs)], self._needs)
@@ -126,9 +131,9 @@ class OpCall(Call):
         return cls(op, _mapped(place, arrays), attributes), inputs
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:
-        """The op's arrays. Structure has no gradient, so a bundle gets NumPy arrays and never `Tensor`s."""
+        """The op's arrays. Structure has no gradient, so a bundle gets bare arrays and never `Tensor`s."""
         arrays = _mapped(lambda x: inputs[x] if type(x) is _Place else x, self._arrays)
-        return [type(x)(*map(_plain, x)) if i in self.op.bundles else x for i, x in enumerate(arrays)]
+        return [builtin.bare(x) if i in self.op.bundles else x for i, x in enumerate(arrays)]
 
     def _listed(self, results: Any) -> list[Any]:
         return [results] if self.op.single else list(results)
@@ -171,16 +176,13 @@ class _Rules(Call):
             values[place] = tensor
         needed = call.needed(self._needs)
         backward = Backward(call.op, call.attributes, needed)
-        saved = map(builtin.from_numpy, backward.select(call.arguments(values), values[count:]))
-        found = backward(spread(tensors[len(self._kept) :], self._given), [*saved], needed)
-        return filled(chosen(found, needed), self.specs(()))
+        saved = [*map(builtin.from_numpy, backward.select(call.arguments(values), values[count:]))]
+        saved = builtin.for_rules(saved, gpu := _gpu_among(tensors))
+        found = backward(spread(tensors[len(self._kept) :], self._given), saved, needed)
+        return filled(chosen(found, needed), self.specs(()), gpu)
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         return chosen(self._inputs, self._needs)
-
-
-def _plain(array: Any) -> Any:
-    return builtin.to_numpy(array) if isinstance(array, Tensor) else array
 
 
 def _mapped(function: Callable[[Any], Any], arrays: Sequence[Any]) -> list[Any]:

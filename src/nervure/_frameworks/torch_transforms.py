@@ -7,6 +7,7 @@ import torch
 
 from nervure._device.ops import device_of
 from nervure._device.tensors import DTYPES, spec_of
+from nervure._frameworks import builtin
 from nervure._frameworks import torch_eager as eager
 from nervure._frameworks.calls import Call, OpCall, chosen, spread
 from nervure._op import Op
@@ -24,6 +25,9 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
 class _Step(torch.autograd.Function):
     @staticmethod
     def forward(call: Call, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if not all(x.is_cpu for x in inputs):
+            tensors = [builtin.from_numpy(eager.to_numpy(x) if x.is_cpu else x) for x in inputs]
+            return tuple(eager.from_numpy(y._data) for y in call(tensors))
         token = host_team.set(eager.TEAM)
         try:
             return tuple(map(eager.from_numpy, call.run([*map(eager.to_numpy, inputs)])))
@@ -55,7 +59,10 @@ class _Step(torch.autograd.Function):
         pairs = list(zip(inputs, axes[1:], strict=True))
         if not info.batch_size:
             specs = call.specs([spec_of(x if axis is None else x.sum(axis)) for x, axis in pairs])
-            return tuple(torch.empty(0, *shape, dtype=DTYPES[dtype]) for shape, dtype in specs), 0
+            device = next((x.device for x in inputs if not x.is_cpu), "cpu")
+            return tuple(
+                torch.empty(0, *shape, dtype=DTYPES[dtype], device=device) for shape, dtype in specs
+            ), 0
         items = [[x] * info.batch_size if axis is None else x.unbind(axis) for x, axis in pairs]
         results = [*zip(*[_Step.apply(call, *item) for item in zip(*items, strict=True)], strict=True)]
         if any(y.shape != ys[0].shape for ys in results for y in ys):

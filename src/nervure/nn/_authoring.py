@@ -29,6 +29,7 @@ class Authoring:
     _framework = "nervure"
     _xp: Any = _autograd.namespace
     _no_grad: Any = _autograd.no_grad
+    _moved_to: Any = None  # the GPU, if `to` has put the layer on one
 
     @property
     def _kit(self) -> Any:
@@ -41,7 +42,9 @@ class Authoring:
         return import_module("nervure.nn.init")
 
     def _array(self, x: Array) -> Array:
-        """A NumPy array as a tensor of this engine, without a copy. Anything else is returned as it is."""
+        """A NumPy array as a tensor of this engine, copied only to a GPU. Anything else is left as it is."""
+        if self._moved_to is not None and isinstance(x, np.ndarray):
+            return builtin.from_numpy(x).to(self._moved_to)
         return builtin.from_numpy(x)
 
     def _parameter(self, shape: Sequence[int], dtype: Any = None) -> Any:

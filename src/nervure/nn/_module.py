@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nervure._autograd import Tensor
-from nervure._op import FLOAT32, FLOAT64
+from nervure._autograd._methods import destination
+from nervure._device import resolve
 from nervure._runtime.precision import BFLOAT16, FLOAT16
 from nervure.errors import ArgumentError, DTypeError
 from nervure.nn import _state
-from nervure.nn._authoring import Authoring
+from nervure.nn._authoring import Authoring, float_type
 from nervure.nn._parameter import Parameter
 
 __all__ = ["Module"]
 
 _KINDS = {"_parameters": Parameter, "_buffers": Tensor}
-_FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64
 
 
 class Hook:
@@ -182,20 +182,31 @@ class Module(Authoring):
             if parameter.grad is not None:
                 parameter.grad = None if set_to_none else self._xp.zeros_like(parameter.grad)
 
-    def to(self, dtype: Any) -> Self:
-        """Convert floating parameters, gradients and buffers in place. The device "cpu" changes nothing."""
-        if isinstance(dtype, str) and dtype == "cpu":
-            return self
-        named = [known for known in _FLOATS if dtype in (known.type, known.name) or dtype is known]
-        if not named:
-            raise DTypeError(f"to: dtype must be float16, bfloat16, float32 or float64, got {dtype!r}.")
-        dtype = named[0]
-        for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.is_floating_point() and tensor.dtype != dtype:
-                tensor._data = tensor.detach().to(dtype)._data
-                if tensor.grad is not None:
-                    tensor.grad = tensor.grad.detach().to(dtype)
+    def to(
+        self, target: Any = None, dtype: Any = None, non_blocking: bool = False, *, device: Any = None
+    ) -> Self:
+        """Move parameters, gradients and buffers in place, and convert the floating ones: see `Tensor.to`."""
+        device, dtype = destination(target, device, dtype)
+        dtype = None if dtype is None else float_type("to", dtype)
+        gpu = resolve("to", device)
+        for member in (*self.parameters(), *self.buffers()):
+            wanted = dtype if member.is_floating_point() else None
+            converted = member.detach().to(device=device, dtype=wanted)
+            if converted._data is not member._data:
+                grad = None if member.grad is None else member.grad.detach().to(converted)
+                member._data, member._grad = converted._data, grad
+        if device is not None:
+            for module in self.modules():
+                vars(module)["_moved_to"] = gpu
         return self
+
+    def cuda(self, device: Any = None) -> Self:
+        """`to("cuda")`, or to the GPU `device`."""
+        return self.to(device="cuda" if device is None else device)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
 
     def half(self) -> Self:
         """`to(np.float16)`."""

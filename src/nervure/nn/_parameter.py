@@ -20,7 +20,7 @@ class Parameter(Tensor):
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         if not isinstance(data, (Tensor, np.ndarray)) and owner(data) is not None:
             raise DTypeError(
-                "Parameter: data is a PyTorch tensor. Use torch.nn.Parameter, or pass data.numpy()."
+                "Parameter: data is a PyTorch tensor. Use torch.nn.Parameter, or pass data.numpy(force=True)."
             )
         self._data = (data if isinstance(data, Tensor) else Tensor(data))._data
         self.requires_grad = requires_grad

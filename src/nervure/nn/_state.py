@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._autograd import Tensor, mark_written
+from nervure._autograd import Tensor
+from nervure._autograd._arrays import is_writable
 from nervure._frameworks import owner
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
@@ -20,18 +21,20 @@ def _some(keys: list[str]) -> str:
     return ", ".join(map(repr, keys[:5])) + (f" and {len(keys) - 5} more" if len(keys) > 5 else "")
 
 
-def _converted(key: str, value: Any, target: Tensor) -> np.ndarray:
-    bridge = owner(value)
-    array = np.asarray(value) if bridge is None else bridge.to_numpy(value)
+def _converted(key: str, value: Any, target: Tensor) -> Any:
+    if isinstance(value, Tensor):
+        array: Any = value.detach()
+    else:
+        array = np.asarray(value) if (bridge := owner(value)) is None else bridge.to_numpy(value)
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise DTypeError(f"load_state_dict: {key!r} must be an array of numbers, got {type(value).__name__}.")
     if array.shape != target.shape:
         raise ArgumentError(
             f"load_state_dict: {key!r} has shape {array.shape}, but the module's has shape {target.shape}."
         )
-    if not target._data.flags.writeable:
+    if not is_writable(target._data):
         raise ArgumentError(f"load_state_dict: the module's {key!r} is read-only. Register a clone() of it.")
-    return array.astype(target.dtype, copy=False)
+    return array if isinstance(array, Tensor) else array.astype(target.dtype, copy=False)
 
 
 def load(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
@@ -50,6 +53,5 @@ def load(targets: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) 
         )
     arrays = {key: _converted(key, state[key], target) for key, target in targets.items() if key in state}
     for key, array in arrays.items():
-        targets[key]._data[...] = array
-        mark_written(targets[key])
+        targets[key].copy_(array)
     return keys

@@ -1,6 +1,7 @@
 """Fill a tensor in place, as `torch.nn.init` does. Each function returns the tensor and records nothing.
 
-Draws come from the generator that `nervure.manual_seed` seeds, or from `generator`, a NumPy one.
+Draws come from the generator that `nervure.manual_seed` seeds, or from `generator`, a NumPy one. They are
+made on the host, so a seed gives the same weights on every device.
 """
 
 import math
@@ -45,8 +46,11 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
 
 def _fill(tensor: Tensor, values: Any) -> Tensor:
     _shape(tensor)
-    tensor._data[...] = values
-    mark_written(tensor)
+    if tensor.is_cpu:
+        tensor._data[...] = values
+        mark_written(tensor)
+    else:
+        tensor.detach().copy_(values)
     return tensor
 
 
@@ -134,7 +138,8 @@ def diagonal_(tensor: Tensor, values: float | Sequence[float]) -> Tensor:
         raise ArgumentError(
             f"diagonal_: values must be one number or {min(shape)}, got shape {diagonal.shape}."
         )
-    np.fill_diagonal(zeros_(tensor)._data, diagonal)
+    places = np.arange(min(shape))
+    zeros_(tensor).detach()[places, places] = diagonal
     return tensor
 
 

@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 
 from nervure._autograd import Tensor, mark_written
+from nervure._autograd import namespace as xp
+from nervure._autograd._arrays import is_writable
 from nervure._frameworks import owner
 from nervure._op import FLOAT32, FLOAT64
 from nervure._runtime import memory
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError
+from nervure.optim._cpu import rules
 
 Group = dict[str, Any]
 State = dict[str, Any]
+# The name of a rule in `_cpu` and `_gpu`, its state arrays (None where an option is off) and its numbers.
+Update = tuple[str, tuple[Any, ...], tuple[float, ...]]
 
 _MIXED = (
     " Half precision would round most steps away: keep the model float32, "
@@ -96,50 +101,71 @@ class Optimizer:
         """Drop every parameter's gradient, or replace it with zeros."""
         for parameter in self._parameters():
             if parameter._grad is not None:
-                parameter._grad = None if set_to_none else Tensor._wrap(np.zeros_like(parameter._data))
+                parameter._grad = None if set_to_none else xp.zeros_like(parameter)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. `closure` is called first, and its result returned."""
         loss = None if closure is None else closure()
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter._grad is None:
-                    continue
-                data = parameter._data
-                if data.dtype not in (FLOAT32, FLOAT64) or not data.flags.writeable:
-                    advice = _MIXED if data.dtype in HALVES else ""
-                    raise DTypeError(
-                        f"{self._name}: parameters must be writable float32 or float64, but one of shape "
-                        f"{data.shape} is {'' if data.flags.writeable else 'read-only '}{data.dtype}.{advice}"
-                    )
-                weight = memory.contiguous(data)
-                self._update(
-                    weight, self._matched("gradient", parameter._grad, weight), self.state[parameter], group
-                )
-                if weight is not data:
-                    data[...] = weight
-                mark_written(parameter)
+        queued: list[tuple[Any, Any, Update]] = []  # a GPU takes many parameters in one launch
+        try:
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter._grad is not None:
+                        self._step(parameter, parameter._grad, group, queued)
+        finally:
+            if queued:
+                from nervure.optim._gpu.rules import update
+
+                update(queued)
         return loss
 
-    def _update(self, weight: np.ndarray, grad: np.ndarray, state: State, group: Group) -> None:
+    def _step(self, parameter: Tensor, gradient: Tensor, group: Group, queued: list[Any]) -> None:
+        data, dtype = parameter._data, parameter.dtype
+        if dtype not in (FLOAT32, FLOAT64) or not is_writable(data):
+            advice = _MIXED if dtype in HALVES else ""
+            raise DTypeError(
+                f"{self._name}: parameters must be writable float32 or float64, but one of shape "
+                f"{parameter.shape} is {'' if is_writable(data) else 'read-only '}{dtype}.{advice}"
+            )
+        grad = self._matched("gradient", gradient, parameter)
+        rule, slots, numbers = update = self._update(parameter, self.state[parameter], group)
+        if isinstance(data, np.ndarray):
+            weight = memory.contiguous(data)
+            rules.update(getattr(rules, rule), weight, grad, *slots, *numbers)
+            if weight is not data:
+                data[...] = weight
+        else:
+            queued.append((data, grad, update))
+        mark_written(parameter)
+
+    def _update(self, weight: Tensor, state: State, group: Group) -> Update:
         raise NotImplementedError(f"{self._name} defines no step method.")
 
-    def _matched(self, name: str, tensor: Tensor, weight: np.ndarray) -> np.ndarray:
-        """The memory of `tensor`, first laid out like `weight` if a user has converted either of them."""
-        data = tensor._data
-        if data.shape != weight.shape:
+    def _matched(self, name: str, tensor: Tensor, weight: Tensor) -> Any:
+        """The memory of `tensor`, made like that of `weight` if a user has converted or moved either."""
+        data, like = tensor._data, weight._data
+        if data.shape != like.shape:
             raise ArgumentError(
-                f"{self._name}: a parameter has shape {weight.shape}, but its {name} {data.shape}."
+                f"{self._name}: a parameter has shape {weight.shape}, but its {name} {tensor.shape}."
             )
-        if data.dtype != weight.dtype or not data.flags.carray:
-            data = tensor._data = data.astype(weight.dtype, order="C")
+        if type(data) is not type(like) or data.dtype != like.dtype:
+            fits = False
+        elif isinstance(data, np.ndarray):
+            fits = data.flags.carray
+        else:
+            fits = data.device == like.device and data.is_contiguous()
+        if not fits:
+            data = tensor._data = tensor.detach().to(weight).clone()._data
         return data
 
-    def _slot(self, state: State, name: str, weight: np.ndarray, start: float = 0) -> np.ndarray:
+    def _slot(self, state: State, name: str, weight: Tensor, start: float = 0) -> Any:
         """The state array `name`, made and filled with `start` on first use."""
         if state.get(name) is None:
-            state[name] = Tensor._wrap(memory.empty(weight.shape, weight.dtype))
-            state[name]._data.fill(start)
+            if weight.is_cpu:
+                state[name] = Tensor._wrap(memory.empty(weight.shape, weight.dtype))
+                state[name]._data.fill(start)
+            else:
+                state[name] = xp.full_like(weight, start)
         return self._matched(name, state[name], weight)
 
     def state_dict(self) -> dict[str, Any]:
@@ -182,8 +208,12 @@ class Optimizer:
             return int(value)
         if (bridge := owner(value)) is None:
             return value
-        tensor = Tensor._wrap(bridge.to_numpy(value).copy())
-        self._matched(f"saved {name}", tensor, parameter._data)
+        tensor = (
+            value.detach().clone()
+            if isinstance(value, Tensor)
+            else Tensor._wrap(bridge.to_numpy(value).copy())
+        )
+        self._matched(f"saved {name}", tensor, parameter)
         return tensor
 
     def __repr__(self) -> str:

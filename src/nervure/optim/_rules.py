@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from nervure._autograd import Tensor
 from nervure.errors import ArgumentError
-from nervure.optim._cpu import rules
-from nervure.optim._optimizer import Group, Optimizer, State
+from nervure.optim._optimizer import Group, Optimizer, State, Update
 
 
 def _sign(group: Group) -> float:
@@ -48,12 +48,12 @@ class SGD(Optimizer):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ArgumentError("SGD: nesterov needs a momentum above 0 and a dampening of 0.")
 
-    def _update(self, weight: np.ndarray, grad: np.ndarray, state: State, group: Group) -> None:
+    def _update(self, weight: Tensor, state: State, group: Group) -> Update:
         decay, lr, momentum, dampening = _floats(group, "weight_decay", "lr", "momentum", "dampening")
         share = 1.0 if state.get("momentum_buffer") is None else 1 - dampening
         velocity = self._slot(state, "momentum_buffer", weight) if momentum else None
         nesterov = int(group["nesterov"])
-        rules.update(rules.sgd, weight, grad, velocity, _sign(group), decay, lr, momentum, share, nesterov)
+        return "sgd", (velocity,), (_sign(group), decay, lr, momentum, share, nesterov)
 
 
 class Adagrad(Optimizer):
@@ -79,11 +79,11 @@ class Adagrad(Optimizer):
         }
         super().__init__(params, {**options, "initial_accumulator_value": initial_accumulator_value})
 
-    def _update(self, weight: np.ndarray, grad: np.ndarray, state: State, group: Group) -> None:
+    def _update(self, weight: Tensor, state: State, group: Group) -> Update:
         decay, lr, lr_decay, eps = _floats(group, "weight_decay", "lr", "lr_decay", "eps")
         total = self._slot(state, "sum", weight, group["initial_accumulator_value"])
         lr /= 1 + (_count(state) - 1) * lr_decay
-        rules.update(rules.adagrad, weight, grad, total, _sign(group), decay, lr, eps)
+        return "adagrad", (total,), (_sign(group), decay, lr, eps)
 
 
 class RMSprop(Optimizer):
@@ -104,13 +104,13 @@ class RMSprop(Optimizer):
         options = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
         super().__init__(params, {**options, "centered": centered, "maximize": maximize})
 
-    def _update(self, weight: np.ndarray, grad: np.ndarray, state: State, group: Group) -> None:
+    def _update(self, weight: Tensor, state: State, group: Group) -> Update:
         square = self._slot(state, "square_avg", weight)
         mean = self._slot(state, "grad_avg", weight) if group["centered"] else None
         velocity = self._slot(state, "momentum_buffer", weight) if group["momentum"] else None
         _count(state)
         options = _floats(group, "weight_decay", "lr", "alpha", "eps", "momentum")
-        rules.update(rules.rmsprop, weight, grad, square, mean, velocity, _sign(group), *options)
+        return "rmsprop", (square, mean, velocity), (_sign(group), *options)
 
 
 class Adam(Optimizer):
@@ -142,7 +142,7 @@ class Adam(Optimizer):
         if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
             raise ArgumentError(f"{self._name}: betas must be two numbers from 0 to below 1, got {betas!r}.")
 
-    def _update(self, weight: np.ndarray, grad: np.ndarray, state: State, group: Group) -> None:
+    def _update(self, weight: Tensor, state: State, group: Group) -> Update:
         decay, lr, eps = _floats(group, "weight_decay", "lr", "eps")
         decay, shrink = (0.0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1.0)
         beta1, beta2 = map(float, group["betas"])
@@ -150,7 +150,7 @@ class Adam(Optimizer):
         largest = self._slot(state, "max_exp_avg_sq", weight) if group["amsgrad"] else None
         step = _count(state)
         options = decay, shrink, lr / (1 - beta1**step), beta1, beta2, (1 - beta2**step) ** -0.5, eps
-        rules.update(rules.adam, weight, grad, mean, square, largest, _sign(group), *options)
+        return "adam", (mean, square, largest), (_sign(group), *options)
 
 
 class AdamW(Adam):

@@ -59,7 +59,7 @@ class Module(torch.nn.Module, BuiltinModule):  # type: ignore[misc]
         for key, value in state_dict.items():
             if isinstance(value, (np.ndarray, Tensor)):
                 state_dict[key] = bridge.from_numpy(
-                    value.detach().numpy() if isinstance(value, Tensor) else value
+                    value.numpy(force=True) if isinstance(value, Tensor) else value
                 )
         super()._load_from_state_dict(state_dict, prefix, *rest, **options)
 

@@ -7,5 +7,6 @@ arguments of a launch.
 from nervure._lazy import exports
 
 __getattr__, __dir__ = exports(
-    __name__, {name: f".{name}" for name in ("arrays", "elementwise", "indexing", "linalg", "memory")}
+    __name__,
+    {name: f".{name}" for name in ("arrays", "clipping", "elementwise", "indexing", "linalg", "memory")},
 )

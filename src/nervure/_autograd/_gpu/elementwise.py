@@ -11,11 +11,11 @@ from nervure._autograd._gpu.arrays import may_share_memory
 from nervure._autograd._gpu.memory import (
     SIGNED,
     bits,
+    check_later,
     computable,
     device_of,
     guarded,
     labelled,
-    launching,
     reported,
     resident,
 )
@@ -47,10 +47,7 @@ def _dividing(function: Function) -> Function:
 def _power(a: torch.Tensor, b: Any) -> torch.Tensor:
     if a.dtype.is_signed and not a.is_floating_point():
         if isinstance(b, torch.Tensor):
-            with launching(b.device):
-                from nervure._device import checks
-
-                checks.later(b >= 0, f"power: exponent {{position}} is negative. {_NEGATIVE_POWER}")
+            check_later(b >= 0, f"power: exponent {{position}} is negative. {_NEGATIVE_POWER}")
         elif b < 0:
             raise ValueError(_NEGATIVE_POWER)
     return torch.pow(a, b)

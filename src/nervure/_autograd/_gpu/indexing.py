@@ -16,7 +16,7 @@ import torch
 
 from nervure._autograd._gpu import arrays, memory
 from nervure._autograd._gpu.memory import bits, guarded, labelled, resident
-from nervure._device import faults
+from nervure._device import faults, load
 from nervure._device.tensors import download, upload, wide
 from nervure.errors import DTypeError
 
@@ -60,9 +60,7 @@ def _checked(part: Any, axis: int, size: int, device: torch.device) -> torch.Ten
         raise IndexError(f"axis {axis} has size 0, so every index is out of bounds")
     faults.poll()
     with memory.launching(device):
-        from nervure._autograd._gpu._wrapping import wrapped
-
-        return wrapped(part, size)
+        return load("indexing", "nervure._autograd._gpu._wrapping").wrapped(part, size)
 
 
 class Key:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from nervure._autograd._gpu.memory import guarded, launching, reported
+from nervure._autograd._gpu.memory import check_later, guarded, reported
 
 
 def _solve(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -17,12 +17,7 @@ def factorised(name: str, operands: list[torch.Tensor], fault: str) -> torch.Ten
     def work(*operands: torch.Tensor) -> torch.Tensor:
         out, info = torch.linalg.cholesky_ex(*operands) if name == "cholesky" else _solve(*operands)
         place = " at position {position} of the stack" if info.ndim else ""
-        with launching(out.device):
-            from nervure._device import checks
-
-            checks.later(
-                info == 0, f"{name}: the matrix{place} is {fault}. Add a small multiple of the identity."
-            )
+        check_later(info == 0, f"{name}: the matrix{place} is {fault}. Add a small multiple of the identity.")
         return out
 
     return reported(name, work, *operands)

@@ -2,8 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -69,14 +67,12 @@ def reported(name: str, function: Callable[..., Any], *operands: Any, terms: int
 
 def launching(device: torch.device) -> Any:
     """A block in which our own kernels, which the engine needs only for checks, run on `device`."""
-    try:
-        import_module("nervure._device.checks")
-    except ModuleNotFoundError as error:
-        if error.name != "triton":
-            raise
-        raise _device.missing("Tensor", "Triton") from None
-    driver = torch.get_device_module(device)
-    return nullcontext() if driver.current_device() == device.index else driver.device(device)
+    return torch.get_device_module(device).device(device)
+
+
+def check_later(valid: torch.Tensor, message: str) -> None:
+    with launching(valid.device):
+        _device.load("Tensor", "nervure._device.checks").later(valid, message)
 
 
 def adopted(tensor: torch.Tensor) -> torch.Tensor:
