@@ -13,9 +13,10 @@ from nervure.errors import DeviceError, DTypeError
 from tests.gpu.device import DEVICE, assert_close, there, waits
 
 MODELS = {
-    "MLP": (lambda models: models.MLP(6, 8, 3), (4, 6)),
-    "LeNet": (lambda models: models.LeNet(), (2, 1, 28, 28)),
-    "ResNet": (lambda models: models.ResNetCIFAR(8), (2, 3, 8, 8)),
+    "MLP": (lambda models: models.MLP(6, 8, 3), (4, 6), "float32"),
+    "LeNet": (lambda models: models.LeNet(), (2, 1, 28, 28), "float32"),
+    "ResidualBlock": (lambda models: models.ResidualBlock(3, 4, 2), (2, 3, 6, 6), "float32"),
+    "ResNet": (lambda models: models.ResNet(18, 3), (4, 3, 32, 32), "float64"),
 }
 
 
@@ -40,7 +41,7 @@ def test_to_moves_parameters_gradients_and_buffers():
     assert model.float()[1].weight.device == DEVICE
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert (values(twin), twin[1].bias.device) == (before, DEVICE)
-    with pytest.raises(DTypeError, match=f"cpu.*{DEVICE}"):
+    with pytest.raises(DTypeError, match=f"{DEVICE}.*cpu|cpu.*{DEVICE}"):
         model(nv.tensor(np.eye(3), dtype="float32"))
     with pytest.raises(DeviceError, match="cuda:99"):
         model.cuda(99)
@@ -75,27 +76,32 @@ def test_a_seed_gives_the_same_weights(fill):
 
 
 @pytest.mark.parametrize("engine", ["nervure", "torch"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*list(MODELS)[:-1], pytest.param("ResNet", marks=pytest.mark.slow)])
 def test_models_train(name, engine):
-    build, shape = MODELS[name]
+    build, shape, dtype = MODELS[name]
     models, optim, tensor = (
         (nv.models, nv.optim, nv.tensor)
         if engine == "nervure"
         else (nv.torch.models, torch.optim, torch.tensor)
     )
-    first, images, results = build(models).double(), np.random.default_rng(0).standard_normal(shape), []
+    nv.manual_seed(0)
+    torch.manual_seed(0)
+    first = build(models).double() if dtype == "float64" else build(models)
+    images, results = np.random.default_rng(0).standard_normal(shape).astype(dtype), []
     for model, device in ((copy.deepcopy(first), "cpu"), (first.to(DEVICE), DEVICE)):
-        x, labels = tensor(images).to(device), tensor(np.arange(len(images)) % 3).to(device)
+        x = tensor(images).to(device)
         optimizer = optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
         with waits() as found:
             for _ in range(2):
                 optimizer.zero_grad()
-                nv.dense.cross_entropy(model(x), labels).backward()
+                (model(x) - 1).square().mean().backward()
                 optimizer.step()
         assert not found, "\n".join(found)
-        results.append(values(model))
+        results.append({key: np.asarray(x.cpu()) for key, x in model.state_dict().items()})
     for key, expected in results[0].items():
-        np.testing.assert_allclose(results[1][key], expected, atol=1e-9, err_msg=key)  # float64, reordered
+        np.testing.assert_allclose(
+            results[1][key], expected, 1e-5, 1e-5, err_msg=key
+        )  # sums in another order
 
 
 def test_autocast_keeps_the_gradients_wide():

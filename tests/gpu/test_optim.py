@@ -101,7 +101,7 @@ def test_a_step_is_a_write_and_needs_full_precision():
         optimizer.step()
 
 
-@pytest.mark.parametrize(("limit", "order"), [(0.5, 2), (1e9, 2), (0.5, 1), (0.5, np.inf), (1e-3, 3.5)])
+@pytest.mark.parametrize(("limit", "order"), [(0.5, 2), (1e5, 2), (0.5, 1), (0.5, np.inf), (1e-3, 3.5)])
 def test_clipping(limit, order):
     results = []
     for device in ("cpu", DEVICE):
