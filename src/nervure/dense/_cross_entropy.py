@@ -35,7 +35,7 @@ def _samples(caller: str, input: Spec, target: Spec, weight: Spec | None) -> tup
     return samples
 
 
-@op(cpu=cpu.forward, half=("input",))
+@op(cpu=cpu.forward, gpu="cross_entropy.class_loss", half=("input",))
 def class_loss(
     input: Spec, target: Spec, weight: Spec | None, mask: Spec | None,
     *, logits: bool, ignore_index: int, smoothing: float, reduction: str,
@@ -49,7 +49,7 @@ def class_loss(
     return loss, Spec((cpu.STATISTICS, math.prod(samples)), dtype), Spec((), dtype)
 
 
-@op(cpu=cpu.backward, half=("input",))
+@op(cpu=cpu.backward, gpu="cross_entropy.class_loss_grad", half=("input",))
 def class_loss_grad(
     input: Spec, target: Spec, weight: Spec | None, stats: Spec, divisor: Spec, upstream: Spec,
     *, logits: bool, smoothing: float,

@@ -9,6 +9,7 @@ import numpy as np
 from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.constants import brought, placing
 from nervure._runtime.precision import is_float
 from nervure.dense._checks import check_saved
 from nervure.dense._cpu import roi_align as cpu
@@ -17,7 +18,7 @@ from nervure.errors import ArgumentError, DTypeError
 _MOST_BINS, _MOST_SAMPLES = 1 << 14, 1 << 8  # along one axis
 
 
-@op(cpu=cpu.align, half=("x",))
+@op(cpu=cpu.align, gpu="roi_align.box_bins", half=("x",))
 def box_bins(
     x: Spec, boxes: Spec, indices: Spec | None, *, shape: tuple[int, ...], bins: tuple[int, ...],
     scale: float, ratio: int, aligned: bool, transposed: bool,
@@ -77,9 +78,9 @@ def _joined(input: Array, boxes: Sequence[Array]) -> tuple[Array, Array]:
         )
     xp = bridge.namespace
     if not boxes:
-        return xp.zeros((0, 5)), None
-    owners = [xp.full(shape[:1], n, dtype=xp.int64) for n, shape in enumerate(shapes)]
-    return xp.concat([bridge.from_numpy(each) for each in boxes]), xp.concat(owners)
+        return xp.zeros((0, 5), **placing(input)), None
+    owners = [xp.full(shape[:1], n, dtype=xp.int64, **placing(input)) for n, shape in enumerate(shapes)]
+    return xp.concat([bridge.from_numpy(brought(each, input)) for each in boxes]), xp.concat(owners)
 
 
 @hosted

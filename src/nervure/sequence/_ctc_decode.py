@@ -30,7 +30,7 @@ def _hypotheses(shape: tuple[int, ...], scores: Spec) -> tuple[Spec, Spec, Spec]
     return Spec((*shape, scores.shape[0]), INT64), Spec(shape, INT64), Spec(shape, wide(scores.dtype))
 
 
-@op(cpu=greedy_cpu.decode, strided=True, half=("log_probs",))
+@op(cpu=greedy_cpu.decode, gpu="ctc_greedy.best_path", strided=True, half=("log_probs",))
 def best_path(log_probs: Spec, input_lengths: Spec | None, *, blank: int) -> tuple[Spec, Spec, Spec]:
     check_scores("ctc_greedy", log_probs, input_lengths, blank)
     return _hypotheses((log_probs.shape[1],), log_probs)

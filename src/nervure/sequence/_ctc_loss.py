@@ -8,6 +8,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import gpu_of
 from nervure._op import FLOAT64, Array, Cost, Spec, op, scratch_limit
 from nervure.errors import ArgumentError
 from nervure.sequence._arguments import (
@@ -28,7 +29,7 @@ def _ctc_cpu(out: tuple[np.ndarray, ...], *inputs: np.ndarray, **options: Any) -
     cpu.forward(out, *inputs, **options)
 
 
-@op(cpu=_ctc_cpu, strided=True, half=("log_probs",))
+@op(cpu=_ctc_cpu, gpu="ctc_loss.ctc", strided=True, half=("log_probs",))
 def ctc(
     log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec,
     *, blank: int, reduction: str, zero_infinity: bool, from_logits: bool, spacing: int,
@@ -47,7 +48,7 @@ def ctc(
     )
 
 
-@op(cpu=cpu.backward, strided=True, half=("log_probs",))
+@op(cpu=cpu.backward, gpu="ctc_loss.ctc_grad", strided=True, half=("log_probs",))
 def ctc_grad(
     log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec,
     losses: Spec, softmax: Spec, kept: Spec, upstream: Spec, *, blank: int, reduction: str, spacing: int,
@@ -101,7 +102,7 @@ def ctc_loss(
     """Minus the log of the summed probability of every path that spells each sample's label.
 
     A label that cannot fit in its frames has an infinite loss and a zero gradient. Under
-    `nervure.memory_limit`, the backward pass recomputes more to fit.
+    `nervure.memory_limit`, the CPU's backward pass recomputes more to fit.
 
     Args:
         log_probs: Natural-log probabilities (T, N, C), or (T, C) for one sample. -inf is allowed.
@@ -127,7 +128,9 @@ def ctc_loss(
     spacing = 0
     if log_probs.ndim == 3 and bridge.needs_grad(log_probs):
         spacing = ctc_plan.usual_spacing(log_probs.shape[0])
-        if not tracing() and (limit := scratch_limit()) is not None:
+        if gpu_of(log_probs) is not None:
+            spacing = 1
+        elif not tracing() and (limit := scratch_limit()) is not None:
             x, counts = bridge.to_numpy(log_probs), bridge.to_numpy(lengths[1])
             check_integers("ctc_loss", "target_lengths", Spec(counts.shape, counts.dtype))
             spacing = ctc_plan.limited_spacing(x, math.prod(targets.shape), counts, bool(from_logits), limit)

@@ -4,7 +4,9 @@ from typing import Any
 
 from nervure._frameworks import Bridge, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import gpu_of
 from nervure._op import Array, scratch_limit
+from nervure._primitives.constants import brought
 from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import integers, required
 from nervure.sequence._cpu.recurrent import Operands, sizes_of
@@ -50,6 +52,8 @@ def _reordered(bridge: Bridge, array: Array | None, order: str, letters: str) ->
 def _saving(bridge: Bridge, cell: str, given: Operands, recompute: bool) -> dict[str, Any]:
     if not any(bridge.needs_grad(array) for array in given):
         return {"saves": "", "interval": 0}
+    if gpu_of(given.input) is not None:
+        return {"saves": "checkpoints", "interval": given.input.shape[0] + (not recompute) or 1}
     limit = None if tracing() else scratch_limit()
     if recompute or limit is not None:
         sizes = sizes_of(cell, given.input, given.weight_hh, given.input.dtype.itemsize)
@@ -80,7 +84,9 @@ def _run(
     bridge = bridge_of(caller, **dict(zip(OPERANDS, given, strict=True)), weight_hr=weight_hr)
     check_shapes(cell, given, weight_hr)
     if gate_order != (letters := _GATES[caller][0]):
-        weights = [_reordered(bridge, array, gate_order, letters) for array in given[3:7]]
+        weights = [
+            _reordered(bridge, brought(array, given.input), gate_order, letters) for array in given[3:7]
+        ]
         given = Operands(*[*given[:3], *weights, *given[7:]])
     form: dict[str, Any] = {"cell": cell, **activations, "reverse": bool(reverse)}
     form["attention_on"] = "" if given.attention is None else attention_on

@@ -11,6 +11,7 @@ from nervure._frameworks.abstract import derived
 from nervure._frameworks.casts import rounded, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.constants import brought, placing
 from nervure._primitives.matmul import matmul
 from nervure.sequence._cpu.recurrent import Operands
 from nervure.sequence._scan import run_cell
@@ -62,11 +63,11 @@ def composed(
     """
     caller = cell.partition("_")[0]
     bridge = bridge_of(caller, **dict(zip(OPERANDS, given, strict=True)), weight_hr=weight_hr)
-    xp, given = bridge.namespace, Operands(*[bridge.from_numpy(array) for array in given])
+    xp, given = bridge.namespace, Operands(*[bridge.from_numpy(brought(x, given.input)) for x in given])
 
     likes = [given.input if x is None else x for x in given[:3]]  # whose dtype each result has
     given = Operands(*[given.input, *map(widened, given[1:-1]), given.lengths])
-    weight_hr = widened(bridge.from_numpy(weight_hr))
+    weight_hr = widened(bridge.from_numpy(brought(weight_hr, given.input)))
     squash, gate = (
         partial(_NAMED[f], xp) if isinstance(f, str) else f for f in (activation, recurrent_activation)
     )
@@ -107,8 +108,9 @@ def composed(
         return rounded(state[0], likes[0]), state
 
     initial = [(given.h0, given.weight_hh.shape[1]), (given.c0, given.weight_hh.shape[0] // 4)]
+    alike = {"dtype": given.input.dtype, **placing(given.input)}
     state = tuple(
-        widened(xp.zeros((given.input.shape[1], size), dtype=given.input.dtype)) if array is None else array
+        widened(xp.zeros((given.input.shape[1], size), **alike)) if array is None else array
         for array, size in initial[: 2 if cell == "lstm" else 1]
     )
     output, state = run_cell(caller, step, (given.input, given.attention), state, given.lengths, reverse)

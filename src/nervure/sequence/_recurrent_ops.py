@@ -77,7 +77,7 @@ def _results(given: Operands, cell: str, saves: str, interval: int) -> tuple[Spe
     )
 
 
-@op(cpu=cpu.forward, strided=True, half=_HALF, lowers=True)
+@op(cpu=cpu.forward, gpu="recurrent.recurrence", strided=True, half=_HALF, lowers=True)
 def recurrence(
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,
     bias_hh: Spec | None, attention: Spec | None, lengths: Spec | None,
@@ -86,14 +86,15 @@ def recurrence(
 ) -> tuple[Spec, Spec, Spec, Spec, Spec]:  # fmt: skip
     """The outputs, the final hidden and cell states, and the gates and history for the backward pass.
 
-    `saves` is "steps" for all of those, "checkpoints" for the state every `interval` steps, or empty.
+    `saves` is "steps" for all of those, "checkpoints" for the state every `interval` steps, or empty. With
+    an interval longer than the sequence, a GPU also keeps its library's record, and recomputes nothing.
     A final state has the dtype of the initial one, so a float32 state passes unrounded from call to call.
     """
     given = Operands(input, h0, c0, weight_ih, weight_hh, bias_ih, bias_hh, attention, lengths)
     return _results(given, cell, saves, interval)
 
 
-@op(cpu=backward, strided=True, half=("d_output", *_HALF))
+@op(cpu=backward, gpu="recurrent.recurrence_grad", strided=True, half=("d_output", *_HALF))
 def recurrence_grad(
     d_output: Spec | None, d_h: Spec | None, d_c: Spec | None, gates: Spec, history: Spec,
     input: Spec, h0: Spec | None, c0: Spec | None, weight_ih: Spec, weight_hh: Spec, bias_ih: Spec | None,

@@ -9,6 +9,7 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import Array, Spec, op
+from nervure._primitives.constants import brought
 from nervure.errors import ArgumentError, DTypeError
 from nervure.sequence._arguments import check_lengths, integers, read_lengths, required
 
@@ -19,7 +20,7 @@ def _running_cpu(out: np.ndarray, lengths: np.ndarray, *, caller: str, steps: in
     np.less(np.arange(steps)[:, None], read_lengths(caller, "lengths", lengths, batch, steps), out=out)
 
 
-@op(cpu=_running_cpu)
+@op(cpu=_running_cpu, gpu="lengths.running_samples")
 def running_samples(lengths: Spec, *, caller: str, steps: int, batch: int) -> Spec:
     """Whether each sample takes each step."""
     check_lengths(caller, "lengths", lengths, batch)
@@ -98,6 +99,7 @@ def run_cell(
         running = bridge.run(
             running_samples, (lengths,), {"caller": caller, "steps": steps, "batch": leading[1]}
         )
+        running = brought(running, next(iter(_leaves("inputs", inputs).values())))
         inputs = _map(lambda x: choose(running, x), inputs)
     if steps == 0:
         # Only the cell knows the shapes of its outputs, so it sees one step of zeros.
