@@ -30,7 +30,7 @@ _NAMES = {
 _SMALL = ("attn", "attn_l", "attn_r", "bias", "edge_weight")  # may be float32 beside half-precision features
 
 
-@op(cpu=attention.attend, half=("query", "key", "value"))
+@op(cpu=attention.attend, gpu="attention.attend", half=("query", "key", "value"))
 def attend(
     query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None, query_vector: Spec | None,
     bias: Spec | None, seed: Spec | None, edges: Edges, *, form: str, factor: float, dropout: float,
@@ -51,7 +51,11 @@ def attend(
     return Spec((rows, *value.shape[1:]), dtype), Spec((rows, 2, value.shape[1]), wide(dtype))
 
 
-@op(cpu=attention_backward.attend_backward, half=("grad", "query", "key", "value"))
+@op(
+    cpu=attention_backward.attend_backward,
+    gpu="attention_backward.attend_backward",
+    half=("grad", "query", "key", "value"),
+)
 def attend_backward(
     grad: Spec, query: Spec | None, key: Spec | None, value: Spec, key_vector: Spec | None,
     query_vector: Spec | None, seed: Spec | None, stats: Spec, edges: Edges, *, form: str, factor: float,
@@ -61,7 +65,7 @@ def attend_backward(
     return tuple(Spec((0,), grad.dtype) if x is None else Spec(x.shape, x.dtype) for x in inputs)  # type: ignore[return-value]
 
 
-@op(cpu=attention.edge_dropout, half=("weights",))
+@op(cpu=attention.edge_dropout, gpu="attention.edge_dropout", half=("weights",))
 def edge_dropout(weights: Spec, seed: Spec, *, dropout: float) -> Spec:
     """The fused op's dropout, with the same draws, on weights (E, H, 1)."""
     return Spec(weights.shape, weights.dtype)

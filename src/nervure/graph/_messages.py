@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of
+from nervure._frameworks.placement import beside
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import UnsupportedError
 from nervure.graph._costs import message_cost
@@ -22,7 +23,7 @@ from nervure.graph._relation import Edges
 
 Shape = tuple[int, ...]
 
-_SWAP_ENDS = str.maketrans("uv", "vu")
+SWAP_ENDS = str.maketrans("uv", "vu")
 
 
 def _contract_cpu(
@@ -43,7 +44,7 @@ def _contract_cpu(
         spmm.reduce_rows(out, None, lhs, rhs, edges, targets, operator, "sum", runs)
     else:
         spmm.reduce_rows(
-            out, None, lhs, rhs, edges.reversed(), targets.translate(_SWAP_ENDS), operator, "sum", runs
+            out, None, lhs, rhs, edges.reversed(), targets.translate(SWAP_ENDS), operator, "sum", runs
         )
 
 
@@ -57,7 +58,7 @@ def _dtype(operator: str, lhs: Spec, rhs: Spec | None) -> np.dtype:
     return any_float_dtype(f"{operator} message", lhs_data=lhs, rhs_data=rhs)
 
 
-@op(cpu=_contract_cpu, half=("lhs", "rhs"))
+@op(cpu=_contract_cpu, gpu="messages.contract_edges", half=("lhs", "rhs"))
 def contract_edges(
     lhs: Spec, rhs: Spec | None, edges: Edges, *, operator: str, targets: str, to: str, shape: Shape
 ) -> Spec:
@@ -107,7 +108,7 @@ def _(grad: Array, lhs: Array, rhs: Array, edges: Edges, targets: str, to: str) 
     if targets[1] != "e":
         # A node without edges divides nothing, and often holds 0: its gradient is 0, not 0 / 0.
         bridge = bridge_of("div", grad=grad)
-        ptr = bridge.from_numpy(edges.in_ptr if targets[1] == "v" else edges.out_ptr)
+        ptr = beside(edges.in_ptr if targets[1] == "v" else edges.out_ptr, grad)
         rhs = bridge.namespace.where((ptr[1:] == ptr[:-1]).reshape(-1, *[1] * (rhs.ndim - 1)), 1.0, rhs)
     return -total / rhs / rhs
 
@@ -120,7 +121,7 @@ def _extreme_cpu(
     spmm.reduce_rows(out[0], out[1] if tracked else None, lhs, rhs, edges, targets, operator, reducer, runs)
 
 
-@op(cpu=_extreme_cpu, half=("lhs", "rhs"))
+@op(cpu=_extreme_cpu, gpu="messages.extreme_edges", half=("lhs", "rhs"))
 def extreme_edges(
     lhs: Spec,
     rhs: Spec | None,
@@ -173,7 +174,7 @@ def _pick_cpu(
     winners_cpu.pick(out, x, winners, _index(edges, target), fill)
 
 
-@op(cpu=_pick_cpu, half=("x",))
+@op(cpu=_pick_cpu, gpu="winners.pick_winners", half=("x",))
 def pick_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, fill: float) -> Spec:
     """What each winning message read from the operand `x`, or `fill` where nothing arrived."""
     return Spec(winners.shape, x.dtype)
@@ -185,7 +186,7 @@ def _place_cpu(
     winners_cpu.place(out, x, winners, _index(edges, target), target)
 
 
-@op(cpu=_place_cpu, half=("x",))
+@op(cpu=_place_cpu, gpu="winners.place_winners", half=("x",))
 def place_winners(x: Spec, winners: Spec, edges: Edges, *, target: str, shape: Shape) -> Spec:
     """The transpose of `pick_winners`, for an operand of the given whole `shape`."""
     if winners.shape != x.shape:

@@ -9,11 +9,12 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import arange, bare, onto
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice, check_graph
-from nervure.graph._frame import Frame, put, take
+from nervure.graph._frame import Frame, filled, put, take
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
@@ -30,8 +31,8 @@ def members(caller: str, graph: Graph, edges: bool = False, kind: Any = None) ->
     # Clones share this cache, and may have been given other counts.
     cache, key = graph._relations[0].derived, f"members {edges} {i}"
     if key not in cache or cache[key][0] is not graph._batch or cache[key][1].num_src != frame._rows:
-        sizes = graph._sizes(caller, edges, i)
-        cache[key] = graph._batch, segments(graph._bridge, sizes, frame._rows, f"{caller}: the batch")
+        sizes, name = graph._sizes(caller, edges, i), f"{caller}: the batch"
+        cache[key] = graph._batch, segments(graph._bridge, sizes, frame._rows, name, frame._device)
     return frame, cache[key][1]
 
 
@@ -100,9 +101,9 @@ def _broadcast(caller: str, graph: Graph, x: Array, edges: bool, kind: Any) -> A
             f"{caller}: graph_feat needs a row for each of the {relation.num_dst} members, "
             f"got {None if x is None else tuple(x.shape)}."
         )
-    return (
-        send(caller, relation, "copy", x, None, "v", None) if bridge.needs_grad(x) else take(x, relation.dst)
-    )
+    if bridge.needs_grad(x):
+        return send(caller, relation, "copy", x, None, "v", None)
+    return take(x, relation.ends[1])
 
 
 def broadcast_nodes(graph: Graph, graph_feat: Array, *, ntype: str | None = None) -> Array:
@@ -113,6 +114,22 @@ def broadcast_nodes(graph: Graph, graph_feat: Array, *, ntype: str | None = None
 def broadcast_edges(graph: Graph, graph_feat: Array, *, etype: EdgeType = None) -> Array:
     """As `broadcast_nodes`, for edges."""
     return _broadcast("broadcast_edges", graph, graph_feat, True, etype)
+
+
+def _topk_on_gpu(
+    relation: Relation, x: Array, k: int, descending: bool, sortby: int | None
+) -> tuple[Array, Array]:
+    from nervure.graph._gpu.readout import first_rows
+
+    bridge, keys, width = bridge_of("topk", feat=x), bare(x).detach(), x.shape[1]
+    keys = keys if sortby is None else keys[:, sortby, None]
+    rows, places, real = first_rows(keys, relation.derived["in"][0], relation.ends[1], k, descending)
+    x, xp = x if x.shape[0] else filled(x, 1), bridge.namespace
+    if sortby is None:
+        chosen = take(x.reshape(-1), rows * width + arange(width, relation.device))
+    else:
+        chosen, places = take(x, rows[..., 0]), places[..., 0]
+    return xp.where(bridge.from_numpy(real), chosen, xp.zeros_like(chosen)), bridge.from_numpy(places)
 
 
 @eager
@@ -126,6 +143,8 @@ def _topk(
             f"{caller}: feature {feat!r} must be 2-D and sortby one of its columns or None, "
             f"got shape {tuple(x.shape)} and {sortby!r}."
         )
+    if relation.device is not None:
+        return _topk_on_gpu(relation, onto(x, relation.device), k, descending, sortby)
     bridge, width = bridge_of(caller, feat=x), x.shape[1]
     keys = bridge.to_numpy(x) if sortby is None else bridge.to_numpy(x)[:, [sortby]]
     ptr, member = relation.derived["in"][0].astype(np.int64), relation.dst[:, None]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from nervure._frameworks import Bridge, apply, bridge_of
+from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import bare, gpu_of, moved
 from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats
@@ -16,8 +19,7 @@ from nervure.graph._relation import Edges, Relation, build, checked_ids, is_wide
 from nervure.graph._softmax import normalise
 
 
-def _segment_rows_cpu(out: tuple[np.ndarray, ...], lengths: np.ndarray, *, rows: int, name: str) -> None:
-    ptr, segment, order = out
+def _checked_lengths(lengths: np.ndarray, rows: int, name: str) -> np.ndarray:
     # Bounding each length first keeps the sum from wrapping round.
     if len(lengths) and (lengths.min() < 0 or lengths.max() > rows):
         position = int(np.argmax((lengths < 0) | (lengths > rows)))
@@ -29,12 +31,17 @@ def _segment_rows_cpu(out: tuple[np.ndarray, ...], lengths: np.ndarray, *, rows:
         raise ArgumentError(
             f"{name} sums to {lengths.sum()}, but there are {rows} rows. Give lengths, not offsets."
         )
+    return lengths
+
+
+def _segment_rows_cpu(out: tuple[np.ndarray, ...], lengths: np.ndarray, *, rows: int, name: str) -> None:
+    (ptr, segment, order), lengths = out, _checked_lengths(lengths, rows, name)
     ptr[0], ptr[1:] = 0, np.cumsum(lengths)
     segment[:] = np.repeat(np.arange(len(lengths), dtype=ptr.dtype), lengths)
     order[:] = np.arange(rows, dtype=ptr.dtype)
 
 
-@op(cpu=_segment_rows_cpu, strided=True)
+@op(cpu=_segment_rows_cpu, gpu="segments.segment_rows", strided=True)
 def segment_rows(lengths: Spec, *, rows: int, name: str) -> tuple[Spec, Spec, Spec]:
     """Each segment's offset, each row's segment, and the rows in order."""
     if lengths.dtype.kind not in "iu" or lengths.ndim != 1:
@@ -49,7 +56,13 @@ def _integers(caller: str, name: str, values: Array) -> Array:
     return as_array(values, f"{caller}: {name}") if isinstance(values, (list, tuple, range)) else values
 
 
-def segments(bridge: Bridge, lengths: Array, rows: int, name: str) -> Relation:
+def segments(bridge: Bridge, lengths: Array, rows: int, name: str, device: Any) -> Relation:
+    """Built on `device`. Lengths that must first go there are checked before they leave."""
+    if device is not None and gpu_of(lengths) is None:
+        if not tracing() and isinstance(known := bridge.constant(lengths), np.ndarray):
+            segment_rows.describe(known, rows=rows, name=name)
+            _checked_lengths(known, rows, name)
+        lengths = moved(bare(lengths), device)
     ptr, segment, order = build(bridge, segment_rows, lengths, rows=rows, name=name)
     relation = Relation(order, segment, rows, lengths.shape[0])
     relation.derived["in"] = ptr, order, order
@@ -61,7 +74,7 @@ def _segments(caller: str, name: str, lengths: Array, value: Array) -> Relation:
     bridge = bridge_of(caller, **{name: lengths, "value": value})
     if lengths is None or value is None or not value.ndim:
         raise ArgumentError(f"{caller}: needs {name} and an array with at least one axis.")
-    return segments(bridge, lengths, value.shape[0], f"{caller}: {name}")
+    return segments(bridge, lengths, value.shape[0], f"{caller}: {name}", gpu_of(value))
 
 
 @hosted
@@ -89,12 +102,12 @@ def segment_softmax(seglen: Array, value: Array) -> Array:
     return normalise("segment_softmax", _segments("segment_softmax", "seglen", seglen, value), value)
 
 
-@op(cpu=typed.multiply_groups, half=("a", "b"), lowers=True)
+@op(cpu=typed.multiply_groups, gpu="typed.multiply_groups", half=("a", "b"), lowers=True)
 def multiply_groups(a: Spec, b: Spec, groups: Edges) -> Spec:
     return Spec((a.shape[0], b.shape[2]), any_float_dtype("typed product", a=a, b=b))
 
 
-@op(cpu=typed.outer_groups, half=("a", "b"), lowers=True)
+@op(cpu=typed.outer_groups, gpu="typed.outer_groups", half=("a", "b"), lowers=True)
 def outer_groups(a: Spec, b: Spec, groups: Edges) -> Spec:
     """For each group, `a[rows].T @ b[rows]`."""
     return Spec(
@@ -169,5 +182,7 @@ def gather_mm(a: Array, b: Array, *, idx_b: Array) -> Array:
         name="gather_mm: idx_b",
         what="matrices",
     )
+    if (device := gpu_of(a)) is not None:
+        ids = moved(ids, device)
     groups = Relation(ids, ids, kinds, kinds).edges(bridge, by_dst=True, by_src=False)
     return bridge.run(multiply_groups, (a, b, groups), {})

@@ -11,21 +11,22 @@ import numpy as np
 from nervure._frameworks import NUMPY, bridge_of, tracing
 from nervure._frameworks.casts import is_half
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import gpu_of, namespace_of
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
-from nervure.graph._frame import LARGE, join
+from nervure.graph._frame import LARGE, join, take
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
-from nervure.graph._relation import Edges, Relation
+from nervure.graph._relation import Edges, Relation, is_wide
 
 if TYPE_CHECKING:
     from nervure.graph._graph import Graph
 
 
-@op(cpu=softmax.softmax_rows, half=("logits",))
+@op(cpu=softmax.softmax_rows, gpu="softmax.softmax_edges", half=("logits",))
 def softmax_edges(logits: Spec, edges: Edges) -> Spec:
     return Spec(logits.shape, any_float_dtype("edge_softmax", logits=logits))
 
@@ -33,7 +34,7 @@ def softmax_edges(logits: Spec, edges: Edges) -> Spec:
 softmax_edges.cost(softmax_cost)
 
 
-@op(cpu=softmax.gradient_rows, half=("grad", "y"))
+@op(cpu=softmax.gradient_rows, gpu="softmax.gradient", half=("grad", "y"))
 def softmax_edges_gradient(grad: Spec, y: Spec, edges: Edges) -> Spec:
     return Spec(y.shape, any_float_dtype("edge_softmax", grad=grad, y=y))
 
@@ -46,10 +47,10 @@ def _(y: np.ndarray) -> Cost:
 @softmax_edges.vjp("logits")
 def _(grad: Array, out: Array, edges: Edges) -> Array:
     bridge, shape = bridge_of("edge_softmax", grad=grad), out.shape[1:]
-    # One call in place of three. It does not split hubs, so it is kept to small graphs, and to half
-    # precision, in which each of the three would round.
+    # One call in place of three. On the CPU it does not split hubs, so there it is kept to small graphs, and
+    # to half precision, in which each of the three would round.
     recorded = tracing() or bridge.needs_grad(grad) or bridge.needs_grad(out)
-    if not recorded and (math.prod(out.shape) < LARGE or is_half(out)):
+    if not recorded and (math.prod(out.shape) < LARGE or is_half(out) or gpu_of(out) is not None):
         return bridge.run(softmax_edges_gradient, (grad, out, edges), {})
     mean = contract("mul", grad, out, edges, "ee", "v", shape)
     return contract("mul", contract("sub", grad, mean, edges, "ev", "e", shape), out, edges, "ee", "e", shape)
@@ -63,6 +64,14 @@ def normalise(caller: str, relation: Relation, logits: Array, side: str = "in") 
     return bridge.run(softmax_edges, (logits, edges if side == "in" else edges.reversed()), {})
 
 
+def _loops(nodes: Array, count: int) -> Relation:
+    """A loop at each of `nodes`, which are checked. To check them again, a GPU would wait."""
+    if gpu_of(nodes) is None:
+        return Relation.checked(NUMPY, nodes, nodes, count, count)
+    nodes = nodes.long() if is_wide(len(nodes)) else nodes
+    return Relation(nodes, nodes, count, count)
+
+
 def _across(graph: Graph, logits: Mapping[Any, Array], side: str) -> dict[Any, Array]:
     """One softmax for each set of nodes, over the edges of all the relations that end there."""
     given, end = graph._by_etype(logits, "edge_softmax: logits"), int(side == "in")
@@ -74,12 +83,10 @@ def _across(graph: Graph, logits: Mapping[Any, Array], side: str) -> dict[Any, A
     results = {}
     for node_set, members in groups.items():
         relations, count = [graph._relations[i] for i in members], graph._counts[node_set]
-        nodes = np.concatenate([relation.dst if end else relation.src for relation in relations])
+        ends = [relation.ends[end] for relation in relations]
+        nodes = namespace_of(ends[0]).concatenate(ends)
         joined = join("logits", *(given[i] for i in members))
-        weights, start = (
-            normalise("edge_softmax", Relation.checked(NUMPY, nodes, nodes, count, count), joined),
-            0,
-        )
+        weights, start = normalise("edge_softmax", _loops(nodes, count), joined), 0
         for i, relation in zip(members, relations, strict=True):
             results[i], start = weights[start : start + relation.num_edges], start + relation.num_edges
     return {graph._types.etypes[i]: results[i] for i in sorted(results)}
@@ -101,5 +108,10 @@ def edge_softmax(graph: Graph, logits: Any, eids: Any = ALL, norm_by: str = "dst
         return _across(check_graph("edge_softmax", graph), logits, side)
     relation = relation_of("edge_softmax", graph)
     if not is_all(eids):
-        relation = relation.subset(graph._edge_ids(eids, "eids"))
+        eids = graph._edge_ids(eids, "eids")
+        if relation.device is None or is_wide(len(eids)):
+            relation = relation.subset(eids)
+        else:
+            src, dst = (take(ids, eids) for ids in relation.ends)
+            relation = Relation(src, dst, relation.num_src, relation.num_dst)
     return normalise("edge_softmax", relation, logits, side)
