@@ -11,6 +11,7 @@ import numpy as np
 from nervure._frameworks import Bridge, bridge_of, seed_for, tracing
 from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import arange, bare, gpu_of, moved, namespace_of
 from nervure._op import Array
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError
@@ -24,19 +25,20 @@ __all__ = ["farthest_point_sampler", "knn_graph", "radius_graph", "segmented_knn
 _ALGORITHMS = ("bruteforce-blas", "bruteforce", "bruteforce-sharemem", "kd-tree", "nn-descent")
 
 
-def _values(caller: str, x: Array) -> tuple[Bridge, np.ndarray]:
-    """A graph's structure is built at once, so `x` cannot be a traced array."""
+def _values(caller: str, x: Array) -> tuple[Bridge, Array]:
+    """A graph's structure is built at once, so `x` cannot be a traced array. On a GPU it stays there."""
     bridge = bridge_of(caller, x=x)
-    return bridge, bridge.to_numpy(x)
+    return bridge, bridge.to_numpy(x) if gpu_of(x) is None else bare(x).detach()
 
 
-def _finite_points(caller: str, points: np.ndarray) -> np.ndarray:
+def _finite_points(caller: str, points: Array) -> Array:
     check_shape(caller, "x", points, "points", "dimensions")
-    points = points if points.dtype in (np.float32, np.float64) else points.astype(np.float64)
-    if not (finite := np.isfinite(points).all(1)).all():
-        row = int(finite.argmin())
+    xp = namespace_of(points)
+    points = points if points.dtype in (xp.float32, xp.float64) else xp.astype(points, xp.float64)
+    if not (finite := xp.isfinite(points).all(1)).all():
+        row = int(moved(finite, None).argmin())
         raise ArgumentError(
-            f"{caller}: point {row} of x is not finite: {points[row]}. Drop or mend it first."
+            f"{caller}: point {row} of x is not finite: {moved(points[row], None)}. Drop or mend it first."
         )
     return points
 
@@ -44,7 +46,7 @@ def _finite_points(caller: str, points: np.ndarray) -> np.ndarray:
 def _knn_graph(
     caller: str,
     bridge: Bridge,
-    points: np.ndarray,
+    points: Array,
     k: int,
     sizes: Any,
     algorithm: str,
@@ -53,7 +55,7 @@ def _knn_graph(
 ) -> Graph:
     choice(caller, "algorithm", algorithm, _ALGORITHMS)
     points = _finite_points(caller, points)
-    sizes = np.asarray(sizes)
+    xp, sizes = namespace_of(points), np.asarray(sizes if gpu_of(sizes) is None else moved(bare(sizes), None))
     if (
         sizes.ndim != 1
         or sizes.dtype.kind not in "iu"
@@ -64,18 +66,19 @@ def _knn_graph(
             f"{caller}: the sets must not be empty, and hold all {len(points)} points, got {sizes}."
         )
     if choice(caller, "dist", dist, ("euclidean", "cosine")) == "cosine":
-        points = points / np.maximum(
-            np.linalg.norm(points, axis=1, keepdims=True), np.finfo(points.dtype).tiny
-        )
+        norms = xp.linalg.vector_norm(points, axis=1, keepdims=True)
+        points = points / norms.clip(min=xp.finfo(points.dtype).tiny)
     k = min(count(caller, "k", k) + bool(exclude_self), int(sizes.min(initial=len(points))))
-    found = SearchIndex(points, np.cumsum([0, *sizes])).knn(None, max(k, 1))
-    sources, own = found.neighbors_index.reshape(len(points), k), np.arange(len(points))
-    is_self = sources == own[:, None]
-    crowded_out = ~is_self.any(1)  # by points at the very same place
-    sources[crowded_out, -1:], is_self[crowded_out, -1:] = own[crowded_out, None], True
-    sources = sources[~is_self] if exclude_self else sources.ravel()
-    destinations = np.repeat(own, max(k - bool(exclude_self), 0))
-    g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
+    found = SearchIndex(points, np.cumsum([0, *sizes])).knn(None, max(k, 1), size=len(points) * k)
+    sources, own = found.neighbors_index.reshape(len(points), k), arange(len(points), gpu_of(points))[:, None]
+    # A point that others at the very same place have crowded out of its own row counts as the last in it.
+    is_self = sources == own
+    if exclude_self:
+        sources = xp.where(is_self.cumsum(1)[:, :-1] > 0, sources[:, 1:], sources[:, :-1])
+    else:
+        sources[:, -1:] = xp.where(is_self.any(1)[:, None], sources[:, -1:], own)
+    edges = sources.ravel(), xp.broadcast_to(own, sources.shape).ravel()
+    g = Graph(edges, num_nodes=len(points), idtype="int64", framework=bridge.NAME)
     sizes = sizes.astype(np.int64)
     g._batch = (sizes,), (sizes * max(k - bool(exclude_self), 0),)
     return g
@@ -117,7 +120,7 @@ def _norms(xp: Any, gaps: Array, p: float) -> Array:
 
 
 @hosted
-def _lengths(x: Array, sources: np.ndarray, destinations: np.ndarray, p: float) -> Array:
+def _lengths(x: Array, sources: Array, destinations: Array, p: float) -> Array:
     bridge = bridge_of("radius_graph", x=x)
     return _norms(bridge.namespace, x[bridge.from_numpy(sources)] - x[bridge.from_numpy(destinations)], p)
 
@@ -139,12 +142,14 @@ def radius_graph(
         raise ArgumentError(f"radius_graph: r must be 0 or more and p above 0, got r={r} and p={p}.")
     # Any other ball lies inside the cube.
     index, splits, _ = SearchIndex(points).radius(None, r, metric={1.0: "L1", 2.0: "L2"}.get(p, "Linf"))
-    sources = np.repeat(np.arange(len(points)), np.diff(splits))
-    destinations = np.sort(sources * len(points) + index) - sources * len(points)
+    xp = namespace_of(points)
+    sources = xp.repeat(arange(len(points), gpu_of(points)), splits[1:] - splits[:-1])
+    destinations = xp.sort(sources * len(points) + index) - sources * len(points)
     keep = (sources != destinations) | bool(self_loop)
     if p not in (1, 2, math.inf):
-        keep &= _norms(np, points[sources] - points[destinations], p)[:, 0] <= r
-    sources, destinations = sources[keep], destinations[keep]
+        keep &= _norms(xp, points[sources] - points[destinations], p)[:, 0] <= r
+    (kept,) = xp.nonzero(keep)
+    sources, destinations = sources[kept], destinations[kept]
     g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
     if not get_distances:
         return g

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
+from nervure._frameworks.placement import arange, bare, gpu_of, moved, namespace_of
 from nervure._op import Array
 from nervure.dense import embedding
 from nervure.errors import ArgumentError
@@ -20,10 +19,10 @@ from nervure.points._arguments import check_shape, number
 _THINNING = 4
 
 
-def _flat(index: np.ndarray, size: int) -> np.ndarray:
+def _flat(index: Array, size: int) -> Array:
     """Indices [B, M, K] within items of `size` points, as rows [K, B * M] of the whole batch."""
-    rows = index + (np.arange(len(index)) * size)[:, None, None]
-    return np.ascontiguousarray(rows.reshape(-1, index.shape[2]).T)
+    rows = index + (arange(len(index), gpu_of(index)) * size)[:, None, None]
+    return rows.reshape(-1, index.shape[2]).T.ravel().reshape(index.shape[2], -1)
 
 
 @eager
@@ -32,16 +31,20 @@ def _levels(
 ) -> list[tuple[Array, ...]]:
     """For each level: its balls' rows and offsets, and the rows and weights that lead back from it."""
     bridge = bridge_of("PointNet2", points=points, features=like)
-    fine, real, levels = bridge.to_numpy(points), bridge.to_numpy(like).dtype, []
+    if (device := gpu_of(like)) is None:
+        fine, real = bridge.to_numpy(points), bridge.to_numpy(like).dtype
+    else:
+        fine, real = moved(bare(bridge.detach(points)), device), bare(like).dtype
+    xp, items, levels = namespace_of(fine), arange(len(fine), device)[:, None], []
     for level in range(count):
         chosen = furthest_point_sampling(fine, -(-fine.shape[1] // _THINNING))
-        coarse, reach = np.take_along_axis(fine, chosen[..., None], axis=1), radius * 2**level
+        coarse, reach = fine[items, chosen], radius * 2**level
         balls = _flat(ball_query(fine, coarse, reach, neighbours), fine.shape[1])
         offsets = (fine.reshape(-1, 3)[balls] - coarse.reshape(-1, 3)) / reach
         squares, nearest = three_nn(fine, coarse)
-        weights = 1 / (np.sqrt(squares.reshape(-1, 3).T) / reach + 1e-6)
-        shares = (weights / weights.sum(axis=0))[..., None].astype(real, order="C")
-        arrays = balls, offsets.astype(real), _flat(nearest, coarse.shape[1]), shares
+        weights = 1 / (xp.sqrt(squares.reshape(-1, 3).T) / reach + 1e-6)
+        shares = xp.astype(weights / weights.sum(axis=0), real).ravel().reshape(3, -1, 1)
+        arrays = balls, xp.astype(offsets, real), _flat(nearest, coarse.shape[1]), shares
         levels.append(tuple(map(bridge.from_numpy, arrays)))
         fine = coarse
     return levels

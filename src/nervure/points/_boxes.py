@@ -15,6 +15,8 @@ from nervure.points._cpu.boxes import HALF_X, describe, iou_matrix, pool_boxes, 
 from nervure.points._padding import padded, room, size_of
 from nervure.points._search_ops import plant
 
+NAN_THRESHOLD = "nms: nms_overlap_thresh must be a number, usually from 0 to 1, got nan."
+
 
 class PooledRois(NamedTuple):
     features: Array
@@ -35,7 +37,7 @@ def _iou_cpu(spec: Spec, a: np.ndarray, b: np.ndarray, *, caller: str, columns: 
     return out
 
 
-@op(cpu=_iou_cpu, allocates=True)
+@op(cpu=_iou_cpu, gpu="overlaps.box_overlaps", allocates=True)
 def box_overlaps(a: Spec, b: Spec, *, caller: str, columns: int) -> Spec:
     check_shape(caller, "boxes_a", a, "boxes", columns)
     check_shape(caller, "boxes_b", b, "boxes", columns)
@@ -62,7 +64,7 @@ def iou_3d_cpu(boxes_a: Array, boxes_b: Array) -> Array:
 @np.errstate(all="ignore")
 def _survivors(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
     if threshold != threshold:
-        raise ArgumentError("nms: nms_overlap_thresh must be a number, usually from 0 to 1, got nan.")
+        raise ArgumentError(NAN_THRESHOLD)
     ranking = np.argsort(-scores, kind="stable").astype(INT64)
     if threshold < 0:  # even boxes that are apart overlap by more
         return ranking[:1]
@@ -78,7 +80,7 @@ def _nms_cpu(
     return padded("nms", kept, room("nms", "boxes to keep", len(kept), size), -1)
 
 
-@op(cpu=_nms_cpu, allocates=True)
+@op(cpu=_nms_cpu, gpu="overlaps.surviving_boxes", allocates=True)
 def surviving_boxes(boxes: Spec, scores: Spec, threshold: Spec, *, size: int) -> Spec:
     check_shape("nms", "boxes", boxes, "boxes", 5)
     check_shape("nms", "scores", scores, boxes.shape[0])
@@ -106,7 +108,7 @@ def _roi_cpu(specs: Any, xyz: np.ndarray, boxes: np.ndarray, features: np.ndarra
     return out, flags
 
 
-@op(cpu=_roi_cpu, allocates=True)
+@op(cpu=_roi_cpu, gpu="roi.points_in_boxes", allocates=True)
 def points_in_boxes(xyz: Spec, boxes: Spec, features: Spec, *, samples: int) -> tuple[Spec, Spec]:
     check_shape("roi_pool", "xyz", xyz, "items", "points", 3)
     check_shape("roi_pool", "boxes3d", boxes, xyz.shape[0], "boxes", 7)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import gpu_of
 from nervure._op import INT32, Array, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.points._arguments import allocate, check_indices, check_shape, count, required
@@ -30,7 +31,7 @@ def _blend_cpu(
     return out
 
 
-@op(cpu=_blend_cpu, allocates=True)
+@op(cpu=_blend_cpu, gpu="interpolation.blend_sources", allocates=True)
 def blend_sources(x: Spec, index: Spec, weights: Spec, *, caller: str, sources: int, adjoint: bool) -> Spec:
     """From [B, C, sources] to [B, C, N] through `index` and `weights` [B, N, taps], or back if `adjoint`."""
     real = float_dtype(caller, features=x, weights=weights)
@@ -86,7 +87,7 @@ def _corners_cpu(out: tuple[np.ndarray, np.ndarray], coords: np.ndarray, *, call
     out[1][...] = (shares[x] * shares[y] * shares[z]).reshape(out[1].shape)
 
 
-@op(cpu=_corners_cpu)
+@op(cpu=_corners_cpu, gpu="interpolation.cell_corners")
 def cell_corners(coords: Spec, *, caller: str, side: int) -> tuple[Spec, Spec]:
     shape = coords.shape[0], 8, coords.shape[2]
     return Spec(shape, INT32), Spec(shape, float_dtype(caller, coords=coords))
@@ -116,7 +117,10 @@ def trilinear_devoxelize_forward(
     tables = bridge.run(cell_corners, (bridge.constant(coords),), {"caller": caller, "side": side})
     flat = features.reshape(*features.shape[:2], side * side * side)
     out = _blend(caller, 8, None, features=flat, indices=tables[0], weights=tables[1])
-    return out, *(tables if is_training else [bridge.namespace.zeros((1,), dtype=x.dtype) for x in tables])
+    if is_training:
+        return out, *tables
+    place = {} if (device := gpu_of(out)) is None else {"device": device}
+    return out, *[bridge.namespace.zeros((1,), dtype=x.dtype, **place) for x in tables]
 
 
 @hosted

@@ -68,7 +68,7 @@ def _ball_cpu(spec: Spec, xyz: np.ndarray, center: np.ndarray, radius: np.ndarra
     return np.where(filled, index, index[..., :1] * filled[..., :1])
 
 
-@op(cpu=_ball_cpu, allocates=True)
+@op(cpu=_ball_cpu, gpu="pointnet.ball_members", allocates=True)
 def ball_members(xyz: Spec, center: Spec, radius: Spec, *, k: int) -> Spec:
     _check_batches("ball_query", xyz=xyz, center=center)
     check_reals("ball_query", "radius", radius)
@@ -80,30 +80,34 @@ def _three_cpu(specs: Any, queries: np.ndarray, points: np.ndarray) -> tuple[np.
     return np.minimum(distance, np.finfo(distance.dtype).max), index * filled
 
 
-@op(cpu=_three_cpu, allocates=True)
+@op(cpu=_three_cpu, gpu="pointnet.three_nearest", allocates=True)
 def three_nearest(queries: Spec, points: Spec) -> tuple[Spec, Spec]:
     real, shape = _check_batches("three_nn", data_pts=points, query_pts=queries), (*queries.shape[:2], 3)
     return Spec(shape, real), Spec(shape, INT32)
 
 
+def first_samples(caller: str, shape: tuple[int, ...], first: np.ndarray, seeded: bool) -> np.ndarray:
+    """Where to start in points of this shape: one index, or one for each item."""
+    items, size, _ = shape
+    if not size:
+        raise ArgumentError(f"{caller}: points has shape {shape}, so there is nothing to sample.")
+    if seeded:
+        first = np.random.default_rng(int(first[0]) % 2**64).integers(size, size=(items,))
+    check_indices(caller, "start_idx", first, size, "points to sample from")
+    return first
+
+
 def _farthest_cpu(
     spec: Spec, points: np.ndarray, first: Any, *, caller: str, samples: int, seeded: bool, wide: bool
 ) -> np.ndarray:
-    out, (items, size, _) = allocate(caller, "the samples", spec.shape, INT32), points.shape
-    tree = _plant_batch(caller, "points", points)
+    out, tree = allocate(caller, "the samples", spec.shape, INT32), _plant_batch(caller, "points", points)
     if out.size:
-        if not size:
-            raise ArgumentError(f"{caller}: points has shape {points.shape}, so there is nothing to sample.")
-        first = (
-            np.random.default_rng(int(first[0]) % 2**64).integers(size, size=(items,)) if seeded else first
-        )
-        check_indices(caller, "start_idx", first, size, "points to sample from")
-        out[:, 0] = first
+        out[:, 0] = first_samples(caller, points.shape, first, seeded)
         farthest(out, points, tree)
     return out.astype(spec.dtype, copy=False)
 
 
-@op(cpu=_farthest_cpu, allocates=True)
+@op(cpu=_farthest_cpu, gpu="farthest.farthest_points", allocates=True)
 def farthest_points(
     points: Spec, first: Spec, *, caller: str, samples: int, seeded: bool, wide: bool
 ) -> Spec:

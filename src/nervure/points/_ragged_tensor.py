@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of, owner, tracing
-from nervure._frameworks.placement import gpu_of, moved
+from nervure._frameworks.placement import bare, gpu_of, moved
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.points._arguments import checked_splits
@@ -47,7 +48,7 @@ class RaggedTensor:
         row_splits = bridge.from_numpy(np.array(row_splits)) if isinstance(row_splits, list) else row_splits
         if validate and not tracing():
             splits = (owner(row_splits) or NUMPY).constant(row_splits)
-            splits = splits if gpu_of(splits) is None else moved(splits, None)
+            splits = splits if gpu_of(splits) is None else moved(bare(splits), None)
             if isinstance(splits, np.ndarray) and values.shape[0] is not None:  # else they are being traced
                 checked_splits("RaggedTensor", "row_splits", splits, values.shape[0])
         return cls(values * 1 if copy else values, row_splits)
@@ -68,7 +69,9 @@ class RaggedTensor:
         return self.values[int(self.row_splits[item]) : int(self.row_splits[item + 1])]
 
     def __iter__(self) -> Iterator[Array]:
-        return map(self.__getitem__, range(len(self)))
+        if gpu_of(self.row_splits) is None:
+            return map(self.__getitem__, range(len(self)))
+        return (self.values[low:high] for low, high in pairwise(_listed(self)))  # with one wait for the GPU
 
     def to_list(self) -> list[Array]:
         return list(self)

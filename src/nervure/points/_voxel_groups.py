@@ -39,17 +39,29 @@ def _from_own_corner(points: np.ndarray, splits: np.ndarray, through_zero: Cells
     return number_cells(points, splits, corners * side, side, divide=True)
 
 
+def unnumbered(caller: str, real: np.dtype, size: str) -> str:
+    return f"{caller}: {real} cannot number cells of {size}. Use another size."
+
+
+def checked_side(caller: str, name: str, given: np.ndarray, real: np.dtype) -> Any:
+    """The side of a cell, in the dtype of the points. Call it with NumPy's warnings off."""
+    if not 0 < float(given) < np.inf:
+        raise ArgumentError(f"{caller}: {name} must be finite and above 0, got {float(given)}.")
+    side = real.type(given)
+    if not 0 < 1 / side < np.inf:
+        raise ArgumentError(unnumbered(caller, real, f"size {side}"))
+    return side
+
+
 def _cells(
     caller: str, name: str, points: np.ndarray, splits: np.ndarray, given: np.ndarray
 ) -> tuple[Cells, Any]:
-    """The cells of the grid through zero, and their side in the dtype of the points."""
-    if not 0 < float(given) < np.inf:
-        raise ArgumentError(f"{caller}: {name} must be finite and above 0, got {float(given)}.")
-    side = points.dtype.type(given)
+    """The cells of the grid through zero, and their side."""
+    side = checked_side(caller, name, given, points.dtype)
     cells = number_cells(points, splits, np.zeros(points.shape[1], points.dtype), 1 / side)
     occupied = cells.bounds[:, 0] <= cells.bounds[:, 1]
-    if not 0 < 1 / side < np.inf or (np.isinf(cells.bounds).any(1) & occupied).any():
-        raise ArgumentError(f"{caller}: {points.dtype} cannot number cells of size {side}. Use another size.")
+    if (np.isinf(cells.bounds).any(1) & occupied).any():
+        raise ArgumentError(unnumbered(caller, points.dtype, f"size {side}"))
     return cells, side
 
 
@@ -110,7 +122,7 @@ def _groups_cpu(
     return *_padded_groups(caller, groups, nearest, len(points), length, central), positions
 
 
-@op(cpu=_groups_cpu, allocates=True)
+@op(cpu=_groups_cpu, gpu="voxels.voxel_groups", allocates=True)
 def voxel_groups(
     points: Spec, side: Spec, *, features: Sizes, position_fn: str, central: bool, size: int
 ) -> tuple[Spec, Spec, Spec, Spec]:
@@ -135,7 +147,7 @@ def _matched_cpu(
     return *_padded_groups(caller, groups, nearest, len(points), len(pooled), central), rows[:, None]
 
 
-@op(cpu=_matched_cpu, allocates=True)
+@op(cpu=_matched_cpu, gpu="voxels.matched_groups", allocates=True)
 def matched_groups(
     points: Spec,
     side: Spec,
@@ -155,17 +167,21 @@ def matched_groups(
     return *specs, Spec((pooled.shape[0], 1), INT64)
 
 
+def splits_of_lengths(caller: str, lengths: np.ndarray | None, total: int) -> np.ndarray:
+    lengths = np.array([total]) if lengths is None else lengths
+    if lengths.min(initial=0) < 0 or lengths.max(initial=0) > total or lengths.sum() != total:
+        raise ArgumentError(
+            f"{caller}: batches must be lengths that add up to {total} points, got {lengths}."
+        )
+    return np.append(0, np.cumsum(lengths, dtype=np.int64))
+
+
 @np.errstate(all="ignore")
 def _subsample_cpu(
     specs: Any, points: np.ndarray, lengths: Any, features: Any, classes: Any, side: np.ndarray,
     *, caller: str, most: int, size: int,
 ) -> tuple[np.ndarray, ...]:  # fmt: skip
-    lengths = np.array([len(points)]) if lengths is None else lengths
-    if lengths.min(initial=0) < 0 or lengths.max(initial=0) > len(points) or lengths.sum() != len(points):
-        raise ArgumentError(
-            f"{caller}: batches must be lengths that add up to {len(points)} points, got {lengths}."
-        )
-    splits = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    splits = splits_of_lengths(caller, lengths, len(points))
     groups = Groups(
         *group(_from_own_corner(points, splits, *_cells(caller, "sampleDl", points, splits, side)))
     )
@@ -196,7 +212,7 @@ def _subsample_cpu(
     )
 
 
-@op(cpu=_subsample_cpu, allocates=True)
+@op(cpu=_subsample_cpu, gpu="voxels.subsampled", allocates=True)
 def subsampled(
     points: Spec, lengths: Spec | None, features: Spec | None, classes: Spec | None, side: Spec,
     *, caller: str, most: int, size: int,

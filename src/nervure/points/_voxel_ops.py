@@ -30,7 +30,7 @@ def _means_cpu(out: np.ndarray, x: np.ndarray, groups: Groups) -> None:
     pooling.means(out[:used], x, *groups)
 
 
-@op(cpu=_means_cpu)
+@op(cpu=_means_cpu, gpu="pooling.voxel_means")
 def voxel_means(x: Spec, groups: Groups) -> Spec:
     return _pooled(x, groups)
 
@@ -42,7 +42,7 @@ def _share_cpu(out: np.ndarray, x: np.ndarray, groups: Groups, *, rows: int) -> 
     out[groups.order] = np.repeat(x[:used] / sizes[:, None].astype(x.dtype), sizes, axis=0)
 
 
-@op(cpu=_share_cpu)
+@op(cpu=_share_cpu, gpu="pooling.voxel_shares")
 def voxel_shares(x: Spec, groups: Groups, *, rows: int) -> Spec:
     return Spec((rows, x.shape[1]), float_dtype("voxel_pooling_grad", pooled_features_gradient=x))
 
@@ -63,7 +63,7 @@ def _maxima_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, groups: Group
     pooling.maxima(out, x, *groups)
 
 
-@op(cpu=_maxima_cpu)
+@op(cpu=_maxima_cpu, gpu="pooling.voxel_maxima")
 def voxel_maxima(x: Spec, groups: Groups) -> tuple[Spec, Spec]:
     return _pooled(x, groups), _pooled(x, groups, INT64)
 
@@ -79,7 +79,7 @@ def _take_cpu(out: np.ndarray, x: np.ndarray, winners: np.ndarray) -> None:
     out[: len(winners)], out[len(winners) :] = taken, 0
 
 
-@op(cpu=_take_cpu)
+@op(cpu=_take_cpu, gpu="pooling.take_winners")
 def take_winners(x: Spec, winners: Spec) -> Spec:
     """`winners` names a row of `x` for each voxel, or for each voxel and column. Its padding is -1."""
     check_features("voxel_pooling", x)
@@ -92,7 +92,7 @@ def _put_cpu(out: np.ndarray, x: np.ndarray, winners: np.ndarray, *, rows: int) 
     np.put_along_axis(out, winners, x[: len(winners)], 0)
 
 
-@op(cpu=_put_cpu)
+@op(cpu=_put_cpu, gpu="pooling.put_winners")
 def put_winners(x: Spec, winners: Spec, *, rows: int) -> Spec:
     return Spec((rows, x.shape[1]), float_dtype("voxel_pooling_grad", pooled_features_gradient=x))
 

@@ -22,12 +22,11 @@ class Voxels(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _voxelize_cpu(
-    specs: Any, points: np.ndarray, splits: np.ndarray, cell: np.ndarray, low: np.ndarray, high: np.ndarray,
-    *, most_points: int, most_voxels: int, size: int,
-) -> tuple[np.ndarray, ...]:  # fmt: skip
-    splits = checked_splits("voxelize", "row_splits", splits, len(points))
-    cell, low, high = (x.astype(points.dtype) for x in (cell, low, high))
+def checked_grid(
+    cell: np.ndarray, low: np.ndarray, high: np.ndarray, real: np.dtype
+) -> tuple[np.ndarray, ...]:
+    """For each axis: the cells in a unit of length, the ends of the range, and the cells in it."""
+    cell, low, high = (x.astype(real) for x in (cell, low, high))
     if not ((cell > 0) & (cell < np.inf)).all():
         raise ArgumentError(f"voxelize: voxel_size must be finite and above 0, got {cell}.")
     if not (high > low).all():
@@ -40,7 +39,17 @@ def _voxelize_cpu(
             f"voxelize: the range and voxel_size give {grid} cells, but int32 coordinates reach 2**31. "
             "Use larger voxels or a smaller range."
         )
-    cells = number_cells(points, splits, low, 1 / cell, box=(low, high, grid))
+    return 1 / cell, low, high, grid
+
+
+@np.errstate(all="ignore")
+def _voxelize_cpu(
+    specs: Any, points: np.ndarray, splits: np.ndarray, cell: np.ndarray, low: np.ndarray, high: np.ndarray,
+    *, most_points: int, most_voxels: int, size: int,
+) -> tuple[np.ndarray, ...]:  # fmt: skip
+    splits = checked_splits("voxelize", "row_splits", splits, len(points))
+    scale, low, high, grid = checked_grid(cell, low, high, points.dtype)
+    cells = number_cells(points, splits, low, scale, box=(low, high, grid))
     order, starts = group(cells)
     firsts = item_splits(order, starts, splits)
     sizes = np.minimum(np.diff(firsts), most_voxels)
@@ -55,7 +64,7 @@ def _voxelize_cpu(
     return coords, indices, ends, batch_splits
 
 
-@op(cpu=_voxelize_cpu, allocates=True)
+@op(cpu=_voxelize_cpu, gpu="voxels.voxel_lists", allocates=True)
 def voxel_lists(
     points: Spec, splits: Spec, cell: Spec, low: Spec, high: Spec, *, most_points: int, most_voxels: int,
     size: int,

@@ -18,14 +18,14 @@ from nervure.points._cpu.packets import METRICS
 from nervure.points._cpu.tree import Tree
 from nervure.points._gpu import tree as trees
 from nervure.points._gpu.padding import owners, room, running, taken
-from nervure.points._gpu.walk import LAST, extent, lanes_for, measure, next_tile, packet, packets
+from nervure.points._gpu.walk import LAST, extent, lanes_for, measure, next_tile, packet, packets, tile_rows
 
 _MOST_SLOTS = 256  # more neighbours take several launches, of which each goes on from the last one found
 _SLOT_BYTES = 2048  # of a warp's distances
 
 
 @helper
-def _bits(distance: Block) -> Block:
+def as_bits(distance: Block) -> Block:
     return distance.to(tl.int64 if distance.dtype == tl.float64 else tl.int32, bitcast=True)
 
 
@@ -35,7 +35,7 @@ def _before(distance: Block, index: Block, other: Block, other_index: Block) -> 
 
 
 @helper
-def _lowest(distances: Block, indices: Block) -> tuple[Block, Block]:
+def lowest(distances: Block, indices: Block) -> tuple[Block, Block]:
     distance = tl.min(distances, 0)
     return distance, tl.min(tl.where(distances == distance[None, :], indices, LAST), 0)
 
@@ -87,14 +87,14 @@ def _find_nearest(
         if homes is not None:
             home = tl.load(homes + place)
         if ball is None:
-            cap = _bits(_enough(queries, home, coords, low, high, done + tl.max(wanted), metric, width))
+            cap = as_bits(_enough(queries, home, coords, low, high, done + tl.max(wanted), metric, width))
         else:
-            cap = _bits(tl.load(ball))
+            cap = as_bits(tl.load(ball))
         cap = tl.where(wanted > 0, cap, -1)
         if resumed:
-            floor = _bits(tl.load(out_distance + begin - 1, wanted > 0, 0))[None, :]
+            floor = as_bits(tl.load(out_distance + begin - 1, wanted > 0, 0))[None, :]
             floor_index = tl.load(out_index + begin - 1, wanted > 0, 0).to(tl.int32)[None, :] - LAST
-        infinite = _bits(tl.full([], float("inf"), real))
+        infinite = as_bits(tl.full([], float("inf"), real))
         chosen = tl.broadcast_to(tl.arange(0, slots)[:, None], [slots, lanes])
         best = tl.where(chosen < wanted[None, :], infinite, -1)
         worst, worst_index = _highest(best, chosen)
@@ -110,17 +110,16 @@ def _find_nearest(
                     worst.to(real, bitcast=True), tl.minimum(worst_index, 0) + LAST, metric, width, fan_bits,
                 )  # fmt: skip
                 if tile < stop:
-                    at = tile.to(tl.int64) * size + tl.arange(0, size)[:, None]
-                    rows = tl.minimum(at, high - 1)
-                    found = _bits(measure(queries, coords, None, rows, metric, width))
-                    indices = tl.load(order + rows).to(tl.int32) - LAST
-                    counts = (at >= low) & (at < high) & (found <= reach[None, :])
+                    rows, inside = tile_rows(tile, low, high, size)
+                    found = as_bits(measure(queries, coords, None, rows, metric, width))
+                    indices = (tl.load(order + rows).to(tl.int32) - LAST)[:, None]
+                    counts = inside & (found <= reach[None, :])
                     if ball is not None:  # all the points inside tie, which leaves the lowest indices
                         found = tl.zeros_like(found)
                     if resumed:
                         counts &= _before(floor, floor_index, found, indices)
                     found = tl.where(counts, found, infinite + 1)
-                    distance, index = _lowest(found, indices)
+                    distance, index = lowest(found, indices)
                     enters = _before(distance, index, worst, worst_index)
                     while tl.max(enters.to(tl.int32)) > 0:
                         replaced = enters[None, :] & (chosen == worst_index[None, :])
@@ -128,7 +127,7 @@ def _find_nearest(
                         chosen = tl.where(replaced, index[None, :], chosen)
                         worst, worst_index = _highest(best, chosen)
                         found = tl.where(indices == index[None, :], infinite + 1, found)
-                        distance, index = _lowest(found, indices)
+                        distance, index = lowest(found, indices)
                         enters = _before(distance, index, worst, worst_index)
                     tile += 1
         while tl.max(wanted) > 0:

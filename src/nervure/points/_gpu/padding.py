@@ -13,7 +13,7 @@ from nervure._device.tensors import download, spec_of, upload
 from nervure._op import UNKNOWN
 from nervure.points._arguments import check_integers, check_shape, checked_splits
 
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_SIGNED = {getattr(torch, f"uint{bits}"): getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
 
 
 @kernel
@@ -53,7 +53,7 @@ def signed(x: torch.Tensor) -> torch.Tensor:
 
 
 def taken(x: torch.Tensor, rows: torch.Tensor, fill: float) -> torch.Tensor:
-    """`x[rows]`, with `fill` where a row is out of range."""
+    """`x[rows]`, with `fill` where a row is out of range. If unsigned, -1 is the largest number."""
     if not len(x):
         return signed(x).new_full((len(rows), *x.shape[1:]), fill).view(x.dtype)
     inside = rows.clamp(0, len(x) - 1)

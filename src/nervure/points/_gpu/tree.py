@@ -12,9 +12,10 @@ import triton.language as tl
 
 from nervure._device.kernel import Block, Count, blocks, helper, kernel, power_of_two, program
 from nervure._device.ops import entry
+from nervure._device.tensors import spec_of
+from nervure.points import _search_ops
 from nervure.points._cpu.tree import HIGH, LAST, LEFT, LINKS, LOW, Tree, node_count
 from nervure.points._gpu.padding import row_splits
-from nervure.points._search_ops import ROOTS_ONLY
 
 TILE = 32  # points
 FAN_BITS = 4  # a node has 2**4 children
@@ -126,9 +127,16 @@ def planted(points: torch.Tensor, splits: torch.Tensor) -> Tree:
     links = splits.new_zeros((nodes + items, LINKS), dtype=torch.int32)
     links[nodes:, 0] = roots = torch.arange(items, device=points.device)
     links[:items, LOW], links[:items, HIGH] = splits[:-1], torch.searchsorted(keys, (2 * roots + 1) << bits)
-    links[:1, LEFT].fill_(ROOTS_ONLY)
+    links[:1, LEFT].fill_(_search_ops.ROOTS_ONLY)
     coords = points.index_select(0, order)
     return Tree(coords, order.int() if points.dtype is torch.float32 else order, boxes, links)
+
+
+def planted_batch(caller: str, name: str, points: torch.Tensor) -> Tree:
+    """Of points [B, N, D]."""
+    flat = points.flatten(0, 1)
+    _search_ops.point_tree.describe(spec_of(flat), None, caller=caller, name=name)
+    return planted(flat, torch.arange(len(points) + 1, device=points.device) * points.shape[1])
 
 
 @entry("Triton", on_host=("splits",))
@@ -173,8 +181,9 @@ def levels(tree: Tree) -> Levels:
     """Tiles take no notice of items, so a box may also hold points of the next."""
     (count, width), size = tree.coords.shape, 16
     start = base = power_of_two(blocks(count, TILE), most=LAST)
-    lower, upper = (tree.coords.new_empty((2 * base, width)) for _ in range(2))
-    out = Levels(lower, upper, tree.links.new_empty(2 * base), base)
+    rows = 2 * base + (1 << FAN_BITS)  # a walk reads all of a node's children, and ignores those it lacks
+    lower, upper = (tree.coords.new_empty((rows, width)) for _ in range(2))
+    out = Levels(lower, upper, tree.links.new_empty(rows), base)
     below, run = [tree.coords, tree.coords, tree.order], TILE
     while True:
         nodes = blocks(count, run)

@@ -53,16 +53,25 @@ def packet(links: Block, nodes: Block, items: Block, lanes: tl.constexpr) -> tup
 
 
 @helper
+def _column(array: Block, rows: Block) -> Block:
+    # A block of one axis is read once by the warp, and then shared. One of [T, 1] would lay T over the threads.
+    values = tl.load(array + rows)
+    if len(rows.shape) == 1:
+        values = values[:, None]
+    return values
+
+
+@helper
 def measure(
     queries: Block, lower: Block, upper: Block, rows: Block, metric: tl.constexpr, width: tl.constexpr
 ) -> Block:
-    """From the queries at the pointers [Q] to the boxes `rows` [T, 1 or Q], or with no `upper` the points."""
+    """From the queries at the pointers [Q] to the boxes `rows`, [T] or [T, Q]. With no `upper`, to points."""
     total = tl.zeros([rows.shape[0], queries.shape[0]], lower.dtype.element_ty)
-    for axis in tl.range(width, loop_unroll_factor=width if width < 4 else 4):
+    for axis in tl.range(width, loop_unroll_factor=width if width < 4 else 1):
         query = tl.load(queries + axis)[None, :]
-        gap = tl.load(lower + rows * width + axis) - query
+        gap = _column(lower + axis, rows * width) - query
         if upper is not None:
-            gap = tl.maximum(tl.maximum(gap, query - tl.load(upper + rows * width + axis)), 0)
+            gap = tl.maximum(tl.maximum(gap, query - _column(upper + axis, rows * width)), 0)
         if metric == L2:
             total += gap * gap
         elif metric == LINF:
@@ -70,6 +79,14 @@ def measure(
         else:
             total += tl.abs(gap)
     return total
+
+
+@helper
+def tile_rows(tile: Block, low: Block, high: Block, size: tl.constexpr) -> tuple[Block, Block]:
+    """Rows [T] that can be read, and whether each [T, 1] is of the tile and from `low` to `high`."""
+    first, at = tile.to(tl.int64) * size, tl.arange(0, size)
+    inside = (at[:, None] >= (low - first).to(tl.int32)) & (at[:, None] < (high - first).to(tl.int32))
+    return tl.minimum(first + at, high - 1), inside
 
 
 @helper
@@ -86,15 +103,15 @@ def next_tile(
     shift = tl.zeros([], tl.int32)
     while (tile < end) & (shift >= 0):
         first, last = tile >> shift, (end - 1) >> shift
-        node = (first >> fan_bits << fan_bits) + tl.arange(0, 1 << fan_bits)[:, None]
-        rows = (base >> shift) + tl.minimum(node, last)
+        eldest, child = first >> fan_bits << fan_bits, tl.arange(0, 1 << fan_bits)
+        rows, child = (base >> shift) + eldest + child, child[:, None]
         gap = measure(queries, lower, upper, rows, metric, width)
-        wanted = (node >= first) & (node <= last) & (gap <= reach[None, :])
+        wanted = (child >= first - eldest) & (child <= last - eldest) & (gap <= reach[None, :])
         if least is not None:
-            wanted &= (gap < worst[None, :]) | (tl.load(least + rows) < worst_index[None, :])
-        found = tl.min(tl.min(tl.where(wanted, node, LAST), 0))
+            wanted &= (gap < worst[None, :]) | (_column(least, rows) < worst_index[None, :])
+        found = tl.min(tl.min(tl.where(wanted, child, LAST), 0))
         if found < LAST:
-            tile = tl.maximum(tile, found << shift)
+            tile = tl.maximum(tile, (eldest + found) << shift)
             shift -= fan_bits
         else:
             shift += fan_bits

@@ -16,7 +16,8 @@ from nervure.points._cpu.packets import METRICS
 from nervure.points._cpu.tree import Tree
 from nervure.points._gpu import tree as trees
 from nervure.points._gpu.padding import room, row_splits, running
-from nervure.points._gpu.walk import LINF, extent, lanes_for, measure, next_tile, packet, packets
+from nervure.points._gpu.walk import LINF, extent, lanes_for, measure, next_tile, packet, packets, tile_rows
+from nervure.points._gpu.words import any_set, packed, pop
 from nervure.points._search_ops import check_radii
 
 _HOPELESS = 1 << 38  # neighbours, which no GPU can hold. Counting stops there, so a huge radius fails soon.
@@ -48,21 +49,27 @@ def _find_within(
                 tile, stop, lower, upper, None, base, queries, reach, None, None, metric, width, fan_bits
             )
             if tile < stop:
-                at = tile.to(tl.int64) * size + tl.arange(0, size)[:, None]
-                rows = tl.minimum(at, high - 1)
-                distance = measure(queries, coords, None, rows, metric, width)
-                hit = (at >= low) & (at < high) & (distance <= reach[None, :])
+                rows, inside = tile_rows(tile, low, high, size)
+                hit = inside & (measure(queries, coords, None, rows, metric, width) <= reach[None, :])
                 if apart:
                     hit &= measure(queries, coords, None, rows, LINF, width) > 0
-                if counts is None:
-                    rank = seen[None, :] + tl.cumsum(hit.to(tl.int32), 0) - 1
-                    to, fits = begin[None, :] + rank, hit & (rank < length[None, :])
-                    tl.store(out_index + to, tl.load(order + rows), fits)
-                    if scales is not None:
-                        distance /= tl.load(scales + row * step)[None, :]
-                    if out_distance is not None:
-                        tl.store(out_distance + to, distance, fits)
-                seen += tl.sum(hit.to(tl.int32), 0)
+                if counts is not None:
+                    seen += tl.sum(hit.to(tl.int32), 0)
+                else:
+                    words = packed(hit)
+                    while any_set(words):
+                        fits = (words != 0) & (seen < length)
+                        offset, words = pop(words)
+                        point = tile.to(tl.int64) * size + offset
+                        tl.store(out_index + begin + seen, tl.load(order + point), fits)
+                        if out_distance is not None:
+                            distance = tl.max(
+                                measure(queries, coords, None, point[None, :], metric, width), 0
+                            )
+                            if scales is not None:
+                                distance /= tl.load(scales + row * step)
+                            tl.store(out_distance + begin + seen, distance, fits)
+                        seen += fits.to(tl.int32)
                 tile += 1
         if counts is not None:
             tl.store(counts + row, seen, live)
