@@ -3,7 +3,7 @@
 `filters` is [z, y, x, in_channels, out_channels], while positions, `extents` and `offset` are x, y, z.
 `extents` is the filter's full width, of shape [1, 1], [1, 3], [P, 1] or [P, 3]. The neighbour list has a row
 for each output point. An importance is absent, and counts as ones, if it is None or empty. Only `filters` and
-`inp_features` get gradients. `max_temp_mem_MB` and `allow_tf32` change nothing on a CPU.
+`inp_features` get gradients. `max_temp_mem_MB` and `allow_tf32` change nothing.
 """
 
 from typing import Any

@@ -49,7 +49,7 @@ def _sides_cpu(
         owner[:, FACTOR] = 1 / np.where(sums == 0, 1, sums)
 
 
-@op(cpu=_sides_cpu)
+@op(cpu=_sides_cpu, gpu="continuous_lists.both_sides")
 def both_sides(
     index: Spec, splits: Spec, weights: Spec | None, outputs: Spec, inputs: Spec, extents: Spec, offset: Spec,
     importance: Spec | None, sums: Spec | None, inp_splits: Spec | None, *, caller: str, cells: Sizes,
@@ -95,7 +95,7 @@ def _turned_cpu(out: tuple[np.ndarray, ...], side: Side, *, inputs: int) -> None
     continuous.turn_round(out, side._replace(sources=side.sources[:used]))
 
 
-@op(cpu=_turned_cpu)
+@op(cpu=_turned_cpu, gpu="continuous_lists.turned_side")
 def turned_side(side: Side, *, inputs: int) -> tuple[Spec, Spec, Spec]:
     weights = Spec((0,) if side.weights is None else side.weights.shape, side.points.dtype)
     return Spec((inputs + 1,), INT64), Spec(side.sources.shape, INT32), weights

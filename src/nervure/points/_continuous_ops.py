@@ -33,7 +33,7 @@ def _product_cpu(out: np.ndarray, x: np.ndarray, filters: np.ndarray, *sides: An
     continuous.convolve(out, x, _facing(filters, flags["swapped"]), Geometry(*sides, **flags))
 
 
-@op(cpu=_product_cpu, half=("x", "filters"), lowers=True)
+@op(cpu=_product_cpu, half=("x", "filters"), lowers=True, gpu="continuous.sampled_convolution")
 def sampled_convolution(
     x: Spec, filters: Spec, here: Side, there: Side, grid: Spec, *, mapping: str, blends: bool, swapped: bool
 ) -> Spec:
@@ -48,7 +48,7 @@ def _gradient_cpu(
     continuous.filter_gradient(_facing(out, flags["swapped"]), x, upstream, Geometry(*sides, **flags))
 
 
-@op(cpu=_gradient_cpu, half=("x", "upstream"))
+@op(cpu=_gradient_cpu, half=("x", "upstream"), gpu="continuous.sampled_filter_gradient")
 def sampled_filter_gradient(
     x: Spec, upstream: Spec, here: Side, there: Side, grid: Spec, *, cells: Sizes, mapping: str, blends: bool,
     swapped: bool,

@@ -1,11 +1,12 @@
 """A convolution between two clouds, and the ops as which compilers see it.
 
 The sizes of its results follow from those of its arguments, though the size of its kernel map does not. So
-these ops take the positions, and find the map on the host by their values, or build it.
+these ops take the positions, and find the map by their values, or build it.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,11 @@ from nervure._frameworks.casts import rounded
 from nervure._op import Array, Spec, any_float_dtype, float_dtype, op
 from nervure._primitives.bias import bias_gradient, product_dtype
 from nervure.errors import ArgumentError
-from nervure.points._arguments import check_shape, checked_splits, number
-from nervure.points._cpu.kernel_map import NO_PAIRS
-from nervure.points._sparse_lattice import check_rows
-from nervure.points._sparse_maps import KernelMap, counts_of
-from nervure.points._sparse_neighbours import Neighbourhood, cloud_of
+from nervure.points._arguments import check_shape, number
+from nervure.points._lists import present
+from nervure.points._sparse_lattice import batch_splits
+from nervure.points._sparse_maps import KernelMap
+from nervure.points._sparse_neighbours import Cloud, Neighbourhood, cloud_of
 from nervure.points._sparse_ops import convolve, pair_filter_gradient, pool, scaled_rows
 
 
@@ -36,20 +37,13 @@ class Clouds(NamedTuple):
     out_splits: Array
 
 
-def _splits(caller: str, name: str, splits: np.ndarray | None, rows: int) -> np.ndarray:
-    check_rows(caller, rows)
-    return (
-        np.array([0, rows]) if splits is None else checked_splits(caller, f"{name}.row_splits", splits, rows)
-    )
-
-
 def _neighbourhood(
-    caller: str, clouds: Clouds, owners: tuple[Any, Any], side: int, transposed: bool
+    caller: str, clouds: Clouds, owners: Sequence[Any], side: int, transposed: bool, kind: type[Cloud]
 ) -> Neighbourhood:
     sources, targets = clouds[:2]
-    feature_splits = _splits(caller, "inp_features", clouds.feature_splits, len(sources))
-    inp_splits = _splits(caller, "inp_positions", clouds.inp_splits, len(sources))
-    out_splits = _splits(caller, "out_positions", clouds.out_splits, len(targets))
+    feature_splits = batch_splits(caller, "inp_features.row_splits", clouds.feature_splits, len(sources))
+    inp_splits = batch_splits(caller, "inp_positions.row_splits", clouds.inp_splits, len(sources))
+    out_splits = batch_splits(caller, "out_positions.row_splits", clouds.out_splits, len(targets))
     if not np.array_equal(feature_splits, inp_splits):
         raise ArgumentError(f"{caller}: inp_features and inp_positions must have the same row_splits.")
     if len(inp_splits) != len(out_splits):
@@ -60,43 +54,42 @@ def _neighbourhood(
     shift = clouds.offset.astype(np.float64)
     if shift.shape != (3,) or not np.isfinite(shift).all():
         raise ArgumentError(f"{caller}: offset must be three finite numbers, got {shift.tolist()}.")
-    limits = np.finfo(float_dtype(caller, inp_positions=sources, out_positions=targets))
+    limits = np.finfo(float_dtype(caller, inp_positions=kind.spec(sources), out_positions=kind.spec(targets)))
     if (
         not float(limits.tiny)
         <= (size := number(caller, "voxel_size", clouds.voxel_size))
         <= float(limits.max)
     ):
         raise ArgumentError(f"{caller}: voxel_size must be a positive, finite {limits.dtype}, got {size}.")
-    inputs = outputs = cloud_of(owners[0], sources, inp_splits, size)
+    inputs = outputs = cloud_of(kind, owners[0], sources, inp_splits, size)
     if owners[0] is None or owners[0] is not owners[1] or not np.array_equal(inp_splits, out_splits):
-        outputs = cloud_of(owners[1], targets, out_splits, size)
+        outputs = cloud_of(kind, owners[1], targets, out_splits, size)
     return outputs.around(inputs, side, shift) if transposed else inputs.around(outputs, side, shift)
 
 
-def _shares(caller: str, near: Neighbourhood, like: Array) -> np.ndarray:
+def _shares(caller: str, near: Neighbourhood, like: Array) -> Array:
     """One over the number of points in each centre's window."""
     if near.merge_points is None:
-        return near.pairs.shares(like)
-    repeats = counts_of(near.merge_points.forward)[:, None].astype(np.float64)
-    return 1 / np.maximum(pool(caller, repeats, near.pairs, "sum")[:, 0], 1)
+        return near.pairs._beside(like).shares(like.dtype.itemsize)
+    repeats = (1 / near.merge_points._beside(like).shares(8)).round()[:, None]
+    return 1 / pool(caller, repeats, near.pairs, "sum")[:, 0].clip(1)
 
 
 class Link:
     """The way from points to the centres of windows, or in `reverse` back, for features such as `like`.
 
-    `clouds` holds NumPy arrays. `owners` are the user's arrays of positions, with which the map is kept.
+    `clouds` holds NumPy arrays, but the importance and the positions of another `kind` may be on a GPU.
+    `owners` are the user's arrays of positions, with which the map is kept.
     """
 
     def __init__(
         self, caller: str, clouds: Clouds, like: Array, side: int, normalize: bool, transposed: bool,
-        owners: tuple[Any, Any] = (None, None),
+        owners: Sequence[Any] = (None, None), kind: type[Cloud] = Cloud,
     ) -> None:  # fmt: skip
-        self._caller, self._near = caller, _neighbourhood(caller, clouds, owners, side, transposed)
+        self._caller, self._near = caller, _neighbourhood(caller, clouds, owners, side, transposed, kind)
         self._size = (side,) * 3
         self._shares = _shares(caller, self._near, like) if normalize else None
-        self._weights = (
-            clouds.importance if clouds.importance is not None and clouds.importance.size else None
-        )
+        self._weights = present(clouds.importance)
         if self._weights is not None:
             name = "out_importance" if transposed else "inp_importance"
             check_shape(caller, name, self._weights, len(clouds[transposed]))
@@ -119,14 +112,12 @@ class Link:
             y = self._merged(scaled_rows(y, self._shares), near.merge_centres, True)
         return y if fused is bias else rounded(y + bias, y)
 
-    def filter_gradient(self, x: np.ndarray, upstream: np.ndarray, reverse: bool) -> np.ndarray:
+    def filter_gradient(self, x: Array, upstream: Array, reverse: bool) -> Array:
         x, upstream, pairs = self._entered(x, reverse), self._entered(upstream, not reverse), self._near.pairs
         check_shape(self._caller, "inp_features", x, pairs.inputs(reverse), "channels")
         check_shape(self._caller, "the gradient", upstream, pairs.inputs(not reverse), "filters")
-        return apply(
-            pair_filter_gradient, x, upstream, None, pairs.sides(reverse, False)[0], NO_PAIRS,
-            kernel=self._size, transposed=False,
-        )  # fmt: skip
+        sides = pairs.sides(reverse, False)
+        return apply(pair_filter_gradient, x, upstream, None, *sides, kernel=self._size, transposed=False)
 
 
 def _convolution_cpu(
@@ -137,7 +128,13 @@ def _convolution_cpu(
     return link.convolve(x, kernel.swapaxes(3, 4) if adjoint else kernel, bias, transposed != adjoint)
 
 
-@op(cpu=_convolution_cpu, allocates=True, half=("x", "kernel"), lowers=True)
+@op(
+    cpu=_convolution_cpu,
+    allocates=True,
+    half=("x", "kernel"),
+    lowers=True,
+    gpu="positions.position_convolution",
+)
 def position_convolution(
     x: Spec, kernel: Spec, bias: Spec | None, clouds: Clouds,
     *, caller: str, normalize: bool, transposed: bool, adjoint: bool,
@@ -154,7 +151,7 @@ def _gradient_cpu(
     return Link(caller, clouds, x, side, normalize, transposed).filter_gradient(x, upstream, transposed)
 
 
-@op(cpu=_gradient_cpu, allocates=True, half=("x", "upstream"))
+@op(cpu=_gradient_cpu, allocates=True, half=("x", "upstream"), gpu="positions.position_filter_gradient")
 def position_filter_gradient(
     x: Spec, upstream: Spec, clouds: Clouds, *, caller: str, normalize: bool, transposed: bool, side: int
 ) -> Spec:

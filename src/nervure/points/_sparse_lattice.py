@@ -13,6 +13,7 @@ import numpy as np
 from nervure._op import INT32, INT64
 from nervure._runtime import memory
 from nervure.errors import ArgumentError, TooLargeError
+from nervure.points._arguments import checked_splits
 from nervure.points._cpu import kernel_map
 
 Triple = tuple[int, ...]
@@ -65,10 +66,18 @@ def _ends(cells: np.ndarray) -> np.ndarray:
     return np.stack([cells.min(axis=1), cells.max(axis=1)], axis=1) if cells.size else cells
 
 
-def _box(sets: Sequence[np.ndarray], reach: Triple) -> tuple[np.ndarray, list[int]]:
+def box(sets: Sequence[np.ndarray], reach: Triple) -> tuple[np.ndarray, list[int]]:
+    """The lowest corner of the cells, and the sides of a box that holds a window from each."""
     joined = np.concatenate(sets, axis=1)
     low, high = _ends(joined).T if joined.size else np.zeros((2, 4), INT64)
     return low, (high - low + 1 + reach).tolist()
+
+
+def key_steps(sides: list[int]) -> np.ndarray | None:
+    """The step of a key along each axis of a box, or None if it has too many cells to number."""
+    if math.prod(sides) > _MOST_KEYS:
+        return None
+    return np.array([math.prod(sides[axis + 1 :]) for axis in range(4)])
 
 
 def _keys(inputs: np.ndarray, outputs: np.ndarray, window: Window) -> tuple[np.ndarray, ...]:
@@ -77,17 +86,16 @@ def _keys(inputs: np.ndarray, outputs: np.ndarray, window: Window) -> tuple[np.n
     Steps inside a window never wrap round to another row of cells.
     """
     stride, padding, reach = np.c_[[1, *window.stride]], np.c_[[0, *window.padding]], (0, *window.reach)
-    low, sides = _box([_ends(inputs), _ends(outputs) * stride - padding], reach)
-    if math.prod(sides) > _MOST_KEYS:
+    low, sides = box([_ends(inputs), _ends(outputs) * stride - padding], reach)
+    if (steps := key_steps(sides)) is None:
         inputs, outputs = _closed_up([inputs, outputs * stride - padding], reach)
-        (low, sides), stride, padding = _box([inputs, outputs], reach), np.ones_like(stride), 0 * padding
-        if math.prod(sides) > _MOST_KEYS:
+        (low, sides), stride, padding = box([inputs, outputs], reach), np.ones_like(stride), 0 * padding
+        if (steps := key_steps(sides)) is None:
             raise TooLargeError(
                 f"The voxels span {' x '.join(map(str, sides[1:]))} cells in {sides[0]} items, even without "
                 "the empty stretches, and the limit is 2**62 cells. Use larger voxels, or work in blocks."
             )
     # A product may wrap round, but every finished key fits, and so is exact.
-    steps = np.array([math.prod(sides[axis + 1 :]) for axis in range(4)])
     keys, corners = np.einsum("a,an->n", steps, inputs), np.einsum("a,an->n", steps * stride[:, 0], outputs)
     keys -= steps @ low
     corners -= steps @ (low + padding[:, 0])
@@ -97,6 +105,12 @@ def _keys(inputs: np.ndarray, outputs: np.ndarray, window: Window) -> tuple[np.n
 def check_rows(caller: str, rows: int) -> None:
     if rows > MOST_ROWS:
         raise TooLargeError(f"{caller}: there are {rows} rows, and the limit is {MOST_ROWS}. Work in blocks.")
+
+
+def batch_splits(caller: str, name: str, splits: np.ndarray | None, rows: int) -> np.ndarray:
+    """The checked row splits of a batch, or for None those of one item."""
+    check_rows(caller, rows)
+    return np.array([0, rows]) if splits is None else checked_splits(caller, name, splits, rows)
 
 
 def blank_cells(row_splits: np.ndarray) -> np.ndarray:
@@ -156,11 +170,16 @@ def reached(caller: str, cells: np.ndarray, window: Window, transposed: bool) ->
     return cells
 
 
+def lines_of(window: Window, steps: np.ndarray) -> tuple[np.ndarray, int]:
+    """A window as lines of consecutive keys: the offset of each from its first cell, and their length."""
+    length = window.size[2] if window.dilation[2] == 1 else 1
+    lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
+    return (lines * window.dilation) @ steps, length
+
+
 def matched(
     inputs: np.ndarray, order: np.ndarray, outputs: np.ndarray, window: Window
 ) -> tuple[np.ndarray, ...]:
     """`kernel_map.match` of sorted cells, with a group for each cell of the window."""
     keys, wanted, steps = _keys(inputs, outputs, window)
-    length = window.size[2] if window.dilation[2] == 1 else 1
-    lines = np.indices((*window.size[:2], window.size[2] // length)).reshape(3, -1).T
-    return kernel_map.match(keys, order, wanted, (lines * window.dilation) @ steps, length)
+    return kernel_map.match(keys, order, wanted, *lines_of(window, steps))

@@ -2,7 +2,7 @@
 
 The list has one row for each output point. `filters` is [..., in_channels, out_channels], and its leading
 axes, flattened, number the elements. An importance is absent, and counts as ones, if it is None or empty.
-Only `filters` and `inp_features` get gradients. `max_temp_mem_MB` and `allow_tf32` change nothing on a CPU.
+Only `filters` and `inp_features` get gradients. `max_temp_mem_MB` and `allow_tf32` change nothing.
 """
 
 from __future__ import annotations
@@ -14,14 +14,16 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import bare
 from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, float_dtype, op
 from nervure._runtime.precision import wide
 from nervure.points._arguments import check_indices, checked_splits, constant
 from nervure.points._cpu import kernel_map
 from nervure.points._cpu.importance import fill_factors
-from nervure.points._cpu.kernel_map import INT16, NO_PAIRS, Pairs
+from nervure.points._cpu.kernel_map import INT16, Pairs
 from nervure.points._lists import check_lengths, checked_entries, given_arrays, present, upstream_shape
 from nervure.points._sparse_lattice import check_rows
+from nervure.points._sparse_maps import absent
 from nervure.points._sparse_ops import pair_convolution, pair_filter_gradient
 
 
@@ -44,7 +46,7 @@ def _pairs_cpu(
     kernel_map.deal(Pairs(*out), splits, index, members[:used], reverse)
 
 
-@op(cpu=_pairs_cpu)
+@op(cpu=_pairs_cpu, gpu="sparse_lists.listed_pairs")
 def listed_pairs(
     index: Spec, members: Spec, splits: Spec, inp_index: Spec | None, inp_splits: Spec | None,
     *, caller: str, inputs: int, elements: int, reverse: bool, upstream: tuple[int, ...],
@@ -80,7 +82,7 @@ def _scale_cpu(
     fill_factors(out, splits, index, weights, importance, normalisers, transposed)
 
 
-@op(cpu=_scale_cpu, strided=True, half=("x",))
+@op(cpu=_scale_cpu, strided=True, half=("x",), gpu="sparse_lists.listed_scale")
 def listed_scale(
     x: Spec, index: Spec, splits: Spec, weights: Spec | None, importance: Spec | None, sums: Spec | None,
     inp_splits: Spec | None, *, caller: str, normalize: bool, transposed: bool,
@@ -115,9 +117,10 @@ def _run(caller: str, normalize: bool, **arrays: Any) -> Array:
             "upstream": upstream_shape(given),
         }
         found = bridge.run(listed_pairs, lists, {"caller": caller, "reverse": reverse, **sizes})
-        return Pairs(*[bridge.constant(array) for array in found])
+        return Pairs(*[bare(bridge.constant(array)) for array in found])
 
-    sides, scale = (pairs(False), pairs(True) if bridge.needs_grad(x) else NO_PAIRS), None
+    forward, scale = pairs(False), None
+    sides = forward, pairs(True) if bridge.needs_grad(x) else absent(forward)
     if normalize or any(name.endswith("importance") for name in given):
         factors = constants(
             "inp_features", "neighbors_index", "neighbors_row_splits", "neighbors_importance",

@@ -12,11 +12,12 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._op import INT32, Array
+from nervure._frameworks.placement import gpu_of, moved
+from nervure._op import INT32, Array, Spec
 from nervure.points import _sparse_lattice as lattice
 from nervure.points._cpu import kernel_map, sparse_cells
 from nervure.points._search import SearchIndex
@@ -34,8 +35,8 @@ class _Lattice(NamedTuple):
     phase: np.ndarray
     error: float
     largest: float
-    cells: np.ndarray  # sorted and distinct
-    order: np.ndarray
+    cells: Array  # sorted and distinct
+    order: Array
     merge: KernelMap | None
 
 
@@ -57,34 +58,53 @@ def _moves(positions: np.ndarray, order: np.ndarray) -> np.ndarray:
 class Cloud:
     """A private copy of positions and their row splits, with all that is derived from them."""
 
-    def __init__(self, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> None:
-        self.positions, self.splits, self.voxel_size = positions.copy(), splits.copy(), voxel_size
+    def __init__(self, positions: Array, splits: np.ndarray, voxel_size: float) -> None:
+        self.positions, self.splits, self.voxel_size = self._copied(positions), splits.copy(), voxel_size
+        self.dtype = self.spec(positions).dtype
         self._maps: weakref.WeakKeyDictionary[Cloud, dict[tuple[float, ...], Neighbourhood]]
         self._maps = weakref.WeakKeyDictionary()
 
-    def holds(self, positions: np.ndarray, splits: np.ndarray) -> bool:
-        bits = f"u{positions.itemsize}"  # under which NaN equals itself
+    @staticmethod
+    def spec(positions: Array) -> Spec:
+        return Spec(positions.shape, positions.dtype)
+
+    def _copied(self, positions: Array) -> Array:
+        return positions.copy()
+
+    def holds(self, positions: Array, splits: np.ndarray, owned: bool) -> bool:
+        """`owned` says that the positions are those of the array that this cloud was made from."""
         return (
             positions.dtype == self.positions.dtype
             and np.array_equal(splits, self.splits)
-            and np.array_equal(positions.view(bits), self.positions.view(bits))
+            and self._equals(positions, owned)
         )
+
+    def _equals(self, positions: Array, owned: bool) -> bool:
+        bits = f"u{positions.itemsize}"  # under which NaN equals itself
+        return np.array_equal(positions.view(bits), self.positions.view(bits))
+
+    def _snapped(self) -> tuple[Array, np.ndarray, float, float]:
+        """The nearest cells, for `_sorted`, and what `sparse_cells.snap` says of them."""
+        cells = lattice.blank_cells(self.splits)
+        return cells, *sparse_cells.snap(cells[1:], self.positions, self.voxel_size)
+
+    def _sorted(self, cells: Array) -> tuple[Array, Array, KernelMap | None]:
+        cells, order, fresh = lattice.sort(cells)
+        if fresh is None:
+            return cells, order, None
+        merge = KernelMap.onto(lattice.ranks(order, fresh), cells.shape[1])
+        return cells, np.arange(cells.shape[1], dtype=INT32), merge
 
     @cached_property
     def on_lattice(self) -> _Lattice | None:
-        cells = lattice.blank_cells(self.splits)
-        phase, error, largest = sparse_cells.snap(cells[1:], self.positions, self.voxel_size)
+        cells, phase, error, largest = self._snapped()
         error += 4 * float(np.finfo(np.float64).eps) * largest  # that of the measurement itself
         if not (error < 0.25 and largest <= lattice.LARGEST_COORDINATE):
             return None
-        cells, order, fresh = lattice.sort(cells)
-        if fresh is None:
-            return _Lattice(phase, error, largest, cells, order, None)
-        merge = KernelMap.onto(lattice.ranks(order, fresh), cells.shape[1])
-        return _Lattice(phase, error, largest, cells, np.arange(cells.shape[1], dtype=INT32), merge)
+        return _Lattice(phase, error, largest, *self._sorted(cells))
 
     @cached_property
-    def distinct(self) -> tuple[np.ndarray, np.ndarray, KernelMap | None]:
+    def distinct(self) -> tuple[Array, np.ndarray, KernelMap | None]:
         """Positions and splits, without the repeats if those would make many pairs."""
         with np.errstate(all="ignore"):
             x, y, z = self.positions.T
@@ -104,6 +124,14 @@ class Cloud:
         merge = KernelMap.onto(lattice.ranks(order, fresh), int(splits[-1]))
         return self.positions[order[fresh]], splits, merge
 
+    @staticmethod
+    def nearest_pairs(
+        points: Array, centres: Array, index: Array, splits: Array, offset: np.ndarray, extent: Any, side: int
+    ) -> kernel_map.Pairs:
+        """Each entry of a search, through the nearest cell of the filter."""
+        members = sparse_cells.nearest_cells(points, centres, index, splits, offset, extent, side)
+        return kernel_map.of_list(len(centres), side**3, splits, index, members, False)
+
     def around(self, centres: Cloud, side: int, offset: np.ndarray) -> Neighbourhood:
         """These points in the windows of `centres`."""
         maps, key = self._maps.setdefault(centres, {}), (side, *offset.tolist())
@@ -118,26 +146,30 @@ _clouds: dict[tuple[int, float], tuple[weakref.ref, Cloud]] = {}  # the last use
 _strays: deque[Cloud] = deque(maxlen=_MOST_STRAYS)
 
 
-def _stray(positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
-    same = (x for x in reversed(_strays.copy()) if x.voxel_size == voxel_size and x.holds(positions, splits))
-    cloud = next(same, None) or Cloud(positions, splits, voxel_size)
+def _stray(kind: type[Cloud], positions: Array, splits: np.ndarray, voxel_size: float) -> Cloud:
+    alike = (x for x in reversed(_strays.copy()) if type(x) is kind and x.voxel_size == voxel_size)
+    cloud = next((x for x in alike if x.holds(positions, splits, False)), None) or kind(
+        positions, splits, voxel_size
+    )
     with suppress(ValueError, IndexError):  # it is new, or another thread has moved it
         _strays.remove(cloud)
     _strays.append(cloud)
     return cloud
 
 
-def cloud_of(owner: Array | None, positions: np.ndarray, splits: np.ndarray, voxel_size: float) -> Cloud:
+def cloud_of(
+    kind: type[Cloud], owner: Array | None, positions: Array, splits: np.ndarray, voxel_size: float
+) -> Cloud:
     """The cloud kept for the array `owner` while it lives. Values are compared, so none is ever stale.
 
     A graph that is being run has no array that lasts. Without an owner, the last few clouds are kept.
     """
     if owner is None:
-        return _stray(positions, splits, voxel_size)
+        return _stray(kind, positions, splits, voxel_size)
     key, forget = (id(owner), voxel_size), _clouds.pop
     kept = forget(key, None)
-    if kept is None or not kept[1].holds(positions, splits):
-        kept = weakref.ref(owner, lambda _: forget(key, None)), Cloud(positions, splits, voxel_size)
+    if kept is None or type(kept[1]) is not kind or not kept[1].holds(positions, splits, True):
+        kept = weakref.ref(owner, lambda _: forget(key, None)), kind(positions, splits, voxel_size)
     _clouds[key] = kept
     for old in list(_clouds)[:-_MOST_CLOUDS]:
         forget(old, None)
@@ -164,7 +196,7 @@ def _by_merge(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> N
         return None
     # Only shifting a centre rounds at the scale of the coordinates. Every other step works on a difference.
     scale = 4 * (side + float(np.abs(offset).max())) + (targets.largest if offset.any() else 0)
-    rounding = float(np.finfo(points.positions.dtype).eps) * scale
+    rounding = float(np.finfo(points.dtype).eps) * scale
     error = sources.error + targets.error + rounding
     if not error < 0.5 or np.abs(offset).max() > lattice.LARGEST_STEP:
         return None
@@ -186,11 +218,11 @@ def _by_search(points: Cloud, centres: Cloud, side: int, offset: np.ndarray) -> 
         points.distinct,
         centres.distinct,
     )
-    size, offset = sources.dtype.type(points.voxel_size), offset.astype(sources.dtype)
+    size, offset, device = points.dtype.type(points.voxel_size), offset.astype(points.dtype), gpu_of(sources)
     index, ends, _ = SearchIndex(sources, source_splits).radius(
-        targets - offset * size, float(size * side * _RADIUS), splits, metric="Linf"
+        targets - moved(offset * size, device), float(size * side * _RADIUS), splits, metric="Linf"
     )
     lattice.check_rows("SparseConv", len(index))
-    members = sparse_cells.nearest_cells(sources, targets, index, ends, offset, size * side, side)
-    pairs = kernel_map.of_list(len(targets), side**3, ends, index, members, False)
-    return Neighbourhood(merge_points, KernelMap(pairs, np.arange(len(sources), dtype=INT32)), merge_centres)
+    pairs = points.nearest_pairs(sources, targets, index, ends, offset, size * side, side)
+    order = moved(np.arange(len(sources), dtype=INT32), device)
+    return Neighbourhood(merge_points, KernelMap(pairs, order), merge_centres)

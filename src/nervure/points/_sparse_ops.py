@@ -1,7 +1,7 @@
 """The ops that run on a kernel map. The derivatives of each are these ops again, to any order.
 
 Every op takes the map's `pairs` and the same pairs seen from the inputs, `back`. Only the gradient of `x`
-reads `back`, so it may be `NO_PAIRS` when `x` needs none.
+reads `back`, so it may be `absent` when `x` needs none.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.casts import is_half, rounded
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import beside, gpu_of
 from nervure._op import FLOAT32, FLOAT64, INT32, Array, Cost, Spec, any_float_dtype, op
 from nervure._primitives.bias import bias_gradient, product_dtype
 from nervure._runtime.convert import widened
@@ -40,7 +41,7 @@ def _convolution_cpu(
         sparse.convolve(out, x, _matrices(widened(filters), transposed), bias, scale, pairs)
 
 
-@op(cpu=_convolution_cpu, half=("x", "filters"), lowers=True)
+@op(cpu=_convolution_cpu, half=("x", "filters"), lowers=True, gpu="sparse.pair_convolution")
 def pair_convolution(
     x: Spec, filters: Spec, bias: Spec | None, scale: Spec | None, pairs: Pairs, back: Pairs,
     *, transposed: bool,
@@ -63,7 +64,7 @@ def _filter_gradient_cpu(
         sparse.filter_gradient(_matrices(out, transposed), x, upstream, scale, pairs)
 
 
-@op(cpu=_filter_gradient_cpu, half=("x", "upstream"))
+@op(cpu=_filter_gradient_cpu, half=("x", "upstream"), gpu="sparse.pair_filter_gradient")
 def pair_filter_gradient(
     x: Spec, upstream: Spec, scale: Spec | None, pairs: Pairs, back: Pairs, *, kernel: Sizes, transposed: bool
 ) -> Spec:
@@ -120,7 +121,7 @@ def _sum_cpu(
     sparse_pool.add(out, x, winners, pairs, transposed)
 
 
-@op(cpu=_sum_cpu, half=("x",))
+@op(cpu=_sum_cpu, half=("x",), gpu="sparse_pool.pair_sum")
 def pair_sum(x: Spec, winners: Spec | None, pairs: Pairs, back: Pairs, *, transposed: bool) -> Spec:
     """Each pair adds its input row to its output row; with `winners`, only the channels in which it won.
 
@@ -133,7 +134,7 @@ def _mean_cpu(out: np.ndarray, x: np.ndarray, factors: np.ndarray, pairs: Pairs,
     sparse_pool.add_scaled(out, x, factors, pairs)
 
 
-@op(cpu=_mean_cpu, half=("x",))
+@op(cpu=_mean_cpu, half=("x",), gpu="sparse_pool.pair_mean")
 def pair_mean(x: Spec, factors: Spec, pairs: Pairs, back: Pairs) -> Spec:
     """`pair_sum` of half precision, times a factor for each output before it is rounded or overflows."""
     if x.dtype not in HALVES or factors.dtype != FLOAT32 or factors.shape != pairs.rows.shape:
@@ -148,7 +149,7 @@ def _maximum_cpu(out: tuple[np.ndarray, np.ndarray], x: np.ndarray, pairs: Pairs
     sparse_pool.maximum(*out, x, pairs)
 
 
-@op(cpu=_maximum_cpu, half=("x",))
+@op(cpu=_maximum_cpu, half=("x",), gpu="sparse_pool.pair_maximum")
 def pair_maximum(x: Spec, pairs: Pairs, back: Pairs) -> tuple[Spec, Spec]:
     """The largest input of each output, by channel, and its row. An output without a pair gets 0 and -1."""
     shape = pairs.rows.shape[0], x.shape[1]
@@ -209,7 +210,7 @@ def convolve(
         )
     if bias is not None:
         check_shape(caller, "bias", bias, filters.shape[4])
-    arrays = x, filters, bias, None, *pairs.sides(reverse, bridge.needs_grad(x))
+    arrays = x, filters, bias, None, *pairs._beside(x).sides(reverse, bridge.needs_grad(x))
     return bridge.run(pair_convolution, arrays, {"transposed": False})
 
 
@@ -218,8 +219,11 @@ def scaled_rows(x: Array, factors: Array | None) -> Array:
     if factors is None:
         return x
     if not tracing():  # a trace scales only by a map's shares, which have this dtype
-        factors = factors.astype(FLOAT64 if x.dtype.itemsize == 8 else FLOAT32)
-    return rounded(x * bridge_of("sparse convolution", features=x).from_numpy(factors[:, None]), x)
+        if gpu_of(factors) is None:
+            factors = factors.astype(FLOAT64 if x.dtype.itemsize == 8 else FLOAT32)
+        else:
+            factors = factors.double() if x.dtype.itemsize == 8 else factors.float()
+    return rounded(x * beside(factors[:, None], x), x)
 
 
 @hosted
@@ -227,10 +231,11 @@ def pool(caller: str, x: Array, pairs: KernelMap, reduce: str, reverse: bool = F
     """The "mean", "sum" or "max" of each output's inputs, or 0 without any. Only a sum can `reverse`."""
     bridge = bridge_of(caller, features=x)
     check_shape(caller, "features", x, pairs.inputs(reverse), "C")
+    pairs = pairs._beside(x)
     sides = pairs.sides(reverse, bridge.needs_grad(x))
     if choice(caller, "reduce", reduce, ("mean", "sum", "max")) == "max":
         return bridge.run(pair_maximum, (x, *sides), {})[0]
     if reduce == "mean" and is_half(x):
-        return bridge.run(pair_mean, (x, pairs.shares(x), *sides), {})
+        return bridge.run(pair_mean, (x, pairs.shares(x.dtype.itemsize), *sides), {})
     sums = bridge.run(pair_sum, (x, None, *sides), {"transposed": False})
-    return sums if reduce == "sum" else scaled_rows(sums, pairs.shares(x))
+    return sums if reduce == "sum" else scaled_rows(sums, pairs.shares(x.dtype.itemsize))

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nervure import _device
 from nervure._frameworks import Bridge, bridge_of, owner, tracing
 from nervure._frameworks.abstract import derived
 from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
+from nervure._frameworks.placement import bare, beside, gpu_of
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, scalar
@@ -65,6 +67,30 @@ def _convolve_now(
     return link.convolve(x, kernel, bias, transposed)
 
 
+def _runs_on_gpu(kernel: Array) -> bool:
+    """Whether the arrays are plain ones on a GPU, which no transform or mode of PyTorch's must see."""
+    if (device := gpu_of(kernel)) is None or device.type != _device.KIND:
+        return False
+    from nervure._frameworks.torch_eager import PLAIN, transformed
+
+    return type(bare(kernel)) in PLAIN and not transformed()
+
+
+@eager
+def _convolve_on_gpu(
+    x: Array, kernel: Array, bias: Array | None, clouds: Clouds, owners: Clouds,
+    *, caller: str, normalize: bool, transposed: bool,
+) -> Array:  # fmt: skip
+    from nervure._device.ops import entry_of
+
+    entry_of(position_convolution)  # it says how to install what is missing
+    from nervure.points._gpu.positions import link
+
+    clouds, owners = Clouds(*map(bare, clouds)), Clouds(*map(bare, owners))
+    way = link(caller, clouds, owners, x, kernel.shape[0], normalize, transposed)
+    return way.convolve(x, kernel, bias, transposed)
+
+
 def _describe(
     caller: str, features: Any, inp_positions: Any, out_positions: Any, voxel_size: Any, importance: Any,
     kernel: Array, bias: Array | None, *_: Any,
@@ -88,6 +114,9 @@ def _convolve_positions(
     arrays = inputs, outputs, offset, size, _values(importance), *splits
     clouds = Clouds(*[_constant(caller, *item) for item in zip(_CLOUDS, arrays, strict=True)])
     layer: dict[str, Any] = {"caller": caller, "normalize": bool(normalize), "transposed": transposed}
+    if not tracing() and _runs_on_gpu(kernel):
+        mine = Clouds(*arrays)._replace(voxel_size=voxel_size)
+        return _convolve_on_gpu(beside(x, kernel), kernel, bias, clouds, mine, **layer)
     if tracing() or not all(array is None or isinstance(array, np.ndarray) for array in clouds):
         bridge = bridge_of(caller, inp_features=x, kernel=kernel, **dict(zip(_CLOUDS, clouds, strict=True)))
         return bridge.run(position_convolution, (x, kernel, bias, clouds), {**layer, "adjoint": False})

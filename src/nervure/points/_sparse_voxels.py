@@ -72,7 +72,7 @@ def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transpo
         return input.voxels._reached(caller, window, transposed)
     if not isinstance(onto, (VoxelSet, VoxelTensor)):
         raise DTypeError(f"{caller}: onto must be a VoxelSet or a VoxelTensor, got {type(onto).__name__}.")
-    return onto if isinstance(onto, VoxelSet) else onto.voxels
+    return (onto if isinstance(onto, VoxelSet) else onto.voxels)._beside(input.features)
 
 
 def _map(caller: str, input: VoxelTensor, fine: VoxelSet, coarse: VoxelSet, window: Window) -> KernelMap:

@@ -8,16 +8,9 @@ import numpy as np
 from nervure._op import INT32, INT64, UNKNOWN, Spec, op
 from nervure.errors import ArgumentError
 from nervure.points import _sparse_lattice as lattice
-from nervure.points._arguments import check_integers, check_reals, check_shape, checked_splits
+from nervure.points._arguments import check_integers, check_reals, check_shape
 
 _Arrays = tuple[np.ndarray, ...]
-
-
-def _splits(caller: str, row_splits: np.ndarray | None, rows: int) -> np.ndarray:
-    lattice.check_rows(caller, rows)
-    return (
-        np.array([0, rows]) if row_splits is None else checked_splits(caller, "row_splits", row_splits, rows)
-    )
 
 
 def _check_range(caller: str, name: str, cells: np.ndarray, given: np.ndarray, advice: str) -> None:
@@ -35,7 +28,7 @@ def _set(rows: int) -> tuple[Spec, Spec]:
 
 
 def _sorted_cpu(_: Any, given: np.ndarray, row_splits: np.ndarray | None) -> _Arrays:
-    splits = _splits("VoxelSet", row_splits, len(given))
+    splits = lattice.batch_splits("VoxelSet", "row_splits", row_splits, len(given))
     _check_range("VoxelSet", "coordinates", given, given, "Shift the voxels.")
     cells, order, fresh = lattice.sort(lattice.columns(given, splits))
     if fresh is not None:
@@ -48,7 +41,7 @@ def _sorted_cpu(_: Any, given: np.ndarray, row_splits: np.ndarray | None) -> _Ar
     return cells, order
 
 
-@op(cpu=_sorted_cpu, strided=True, allocates=True)
+@op(cpu=_sorted_cpu, strided=True, allocates=True, gpu="voxel_set.sorted_voxels")
 def sorted_voxels(coordinates: Spec, row_splits: Spec | None) -> tuple[Spec, Spec]:
     """The set of distinct coordinates."""
     check_shape("VoxelSet", "coordinates", coordinates, "N", 3)
@@ -56,15 +49,21 @@ def sorted_voxels(coordinates: Spec, row_splits: Spec | None) -> tuple[Spec, Spe
     return _set(coordinates.shape[0])
 
 
+def voxel_sizes(voxel_size: np.ndarray) -> np.ndarray:
+    """The checked sides of a voxel, as a float64 column."""
+    sizes = voxel_size.astype(np.float64).reshape(-1, 1)
+    if len(sizes) not in (1, 3) or not all(0 < size < math.inf for size in sizes.flat):
+        raise ArgumentError(
+            f"Voxelization: voxel_size must be one or three positive numbers, got {sizes.ravel().tolist()}."
+        )
+    return sizes
+
+
 def _occupied_cpu(
     _: Any, points: np.ndarray, voxel_size: np.ndarray, row_splits: np.ndarray | None
 ) -> _Arrays:
-    caller, sizes = "Voxelization", voxel_size.astype(np.float64).reshape(-1, 1)
-    if len(sizes) not in (1, 3) or not all(0 < size < math.inf for size in sizes.flat):
-        raise ArgumentError(
-            f"{caller}: voxel_size must be one or three positive numbers, got {sizes.ravel().tolist()}."
-        )
-    splits = _splits(caller, row_splits, len(points))
+    caller, sizes = "Voxelization", voxel_sizes(voxel_size)
+    splits = lattice.batch_splits(caller, "row_splits", row_splits, len(points))
     with np.errstate(all="ignore"):
         places = np.floor(np.ascontiguousarray(points.T, np.float64) / sizes).T
     _check_range(caller, "points", places, points, "Drop the points that are not finite, or shift the rest.")
@@ -72,7 +71,7 @@ def _occupied_cpu(
     return cells, np.arange(cells.shape[1], dtype=INT32), lattice.ranks(order, fresh)
 
 
-@op(cpu=_occupied_cpu, strided=True, allocates=True)
+@op(cpu=_occupied_cpu, strided=True, allocates=True, gpu="voxel_set.occupied_voxels")
 def occupied_voxels(points: Spec, voxel_size: Spec, row_splits: Spec | None) -> tuple[Spec, Spec, Spec]:
     """The set of the voxels that hold a point, and each point's row in it."""
     check_shape("Voxelization", "points", points, "P", 3)
@@ -88,7 +87,7 @@ def _reached_cpu(
     return cells, np.arange(cells.shape[1], dtype=INT32)
 
 
-@op(cpu=_reached_cpu, allocates=True)
+@op(cpu=_reached_cpu, allocates=True, gpu="voxel_set.reached_voxels")
 def reached_voxels(
     cells: Spec, *, caller: str, window: tuple[int, ...], transposed: bool
 ) -> tuple[Spec, Spec]:
@@ -100,7 +99,7 @@ def _coordinates_cpu(out: np.ndarray, cells: np.ndarray, order: np.ndarray) -> N
     out[order] = cells[1:].T
 
 
-@op(cpu=_coordinates_cpu)
+@op(cpu=_coordinates_cpu, gpu="voxel_set.voxel_coordinates")
 def voxel_coordinates(cells: Spec, order: Spec) -> Spec:
     return Spec((order.shape[0], 3), INT64)
 
@@ -109,7 +108,7 @@ def _row_splits_cpu(out: np.ndarray, cells: np.ndarray, *, items: int) -> None:
     out[:] = np.searchsorted(cells[0], np.arange(items + 1))
 
 
-@op(cpu=_row_splits_cpu)
+@op(cpu=_row_splits_cpu, gpu="voxel_set.voxel_row_splits")
 def voxel_row_splits(cells: Spec, *, items: int) -> Spec:
     return Spec((items + 1,), INT64)
 
@@ -128,7 +127,7 @@ def _matching_cpu(
     out[:] = np.arange(len(out))
 
 
-@op(cpu=_matching_cpu)
+@op(cpu=_matching_cpu, gpu="voxel_set.matching_rows")
 def matching_rows(
     cells: Spec, order: Spec, other_cells: Spec, other_order: Spec, *, items: tuple[int, ...], complaint: str
 ) -> Spec:
