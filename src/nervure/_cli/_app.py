@@ -216,6 +216,41 @@ def predict(
     _predict.predict_file(run, data, reading, out, batch_size, pairs=pairs, top=top)
 
 
+@app.command()
+def partition(
+    data: Annotated[str, Argument(metavar="DATA", help="A graph: a file, folder or URL.")],
+    parts: Annotated[int, Option(min=1, max=4096, metavar="K", help="One for each rank that will train.")],
+    out: Annotated[str, Option(metavar="DIR", help="A folder or URL for the shards.")],
+    seed: Annotated[
+        int, Option(min=0, max=2**63 - 1, metavar="S", help="Decides a split that the data lacks.")
+    ] = 0,
+    json: Json = False,
+    threads: Threads = None,
+    header: Header = None,
+    weight: Weight = None,
+    string_ids: StringIds = False,
+    label: Label = None,
+    features: Features = None,
+    unlabelled: Unlabelled = None,
+    triples: Triples = None,
+    mmap: Mmap = False,
+) -> None:
+    """Cut a graph into balanced parts, to train on with one rank for each.
+
+    Then run: torchrun --nproc-per-node K -m nervure train DIR
+    """
+    began = time.monotonic()
+    _use_threads(threads)
+    from nervure import _ranks
+    from nervure._cli import _partition
+
+    reading = _reading(
+        header, weight, string_ids, label, features, unlabelled, triples=triples, mmap=mmap or None
+    )
+    if _ranks.rank() == 0:
+        _partition.partition_file(data, reading, parts, out, seed, as_json=json, began=began)
+
+
 @app.command(options_metavar="[-m]")
 def run(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or after -m a module.")],

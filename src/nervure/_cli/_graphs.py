@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure import dense, nn, tensor
+from nervure import _ranks, dense, nn, tensor
 from nervure._cli import _features, _networks, _splits
 from nervure._cli._blocks import Neighbourhoods
 from nervure._cli._networks import read, sample
@@ -13,6 +13,7 @@ from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
 from nervure._training._batches import Means, measure
 from nervure.data import DataLoader
+from nervure.distributed._shard import Shard
 from nervure.errors import FileError
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import GraphData
@@ -66,18 +67,40 @@ def _check_classes(source: str, data: GraphData) -> None:
         )
 
 
-def prepare(source: str, data: GraphData, settings: Settings) -> Task:
+def split(
+    source: str, data: GraphData, seed: int, notes: list[str]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The nodes to train, validate and test on, and which of the three the data did not give."""
     _check_classes(source, data)
+    label = data.ndata["label"]
+    classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if label.ndim == 2 else label
+    parts, made = _splits.split_nodes(source, classes, data.ndata, seed, notes)
+    notes.append(_splits.described({part: len(rows) for part, rows in parts.items()}, made, seed, "nodes"))
+    return parts, made
+
+
+def objective(label: np.ndarray) -> tuple[Any, dict[str, Any]]:
+    """The loss and the metrics."""
+    if label.ndim == 2:
+        return _summed_over_labels, {"accuracy": _top_is_a_label, "micro_f1": _micro_f1}
+    return dense.cross_entropy, {"accuracy": dense.accuracy}
+
+
+def prepare(source: str, data: GraphData | Shard, settings: Settings) -> Task:
+    if isinstance(data, Shard):
+        from nervure._cli import _shards
+
+        return _shards.prepare(source, data, settings)
+    of_split: list[str] = []
+    parts, made = split(source, data, settings.seed, of_split)
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
-    classes = np.where(label.any(axis=1), label.argmax(axis=1), -1) if several else label
     plan = _features.describe(source, data)
     notes = _networks.described(source, data, plan, last=f"{len(names):,} classes")
     if several:
         notes.append("Nodes have several labels: accuracy counts those whose likeliest label is right.")
-    parts, made = _splits.split_nodes(source, classes, data.ndata, settings.seed, notes)
+    notes += of_split
     sizes = {part: len(rows) for part, rows in parts.items()}
-    notes.append(_splits.described(sizes, made, settings.seed, "nodes"))
     settings, rows = (
         for_examples(settings, sizes["train"]),
         min(len(label), settings.batch_size or len(label)),
@@ -86,18 +109,15 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     recipe |= {"class_names": names, "several": several}
 
     around, model = _neighbourhoods(source, data, recipe, notes), build(recipe)
-    loss = _summed_over_labels if several else dense.cross_entropy
-    metrics: Any = (
-        {"accuracy": _top_is_a_label, "micro_f1": _micro_f1} if several else {"accuracy": dense.accuracy}
-    )
+    loss, metrics = objective(label)
     train: Any
     validation: Any
     if settings.fanouts:
         loader = partial(_loader, around, label, settings)
         train, validation = loader(parts["train"], shuffle=True), loader(parts["val"], shuffle=False)
-        test: Any = partial(_tested, model, around, label, parts["test"], {"loss": loss, **metrics})
+        test: Any = partial(tested, model, around, label, parts["test"], {"loss": loss, **metrics})
     else:
-        arguments, target = (around.g, around.x[:]), _target(label)
+        arguments, target = (around.g, around.x[:]), as_target(label)
         train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
     return Task(
         recipe,
@@ -114,7 +134,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     )
 
 
-def _target(label: np.ndarray) -> np.ndarray:
+def as_target(label: np.ndarray) -> np.ndarray:
     return label.astype(np.float32) if label.ndim == 2 else label
 
 
@@ -124,20 +144,24 @@ def _loader(
     return _splits.loader(
         nodes,
         settings.batch_size,
-        lambda seeds: (around.around(seeds, settings.fanouts), _target(label[seeds])),
+        lambda seeds: (around.around(seeds, settings.fanouts), as_target(label[seeds])),
         shuffle=shuffle,
     )
 
 
-def _tested(
+def tested(
     model: Any, around: Neighbourhoods, label: np.ndarray, nodes: np.ndarray, figures: dict[str, Any]
 ) -> dict[str, float]:
     """The figures of what `predict` would write: no neighbour is left out."""
     scores, means = around.outputs(model), Means()
     for run in _features.runs(len(nodes), scores.shape[1]):
         rows = nodes[run]
-        means.add(measure(figures, tensor(np.asarray(scores[rows])), tensor(_target(label[rows]))), len(rows))
-    return means.result()
+        means.add(
+            measure(figures, tensor(np.asarray(scores[rows])), tensor(as_target(label[rows]))), len(rows)
+        )
+    every = _ranks.all_gather(means)  # of a partitioned graph, each rank has tested its own nodes
+    count = sum(each.count for each in every)
+    return {name: sum(each.sums.get(name, 0.0) for each in every) / count for name in figures}
 
 
 def build(recipe: dict[str, Any]) -> nn.Module:

@@ -10,13 +10,16 @@ from nervure import models, nn, optim
 from nervure._cli._output import flag
 from nervure._cli._settings import Settings
 from nervure._cli._task import check_fits
+from nervure.distributed._format import holds_partitions
+from nervure.distributed._shard import Shard, read_shard
 from nervure.errors import ArgumentError, FileError
 from nervure.graph import Graph, graph
-from nervure.io._files import quoted
+from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options
 from nervure.io._read_graph import read_graph_data
 
 TYPE, WEIGHT = "_TYPE", "weight"
+UNWEIGHTED = "The edges have weights, which this model does not use."
 _MODELS = {
     "gcn": models.GCN,
     "sage": models.GraphSAGE,
@@ -25,21 +28,30 @@ _MODELS = {
     "gin": models.GIN,
     "rgcn": models.RGCN,
 }
-_LOOPED = ("gcn", "gat", "gatv2")  # the others have a term of their own for the node itself
+LOOPED = ("gcn", "gat", "gatv2")  # the others have a term of their own for the node itself
 _EMBEDDING, _WIDEST, _BASES = 64, 256, 30
 _HEADS = 8  # as the attention models have by default
 
 
-def read(path: str, options: dict[str, Any]) -> GraphData:
+def read(path: str, options: dict[str, Any]) -> Any:
+    """A `GraphData`, or from a folder of partitions this rank's `Shard`."""
+    if holds_partitions(File.at(path)):
+        for name in sorted(options.keys() - {"mmap"}):
+            raise ArgumentError(f"{flag(name)} does not apply to partitions; give it to nervure partition")
+        return read_shard(path)
     for name in sorted(options.keys() - vars(Options()).keys()):
         raise ArgumentError(f"{flag(name)} does not apply to graphs")
     return read_graph_data(path, Options(**options))
 
 
-def suited(data: GraphData, settings: Settings) -> tuple[str, str]:
+def suited(data: GraphData | Shard, settings: Settings) -> tuple[str, str]:
     """The task, which the flags or else the data decide, and the model to take if none was named."""
     typed, task = TYPE in data.edata, settings.task
-    if not task:
+    if isinstance(data, Shard):
+        if task not in ("", "node"):
+            raise ArgumentError(f"partitions are for --task node; for --task {task}, give the graph itself")
+        task = "node"
+    elif not task:
         task = "node" if "label" in data.ndata or not typed else "link"
         task = "graph" if "graph_labels" in data.metadata else task
     return task, "gin" if task == "graph" else "rgcn" if typed else "sage" if settings.fanouts else "gcn"
@@ -108,7 +120,7 @@ class Edges:
 
 def edges_of(source: str, data: GraphData, recipe: dict[str, Any], notes: list[str]) -> Edges:
     if WEIGHT in data.edata:
-        notes.append("The edges have weights, which this model does not use.")
+        notes.append(UNWEIGHTED)
     return Edges(data.src, data.dst, edge_types(source, data, recipe.get("relations")))
 
 
@@ -123,7 +135,7 @@ def routes(edges: Edges, nodes: int, recipe: dict[str, Any], notes: list[str]) -
     ):
         notes.append(f"Added the reverse of {lacking.sum():,} one-way edges (--directed does not).")
         edges += Edges(dst, src, edges.types)[lacking]
-    if settings["model"] in _LOOPED:
+    if settings["model"] in LOOPED:
         every = np.arange(nodes)
         edges = edges[edges.src != edges.dst] + Edges(every, every, np.zeros_like(every))
     return edges
@@ -212,10 +224,12 @@ def _weighted(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def described(
-    source: str, data: GraphData, plan: dict[str, Any], *, first: str = "", last: str = ""
-) -> list[str]:
-    sizes = f"{len(data.ndata['id']):,} nodes, {len(data.src):,} edges, {plan.get('width', 0):,} features"
-    notes = [f"{source}: {', '.join(filter(None, (first, sizes, last)))}."]
+    source: str, data: GraphData, plan: dict[str, Any], *, first: str = "", last: str = "",
+    sizes: tuple[int, int] | None = None,
+) -> list[str]:  # fmt: skip
+    nodes, edges = sizes or (len(data.ndata["id"]), len(data.src))
+    counts = f"{nodes:,} nodes, {edges:,} edges, {plan.get('width', 0):,} features"
+    notes = [f"{source}: {', '.join(filter(None, (first, counts, last)))}."]
     if plan["scaling"] == "ids":
         notes.append("The nodes have no features, so the model learns a vector for each.")
     return notes

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
@@ -9,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from nervure import _ranks
 from nervure._cli._features import runs
 from nervure._cli._folder import Folder
 from nervure._cli._output import flag, result, say
 from nervure._cli._settings import MODELS
 from nervure._cli._task import check_finite, kind_of
+from nervure.distributed._format import holds_partitions
 from nervure.errors import ArgumentError, NervureError
 from nervure.io._checkpoint import write_together
 from nervure.io._files import File
@@ -29,8 +32,12 @@ def predict_file(
     run: str, path: str, reading: dict[str, Any], out: str, batch_size: int | None, **links: Any
 ) -> None:
     """`links` holds `pairs` and `top`, which say what a link predictor scores."""
-    folder = Folder(run)
-    recipe, weights = folder.read()
+    folder, partitioned = Folder(run), holds_partitions(File.at(path))
+    if not partitioned and _ranks.rank():
+        return None
+    # The other ranks' hosts need see neither the run's folder nor the file to write.
+    on_first: Any = _ranks.from_first if partitioned else operator.call
+    recipe, weights = on_first(folder.read)
     name, task = recipe["settings"]["model"], recipe["settings"].get("task")
     for option, value in links.items():
         if value is not None and task != "link":
@@ -39,31 +46,44 @@ def predict_file(
         kind = kind_of(name, task)
         model = kind.build(recipe)
         model.load_state_dict(weights)
+    if partitioned and (MODELS[name].kind != "graphs" or task not in (None, "", "node")):
+        raise ArgumentError(
+            f"{path} holds partitions, which are for models that classify nodes; {run} is none"
+        )
     if MODELS[name].kind == "points":
         from nervure._cli._points_predict import label_file
 
         if batch_size is not None:
             raise ArgumentError("--batch-size does not apply to predictions for point clouds")
         return label_file(model, recipe, path, reading, out)
-    file = _destination(out, folder.place, *map(File.at, filter(None, (path, links["pairs"]))))
+    on_first(
+        lambda: _check_destination(out, folder.place, *map(File.at, filter(None, (path, links["pairs"]))))
+    )
     notes: list[str] = []
-    arguments = model, path, _read(kind, path, reading, recipe["reading"]), recipe, notes, batch_size
-    if task == "link":
+    trained = {} if partitioned else recipe.get("partitioned", recipe["reading"])
+    arguments = model, path, _read(kind, path, reading, trained), recipe, notes, batch_size
+    if partitioned:
+        from nervure._cli import _shards
+
+        decided = (_decided(*found, recipe) for found in _shards.scored(*arguments))
+        count = len(list(decided)) if _ranks.rank() else _write(out, _CLASSES, decided, notes)
+        _ranks.barrier()  # no rank reports success before the file is there
+    elif task == "link":
         from nervure._cli._links_predict import scored
 
         header, tables = _TRIPLES if recipe["relations"] else _LINKS, scored(*arguments, **links)
-        count = _write(file, header, tables, notes)
+        count = _write(out, header, tables, notes)
     else:
         ids, scores = kind.scored(*arguments)
         check_finite(path, scores)
         parts = (_decided(ids[rows], scores[rows], recipe) for rows in runs(len(ids), 16 + scores.shape[1]))
-        count = _write(file, _CLASSES, parts, notes)
+        count = _write(out, _CLASSES, parts, notes)
     for note in notes:
         say(note)
     result(f"Wrote {count:,} predictions to {out}.")
 
 
-def _write(file: File, header: Sequence[str], tables: Iterable[Table], notes: list[str]) -> int:
+def _write(out: str, header: Sequence[str], tables: Iterable[Table], notes: list[str]) -> int:
     """Write the tables as one, without holding them all, and return the number of rows."""
     count, quoted = 0, False
 
@@ -80,14 +100,14 @@ def _write(file: File, header: Sequence[str], tables: Iterable[Table], notes: li
             count, quoted = count + len(shares), quoted or safe != cells
             yield lines(zip(*safe, (f"{share:.6f}" for share in shares.tolist()), strict=True))
 
-    write_together({file: pieces()})
+    write_together({File.at(out): pieces()})
     if quoted:
         notes.append("Put ' before the ids and classes that a spreadsheet would run as formulas.")
     return count
 
 
-def _destination(out: str, *sources: File) -> File:
-    """The file to write, unless it may be one of the inputs."""
+def _check_destination(out: str, *sources: File) -> None:
+    """Refuse to write a file that may be one of the inputs."""
     if not out:
         raise ArgumentError("--out is empty; give the name of a CSV file")
     file = File.at(out)
@@ -100,7 +120,6 @@ def _destination(out: str, *sources: File) -> File:
         ours = tuple(",".join(header).encode() for header in (_CLASSES, _LINKS, _TRIPLES))
         if beside and (start := file.fs.cat_file(file.path, 0, 64)) and not start.startswith(ours):
             raise file.error("lies with the inputs and holds no predictions; choose another --out")
-    return file
 
 
 def _read(kind: Any, path: str, given: dict[str, Any], trained: dict[str, Any]) -> Any:
