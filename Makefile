@@ -3,8 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .peers
 BLAS ?= build/blas
+STORAGE ?= build/storage
 TORCH ?= torch==2.13.0
 FRAMEWORKS ?=
+TRITON ?= triton
 OLDEST ?= build/oldest
 NEWEST ?= build/newest
 
@@ -16,13 +18,36 @@ KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/de
 FRAMEWORK_TESTS := tests/conformance tests/frameworks tests/keras tests/graph/test_compiled.py \
 	tests/points/test_compiled_voxels.py
 
-.PHONY: demo test lint test-all test-slow test-checked test-widths test-versions test-frameworks bench peers clean
+SIMULATED := NERVURE_TEST_DEVICE=sim $(PYTEST) tests/gpu
+
+.PHONY: demo test lint test-quick test-triton test-triton-all gpu
+.PHONY: test-all test-slow test-checked test-widths test-versions test-frameworks bench peers clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/nervure demo
 
-test: lint
+test: lint test-quick test-triton
+
+test-quick: $(VENV)/test.stamp
 	$(PYTEST) -m "not slow"
+
+# With no GPU: every kernel in Triton's interpreter, and then the launches that it saw compiled for real cards.
+test-triton: $(VENV)/triton.stamp
+	rm -rf build/launches
+	$(SIMULATED) -m "not slow"
+	$(BIN)/python -m tests.gpu.build
+
+test-triton-all: $(VENV)/triton.stamp
+	rm -rf build/launches
+	$(SIMULATED)
+	$(BIN)/python -m tests.gpu.build --every
+
+# On a machine with a GPU. It installs nothing, so it needs no network: see docs/gpu.md for what $(PYTHON) must hold.
+gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	$(PYTHON) -c "from nervure._device import resolve; resolve('make gpu', 'cuda')"
+	NERVURE_TEST_DEVICE=cuda $(PYTHON) -m pytest --numprocesses auto --maxprocesses 12 tests/gpu; \
+		tested=$$?; $(PYTHON) -m benchmarks.gpu $(ARGS) && exit $$tested
 
 lint: $(VENV)/test.stamp
 	$(BIN)/ruff check .
@@ -30,13 +55,14 @@ lint: $(VENV)/test.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: test test-slow test-checked test-widths test-versions
+test-all: test test-slow test-triton-all test-checked test-widths test-versions
 
-# BLAS vendors, installs from a wheel and from git, pretrained weights, real DGL, and the wider matrices.
+# BLAS vendors, installs from a wheel and from git, pretrained weights, real DGL, an S3 server, and the wider matrices.
 test-slow: $(VENV)/test.stamp
 	PYTHON=$(BIN)/python scripts/install_blas.sh $(BLAS)
 	PYTHON=$(BIN)/python TORCH="$(TORCH)" scripts/install_programs.sh $(PEERS)
-	NERVURE_TEST_BLAS=$(BLAS) NERVURE_PEERS=$(PEERS) $(PYTEST) -m slow
+	scripts/install_storage.sh $(STORAGE)
+	NERVURE_TEST_BLAS=$(BLAS) NERVURE_TEST_STORAGE=$(STORAGE) NERVURE_PEERS=$(PEERS) $(PYTEST) -m slow
 
 test-checked: $(VENV)/test.stamp
 	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS)
@@ -75,5 +101,9 @@ $(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
 
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/python
 	$(INSTALL) "$(TORCH)"
-	$(INSTALL) --editable ".[io,demo,dev,tensorflow,jax]" $(FRAMEWORKS)
+	$(INSTALL) --editable ".[io,demo,dev,s3,tensorflow,jax]" $(FRAMEWORKS)
+	touch $@
+
+$(VENV)/triton.stamp: $(VENV)/test.stamp
+	$(INSTALL) "$(TRITON)"
 	touch $@
