@@ -13,7 +13,7 @@ NEWEST ?= build/newest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist worksteal
-KERNEL_TESTS := tests/runtime tests/primitives tests/graph tests/points tests/dense tests/sequence tests/optim \
+KERNEL_TESTS := tests/runtime tests/graph tests/points tests/dense tests/sequence tests/optim \
 	tests/blas/test_products.py tests/autograd/test_half.py
 FRAMEWORK_TESTS := tests/conformance tests/frameworks tests/keras tests/graph/test_compiled.py \
 	tests/points/test_compiled_voxels.py

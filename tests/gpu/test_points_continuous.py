@@ -59,8 +59,8 @@ def test_several_slabs_of_wide_patches(dtype, monkeypatch):
 def test_the_transpose(weights):
     def function(filters, x, outputs, inputs, extents, importance, weights, index, splits):
         return nv.points.continuous_conv_transpose(
-            filters, outputs, importance, extents, OFFSET, inputs, x, None, None, None, index, weights, splits,
-            coordinate_mapping="identity", normalize=True, interpolation="nearest_neighbor",
+            filters, outputs, importance, extents, OFFSET, inputs, x, None, None, None, index, weights,
+            splits, coordinate_mapping="identity", normalize=True, interpolation="nearest_neighbor",
         )  # fmt: skip
 
     constants = [OUTPUTS, INPUTS, 1 + uniform(4, 1), uniform(3), weights, INDEX, SPLITS]

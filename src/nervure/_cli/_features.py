@@ -104,7 +104,7 @@ def _places(
     source: str, ids: np.ndarray, known: list[Any], notes: list[str], everywhere: Everywhere
 ) -> np.ndarray:
     places = positions(np.array(known, STRING if isinstance(known[0], str) else np.int64), ids) + 1
-    new, old = sum(everywhere(lambda: np.bincount(places > 0, minlength=2)))
+    new, old = np.sum(everywhere(lambda: np.bincount(places > 0, minlength=2)), axis=0)
     if not old:
         raise FileError(f"{source}: has none of the node ids that the model learnt a vector for")
     if new:

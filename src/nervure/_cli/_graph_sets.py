@@ -86,7 +86,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     names, size = data.metadata["class_names"], settings.batch_size or 1
     rows = len(data.ndata["id"]) * min(size, len(label)) // len(label)
     recipe = {**_networks.recipe_of(source, data, settings, plan, len(names), rows), "class_names": names}
-    counts = {"first": f"{len(label):,} graphs", "last": f"{len(names):,} classes"}
+    counts: dict[str, Any] = {"first": f"{len(label):,} graphs", "last": f"{len(names):,} classes"}
     notes = _networks.described(source, data, {**plan, "width": 0} if plan["degrees"] else plan, **counts)
     if plan["degrees"]:
         notes.append("The nodes have no features, so the model takes their degrees.")

@@ -75,7 +75,8 @@ def device_of(op: Op, arrays: Sequence[Any]) -> torch.device:
 
 def _each(function: Callable[[Any], Any], array: Any) -> Any:
     if isinstance(array, tuple):
-        return type(array)(*[None if x is None else function(x) for x in array])
+        bundle: Any = type(array)
+        return bundle(*[None if x is None else function(x) for x in array])
     return None if array is None else function(array)
 
 

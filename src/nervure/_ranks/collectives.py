@@ -49,7 +49,7 @@ def _checked(caller: str, array: Any, written: bool) -> None:
 def _flat(array: Any) -> Any:
     """The elements in order, without a copy if they lie so."""
     if isinstance(array, np.ndarray):
-        return np.require(array, requirements="CAW").reshape(-1)
+        return np.require(array, requirements=("C", "A", "W")).reshape(-1)
     return array.detach().contiguous().view(-1)
 
 

@@ -90,9 +90,8 @@ class Buckets:
     def __init__(self, engine: Engine, parameters: Sequence[Any], group: _ranks.Group) -> None:
         self._engine, self._group = engine, group
         kinds = (engine.torch.nn.Embedding, engine.torch.nn.EmbeddingBag) if engine.torch else ()
-        tables = {
-            id(m.weight) for m in engine.model.modules() if isinstance(m, kinds) and getattr(m, "sparse", 0)
-        }
+        embeddings: list[Any] = [module for module in engine.model.modules() if isinstance(module, kinds)]
+        tables = {id(module.weight) for module in embeddings if module.sparse}
         self._sparse = [parameter for parameter in parameters if id(parameter) in tables]
         self._dense = [parameter for parameter in parameters if id(parameter) not in tables]
         self._buckets = _planned(self._dense)

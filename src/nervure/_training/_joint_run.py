@@ -34,7 +34,7 @@ class _Tally(NamedTuple):
     """What a rank brings to a step, or the sum of that over the ranks."""
 
     ranks: float = 0
-    count: float = 0  # of samples
+    samples: float = 0
     weight: float = 0  # by which the loss is divided
     measured: float = 0  # the samples of ranks with some weight; the others' figures would be NaN
 
@@ -221,7 +221,7 @@ class JointRun(Run):
             else:
                 loss = _nothing_of(output)
             del output
-            return self._backward(loss, sums), int(joint.count) // (self.ranks if share.whole else 1)
+            return self._backward(loss, sums), int(joint.samples) // (self.ranks if share.whole else 1)
 
     def _stand_by(self, idle: _Idle) -> tuple[dict[str, float], int] | None:
         bystander, loss = Bystander(), None
@@ -233,7 +233,7 @@ class JointRun(Run):
             if not idle.joint.weight:
                 return None
             bystander.backwards = True
-            return self._backward(loss, [0.0] * (1 + len(self.metrics))), int(idle.joint.count)
+            return self._backward(loss, [0.0] * (1 + len(self.metrics))), int(idle.joint.samples)
 
     def _backward(self, loss: Any, sums: list[float]) -> dict[str, float]:
         # A callback may have frozen a layer, or added a group to the optimiser.

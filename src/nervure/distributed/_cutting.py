@@ -65,7 +65,7 @@ def partition_graph(
         parts = checked_parts(_CALLER, "node_part", node_part, relation.num_dst, count)
     else:
         ends = relation.dst, relation.src[kinds != GIVEN]
-        edges = sum(np.bincount(end, minlength=relation.num_dst) for end in ends)
+        edges = np.add(*(np.bincount(end, minlength=relation.num_dst) for end in ends))
         types = type_loads(_CALLER, balance_ntypes, relation.num_dst)
         parts = _metis.cut(relation, count, [*types, edges, *([training] if balance_ntypes is None else [])])
 
@@ -98,7 +98,7 @@ def _stored(home: str, features: Mapping[Any, Any]) -> dict[str, np.ndarray]:
 
 
 def _plain(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in metadata.items():
         try:
             kept |= json.loads(json.dumps({name: value}))

@@ -81,10 +81,8 @@ class ShardedEmbedding(nn.Module):
         )
         # Ranks that share a seed must not share vectors, nor draw different amounts from that seed.
         own = np.random.default_rng([int(generator().integers(2**63)), _ranks.rank()])
-        self.weight: Any = nn.Parameter(
-            own.standard_normal((partition.num_own, self.embedding_dim), np.float32)
-        )
-        self.weight.sharded = True
+        weight: Any = nn.Parameter(own.standard_normal((partition.num_own, self.embedding_dim), np.float32))
+        self.weight, weight.sharded = weight, True
 
     def forward(self, input: Array) -> Array:
         return self.partition.lookup(self.weight, input)

@@ -64,7 +64,7 @@ class Sampler:
     def blocks(self, rows: np.ndarray, fanouts: Sequence[int], key: Sequence[int] = (0,)) -> list[Graph]:
         """As `NeighborSampler`'s, with the job's numbers as `NID`. Collective, but for a single layer."""
         keys = np.random.default_rng([*key, _ranks.rank()]).integers(2**63, size=len(fanouts)).tolist()
-        nodes, blocks = self._numbers[rows], []
+        nodes, blocks = self._numbers[rows], list[Graph]()
         for hop, fanout in enumerate(reversed(fanouts)):
             most = EVERY if fanout < 0 else min(fanout, EVERY)
             ptr, columns = self._asked(nodes, most, keys[hop]) if hop else self._drawn(rows, most, keys[hop])

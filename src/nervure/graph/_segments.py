@@ -8,14 +8,14 @@ import numpy as np
 
 from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
-from nervure._frameworks.placement import bare, gpu_of, moved
+from nervure._frameworks.placement import bare, build, gpu_of, moved
 from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats
 from nervure.graph._cpu import typed
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._ids import as_array
-from nervure.graph._relation import Edges, Relation, build, checked_ids, is_wide
+from nervure.graph._relation import Edges, Relation, checked_ids, is_wide
 from nervure.graph._softmax import normalise
 
 

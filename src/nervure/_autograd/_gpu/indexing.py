@@ -86,7 +86,7 @@ class Key:
         for place, part in enumerate(parts):
             read = spare if part is Ellipsis else _axes_read(part)
             if part is None:
-                added = [None]
+                added: list[Any] = [None]
             elif part is Ellipsis:
                 added = [slice(None)] * spare
             elif isinstance(part, slice):

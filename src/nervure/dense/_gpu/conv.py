@@ -21,7 +21,7 @@ def _window(x: Tensor, starts: list[int], sizes: list[int]) -> Tensor:
     axes = [*zip(starts, sizes, x.shape[2:], strict=True)]
     margins = [m for start, size, n in axes[::-1] for m in (max(-start, 0), max(start + size - n, 0))]
     cuts = [slice(max(start, 0), max(start, 0) + size) for start, size, _ in axes]
-    return functional.pad(x, margins)[(..., *cuts)].contiguous().detach()
+    return functional.pad(x, margins)[(slice(None), slice(None), *cuts)].contiguous().detach()
 
 
 def _fitted(

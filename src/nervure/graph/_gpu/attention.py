@@ -1,6 +1,6 @@
 """Attention's forward pass: score, online softmax, dropout and weighted sum, in one pass over each piece.
 
-All that outlives it is `stats`: for each row and head, the largest score and one over the sum of exponentials.
+Only `stats` outlives it: for each row and head, the largest score and one over the sum of exponentials.
 """
 
 from typing import Any
@@ -44,10 +44,10 @@ def _raised(top: Block, scores: Block, live: Block) -> tuple[Block, Block, Block
 @kernel
 def _attend(
     out: Block, carry: Block, stats: Block, partial: Block, bias: Block, table: Block, count: Count,
-    sources: Block, eids: Block, query: Block, key: Block, value: Block, key_vector: Block, query_vector: Block,
-    factor: tl.float64, seed: Block, below: Count, boost: tl.float64, form: tl.constexpr, shared: tl.constexpr,
-    heads: tl.constexpr, depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr, broad: tl.constexpr,
-    size: tl.constexpr, lanes: tl.constexpr,
+    sources: Block, eids: Block, query: Block, key: Block, value: Block, key_vector: Block,
+    query_vector: Block, factor: tl.float64, seed: Block, below: Count, boost: tl.float64, form: tl.constexpr,
+    shared: tl.constexpr, heads: tl.constexpr, depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr,
+    broad: tl.constexpr, size: tl.constexpr, lanes: tl.constexpr,
 ) -> None:  # fmt: skip
     lane = program(0) * lanes + tl.arange(0, lanes)
     head = lane % heads
@@ -80,8 +80,8 @@ def _attend(
 
 @kernel
 def _merge_pieces(
-    out: Block, carry: Block, stats: Block, partial: Block, bias: Block, table: Block, count: Count, hubs: Count,
-    heads: tl.constexpr, width: tl.constexpr, size: tl.constexpr, band: tl.constexpr,
+    out: Block, carry: Block, stats: Block, partial: Block, bias: Block, table: Block, count: Count,
+    hubs: Count, heads: tl.constexpr, width: tl.constexpr, size: tl.constexpr, band: tl.constexpr,
 ) -> None:  # fmt: skip
     at, head, first = program(0) % hubs, program(0) // hubs % heads, program(0) // hubs // heads * band
     column = first + tl.arange(0, band)
@@ -118,14 +118,14 @@ def attend(
     arrays, options = scoring(query, key, value, key_vector, query_vector, seed, form, factor, dropout)
     pieces, (_, heads, width) = pieces_of(edges.in_ptr, len(edges.dst)), out.shape
     results = out, pieces.carry(out, heads, width), stats, pieces.carry(out, 2, heads), bias
-    _attend[(blocks(pieces.count * heads, options["lanes"]),)](
-        *results, pieces.table, pieces.count, edges.in_src, edges.in_eid, *arrays, **options
+    _attend[(blocks(pieces.size * heads, options["lanes"]),)](
+        *results, pieces.table, pieces.size, edges.in_src, edges.in_eid, *arrays, **options
     )
     band = power_of_two(width, most=reducers.BAND)
     bands = heads * blocks(width, band)
     hubs = mergers(pieces, bands)
     _merge_pieces[(hubs * bands,)](
-        *results, pieces.table, pieces.count, hubs, heads, width, reducers.MERGED, band
+        *results, pieces.table, pieces.size, hubs, heads, width, reducers.MERGED, band
     )
     return out, stats
 

@@ -47,7 +47,7 @@ def _through_score(
 ) -> tuple[Block, Block]:
     """The gradient of an end's columns `x`, and `half` with their share of the vector's gradient added.
 
-    A leaky ReLU of a sum is its slope times one term plus its slope times the other, so each end adds its own.
+    A leaky ReLU of a sum is its slope times one term plus its slope times the other: each end adds its own.
     """
     if form == "dot":
         gradient = pull * slope
@@ -67,11 +67,11 @@ def _put_halves(halves: Block, half: Block, depth: tl.constexpr) -> None:
 @kernel
 def _by_destination(
     halves: Block, table: Block, count: Count, out: Block, carry: Block, records: Block, means: Block,
-    mean_carry: Block, stash: Block, stats: Block, grad: Block, ptr: Block, sources: Block, eids: Block, query: Block,
-    key: Block, value: Block, key_vector: Block, query_vector: Block, factor: tl.float64, seed: Block,
-    below: Count, boost: tl.float64, resume: tl.constexpr, form: tl.constexpr, shared: tl.constexpr,
-    heads: tl.constexpr, depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr, broad: tl.constexpr,
-    size: tl.constexpr, lanes: tl.constexpr,
+    mean_carry: Block, stash: Block, stats: Block, grad: Block, ptr: Block, sources: Block, eids: Block,
+    query: Block, key: Block, value: Block, key_vector: Block, query_vector: Block, factor: tl.float64,
+    seed: Block, below: Count, boost: tl.float64, resume: tl.constexpr, form: tl.constexpr,
+    shared: tl.constexpr, heads: tl.constexpr, depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr,
+    broad: tl.constexpr, size: tl.constexpr, lanes: tl.constexpr,
 ) -> None:  # fmt: skip
     # `mean` is known only at the end, so the sums of `a * p * pull` and `a * pull` are kept apart. The piece
     # of a hub leaves them in `stash`, and a second launch `resume`s it once the hub's `mean` has been merged.
@@ -135,14 +135,14 @@ def _by_destination(
 
 @kernel
 def _by_source(
-    halves: Block, table: Block, count: Count, d_key: Block, key_carry: Block, d_value: Block, value_carry: Block,
-    filled: Count, records: Block, grad: Block, ptr: Block, destinations: Block, eids: Block, query: Block,
-    key: Block, value: Block, key_vector: Block, query_vector: Block, factor: tl.float64, seed: Block,
-    below: Count, boost: tl.float64, form: tl.constexpr, shared: tl.constexpr, heads: tl.constexpr,
-    depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr, broad: tl.constexpr, size: tl.constexpr,
-    lanes: tl.constexpr,
+    halves: Block, table: Block, count: Count, d_key: Block, key_carry: Block, d_value: Block,
+    value_carry: Block, filled: Count, records: Block, grad: Block, ptr: Block, destinations: Block,
+    eids: Block, query: Block, key: Block, value: Block, key_vector: Block, query_vector: Block,
+    factor: tl.float64, seed: Block, below: Count, boost: tl.float64, form: tl.constexpr,
+    shared: tl.constexpr, heads: tl.constexpr, depth: tl.constexpr, width: tl.constexpr, deep: tl.constexpr,
+    broad: tl.constexpr, size: tl.constexpr, lanes: tl.constexpr,
 ) -> None:  # fmt: skip
-    # The first `filled` rows of `d_key` already hold the query's gradient, which a row's first piece takes in.
+    # The first `filled` rows of `d_key` hold the query's gradient, which a row's first piece takes in.
     pulls: tl.constexpr = 1 if form == "gat" else deep
     head = (program(0) * lanes + tl.arange(0, lanes)) % heads
     half = sums([lanes, deep], value)
@@ -184,9 +184,9 @@ def _by_source(
 
 @entry("Triton")
 def attend_backward(
-    specs: Any, grad: Tensor, query: Tensor | None, key: Tensor | None, value: Tensor, key_vector: Tensor | None,
-    query_vector: Tensor | None, seed: Tensor | None, stats: Tensor, edges: Edges, *, form: str, factor: float,
-    dropout: float,
+    specs: Any, grad: Tensor, query: Tensor | None, key: Tensor | None, value: Tensor,
+    key_vector: Tensor | None, query_vector: Tensor | None, seed: Tensor | None, stats: Tensor, edges: Edges,
+    *, form: str, factor: float, dropout: float,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     results = [empty(spec, grad.device) for spec in specs]
     if not grad.numel() or not len(edges.dst):
@@ -221,18 +221,18 @@ def attend_backward(
         edges.in_src,
         edges.in_eid,
     )
-    by_query = run(_by_destination, pieces.table, pieces.count, *common, resume=False)
+    by_query = run(_by_destination, pieces.table, pieces.size, *common, resume=False)
     if pieces.homes:
         merge_hubs(pieces, means, mean_carry)
-        of_hubs = min(pieces.count, pieces.homes + pieces.homes // 2)
+        of_hubs = min(pieces.size, pieces.homes + pieces.homes // 2)
         by_query += run(_by_destination, pieces.table, of_hubs, *common, resume=True)
         merge_hubs(pieces, d_query, carry)
 
     pieces = pieces_of(edges.out_ptr, len(edges.dst))
     value_carry = None if key is None else pieces.carry(grad, heads, width)
     by_key = run(
-        _by_source, pieces.table, pieces.count, d_key, carry, d_value, value_carry, rows if query is None else 0,
-        records, grad, edges.out_ptr, edges.out_dst, edges.out_eid,
+        _by_source, pieces.table, pieces.size, d_key, carry, d_value, value_carry,
+        rows if query is None else 0, records, grad, edges.out_ptr, edges.out_dst, edges.out_eid,
     )  # fmt: skip
     merge_hubs(pieces, d_key, carry)
     if value_carry is not None:

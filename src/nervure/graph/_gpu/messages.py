@@ -30,7 +30,8 @@ def _reduce_rows(
     lhs_width: tl.constexpr, lhs_runs: tl.constexpr, lhs_by_group: tl.constexpr, lhs_by_term: tl.constexpr,
     rhs_width: tl.constexpr, rhs_runs: tl.constexpr, rhs_by_group: tl.constexpr, rhs_by_term: tl.constexpr,
     groups: tl.constexpr, terms: tl.constexpr, inner: tl.constexpr, folded: tl.constexpr,
-    operator: tl.constexpr, reducer: tl.constexpr, size: tl.constexpr, lanes: tl.constexpr, band: tl.constexpr,
+    operator: tl.constexpr, reducer: tl.constexpr, size: tl.constexpr, lanes: tl.constexpr,
+    band: tl.constexpr,
 ) -> None:  # fmt: skip
     # A thread keeps its own columns of one piece while the edges stream past, so no lanes are added together.
     sweep = tl.cdiv(count * groups, lanes)
@@ -96,11 +97,11 @@ def reduce_rows(
     carry = pieces.carry(out, runs.width)
     extra_carry = None if extra is None else extra.new_empty(carry.shape)
     lanes, band = _tile(runs.inner, lhs.element_size(), 32 * _WARPS)
-    programs = blocks(pieces.count * runs.groups, lanes) * (1 if runs.folded else blocks(runs.inner, band))
+    programs = blocks(pieces.size * runs.groups, lanes) * (1 if runs.folded else blocks(runs.inner, band))
     _reduce_rows[(programs,)](
-        out, carry, extra, extra_carry, pieces.table, pieces.count, edges.in_src, edges.src_norm, edges.dst_norm,
-        lhs, index[targets[0]], rhs, index[targets[-1]], **described, operator=operator, reducer=reducer,
-        size=_EDGES, lanes=lanes, band=band, num_warps=_WARPS,
+        out, carry, extra, extra_carry, pieces.table, pieces.size, edges.in_src, edges.src_norm,
+        edges.dst_norm, lhs, index[targets[0]], rhs, index[targets[-1]], **described, operator=operator,
+        reducer=reducer, size=_EDGES, lanes=lanes, band=band, num_warps=_WARPS,
     )  # fmt: skip
     merge_hubs(pieces, out, carry, extra, extra_carry, reducer)
 

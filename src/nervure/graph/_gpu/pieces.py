@@ -34,7 +34,7 @@ class Pieces(NamedTuple):
     """
 
     table: Tensor
-    count: int
+    size: int
     homes: int
 
     def carry(self, like: Tensor, *shape: int) -> Tensor:

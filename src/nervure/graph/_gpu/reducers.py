@@ -99,8 +99,8 @@ def _merge_hubs(
 
 
 def merge_hubs(
-    pieces: Pieces, out: Tensor, carry: Tensor, extra: Tensor | None = None, extra_carry: Tensor | None = None,
-    reducer: str = "sum",
+    pieces: Pieces, out: Tensor, carry: Tensor, extra: Tensor | None = None,
+    extra_carry: Tensor | None = None, reducer: str = "sum",
 ) -> None:  # fmt: skip
     """Write each hub's row of `out`, and of `extra`, from its pieces' rows of the carries."""
     width = math.prod(out.shape[1:])
@@ -108,5 +108,5 @@ def merge_hubs(
     bands = blocks(width, band)
     hubs = mergers(pieces, bands)
     _merge_hubs[(hubs * bands,)](
-        out, carry, extra, extra_carry, pieces.table, pieces.count, hubs, width, reducer, MERGED, band
+        out, carry, extra, extra_carry, pieces.table, pieces.size, hubs, width, reducer, MERGED, band
     )

@@ -66,7 +66,7 @@ def lines(x: Block, line: Block, live: Block, width: tl.constexpr, padded: tl.co
 def put_lines(
     out: Block, carry: Block, line: Block, spare: Block, live: Block, x: Block, width: tl.constexpr
 ) -> None:
-    """Write (lanes, columns) to each `line` of `out` or, where it is not negative, each `spare` of `carry`."""
+    """Write (lanes, columns) to each `line` of `out`, or to each `spare` of `carry` that is not negative."""
     column = tl.arange(0, x.shape[1])[None, :]
     used = live[:, None] & (column < width)
     tl.store(out + line[:, None] * width + column, x, used & (spare < 0)[:, None])
@@ -112,7 +112,7 @@ def dropout_factor(seed: Block, edge: Block, head: Block, below: Block, boost: B
 def kept(
     eids: Block, slot: Block, live: Block, head: Block, seed: Block, below: Block, boost: Block
 ) -> Block:
-    """What dropout multiplies these slots' weights by. Call it while their rows are on the way from memory."""
+    """What dropout multiplies these slots' weights by. Call it while their rows come from memory."""
     if seed is None:
         keep = 1.0
     else:

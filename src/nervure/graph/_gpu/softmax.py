@@ -17,8 +17,8 @@ _BLOCK = 1024
 
 @kernel
 def _spread_rows(
-    out: Block, x: Block, shifts: Block, totals: Block, y: Block, dst: Block, count: Count, width: tl.constexpr,
-    size: tl.constexpr,
+    out: Block, x: Block, shifts: Block, totals: Block, y: Block, dst: Block, count: Count,
+    width: tl.constexpr, size: tl.constexpr,
 ) -> None:  # fmt: skip
     # The weights, from maxima and `totals`. Or, given the weights `y`, their gradient, from its means.
     at = program(0) * size + tl.arange(0, size)

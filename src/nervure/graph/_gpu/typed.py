@@ -20,8 +20,9 @@ _PARTS = 1024  # tiles of partial products, which bounds their memory and fills 
 
 @kernel
 def _multiply_groups(
-    out: Block, a: Block, b: Block, ptr: Block, order: Block, groups: Count, turns: Count, depth: tl.constexpr,
-    width: tl.constexpr, tall: tl.constexpr, broad: tl.constexpr, step: tl.constexpr, precision: tl.constexpr,
+    out: Block, a: Block, b: Block, ptr: Block, order: Block, groups: Count, turns: Count,
+    depth: tl.constexpr, width: tl.constexpr, tall: tl.constexpr, broad: tl.constexpr, step: tl.constexpr,
+    precision: tl.constexpr,
 ) -> None:  # fmt: skip
     bands: tl.constexpr = (width + broad - 1) // broad
     tile, column = program(0) // bands, program(0) % bands * broad + tl.arange(0, broad)[None, :]
@@ -43,8 +44,9 @@ def _multiply_groups(
 
 @kernel
 def _outer_groups(
-    out: Block, carry: Block, a: Block, b: Block, table: Block, count: Count, order: Block, depth: tl.constexpr,
-    width: tl.constexpr, tall: tl.constexpr, broad: tl.constexpr, step: tl.constexpr, precision: tl.constexpr,
+    out: Block, carry: Block, a: Block, b: Block, table: Block, count: Count, order: Block,
+    depth: tl.constexpr, width: tl.constexpr, tall: tl.constexpr, broad: tl.constexpr, step: tl.constexpr,
+    precision: tl.constexpr,
 ) -> None:  # fmt: skip
     bands: tl.constexpr = (width + broad - 1) // broad
     tiles: tl.constexpr = (depth + tall - 1) // tall * bands
@@ -103,8 +105,8 @@ def outer_groups(spec: Spec, a: Tensor, b: Tensor, groups: Edges) -> Tensor:
     tiles = blocks(depth, tall) * blocks(width, broad)
     pieces = pieces_of(groups.in_ptr, len(a), power_of_two(len(a) * tiles // _PARTS, _LEAST_SPAN))
     carry = pieces.carry(out, depth, width)
-    _outer_groups[(pieces.count * tiles,)](
-        out, carry, a, b, pieces.table, pieces.count, groups.in_eid, depth, width, tall, broad, step,
+    _outer_groups[(pieces.size * tiles,)](
+        out, carry, a, b, pieces.table, pieces.size, groups.in_eid, depth, width, tall, broad, step,
         dot_precision(a.dtype), num_warps=_warps(tall, broad),
     )  # fmt: skip
     merge_hubs(pieces, out, carry)

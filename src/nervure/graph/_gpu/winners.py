@@ -17,9 +17,9 @@ _BLOCK = 512
 
 @kernel
 def _visit_winners(
-    values: Block, operand: Block, winners: Block, count: Count, index: Block, fill: tl.float64, starts: Block,
-    width: tl.constexpr, runs: tl.constexpr, by_group: tl.constexpr, groups: tl.constexpr, inner: tl.constexpr,
-    action: tl.constexpr, size: tl.constexpr,
+    values: Block, operand: Block, winners: Block, count: Count, index: Block, fill: tl.float64,
+    starts: Block, width: tl.constexpr, runs: tl.constexpr, by_group: tl.constexpr, groups: tl.constexpr,
+    inner: tl.constexpr, action: tl.constexpr, size: tl.constexpr,
 ) -> None:  # fmt: skip
     at = program(0) * size + tl.arange(0, size)
     slot = tl.load(winners + at, at < count, -1)

@@ -4,14 +4,14 @@ State that an option turns off is an empty list. No rule writes to a gradient.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from nervure._autograd._gpu.memory import guarded
 
-Tensors = Sequence[torch.Tensor]
+Tensors = tuple[torch.Tensor, ...] | list[torch.Tensor]
 
 
 def _gradient(grad: Tensors, weight: Tensors, sign: float, decay: float) -> Tensors:

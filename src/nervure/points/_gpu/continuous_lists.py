@@ -45,7 +45,7 @@ def both_sides(
         sums = found.normalisers(len(owner), weights, transposed) if sums is None else sums
         owner[:, FACTOR] = 1 / divisors(sums)
     weights = here.new_ones(specs[4].shape) if weights is None else weights.clone()
-    return there, here, found.splits, torch.where(found.live, found.index, -1), weights, grid
+    return there, here, found.splits, torch.where(found.live, found.neighbours, -1), weights, grid
 
 
 @entry("PyTorch")

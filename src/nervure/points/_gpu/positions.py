@@ -50,7 +50,9 @@ def _bits(positions: Tensor) -> Tensor:
 
 
 class DeviceCloud(Cloud):
-    spec = staticmethod(spec_of)
+    @staticmethod
+    def spec(positions: Any) -> Spec:
+        return spec_of(positions)
 
     def _copied(self, positions: Tensor) -> Tensor:
         self._stamp = _stamp(positions)
@@ -127,10 +129,10 @@ def link(caller: str, clouds: Clouds, owners: Clouds | None, like: Array, *layer
     clouds = clouds._replace(**{x: _mirrored(getattr(clouds, x), getattr(owners, x)) for x in small})
     device = gpu_of(clouds.inp_positions) or gpu_of(clouds.out_positions)
     if device is None:  # the map is built where the positions are, and then copied once
-        return Link(caller, clouds, like, *layer, owners[:2])
+        return Link(caller, clouds, like, *layer, owners[:2])  # type: ignore[call-arg]
     kept = tuple(None if gpu_of(x) is None else owner for x, owner in zip(clouds[:2], owners, strict=False))
-    clouds = Clouds(*[moved(x, device) for x in clouds[:2]], *clouds[2:])
-    return Link(caller, clouds, like, *layer, kept, DeviceCloud)
+    clouds = Clouds(moved(clouds[0], device), moved(clouds[1], device), *clouds[2:])
+    return Link(caller, clouds, like, *layer, kept, DeviceCloud)  # type: ignore[call-arg]
 
 
 @entry("Triton")

@@ -32,7 +32,7 @@ class Entries(NamedTuple):
     caller: str
     splits: Tensor
     live: Tensor  # false for the padding
-    index: Tensor
+    neighbours: Tensor
     rows: Tensor
 
     @staticmethod
@@ -87,7 +87,7 @@ class Entries(NamedTuple):
 
     def normalisers(self, points: int, weights: Tensor | None, by_input: bool) -> Tensor:
         """The sum of the `weights` of each point's entries, or their number."""
-        splits, order = by_source(self.index, self.live, points) if by_input else (self.splits, None)
+        splits, order = by_source(self.neighbours, self.live, points) if by_input else (self.splits, None)
         if weights is None:
             return splits.diff()
         return row_sums(weights.double()[:, None], splits, order, torch.float64)[:, 0]
@@ -116,7 +116,7 @@ def listed_pairs(
     if (inp_splits := present(inp_splits)) is not None:
         found.inverse_lengths(inp_splits)
     rows, live = inputs if reverse else outputs, found.unless_none(elements).live
-    targets, sources = (found.index, found.rows) if reverse else (found.rows, found.index)
+    targets, sources = (found.neighbours, found.rows) if reverse else (found.rows, found.neighbours)
     ptr, places, order = dealt(rows, elements, targets, members, live)
     return numbers(rows, ptr), numbers(elements, ptr), ptr, places, sources[order], order
 
@@ -130,7 +130,7 @@ def listed_scale(
     found, outputs = Entries.of(caller, splits.contiguous(), index, len(x)), len(splits) - 1
     if not (len(x) and outputs):
         return x.new_zeros(spec.shape)
-    ends = found.rows.clamp(max=outputs - 1), found.index
+    ends = found.rows.clamp(max=outputs - 1), found.neighbours
     factors = found.live.double() if weights is None else weights.double()
     if importance is not None:
         factors = factors * importance[ends[not transposed]]

@@ -73,7 +73,7 @@ def voxel_lists(
 ) -> tuple[torch.Tensor, ...]:  # fmt: skip
     splits, count = row_splits("voxelize", "row_splits", splits, points), len(points)
     given = [x if isinstance(x, np.ndarray) else download(x) for x in (cell, low, high)]
-    rule = checked_grid(*given, NUMPY_DTYPES[points.dtype])
+    rule = checked_grid(given[0], given[1], given[2], NUMPY_DTYPES[points.dtype])
     scale, low, high, grid = upload(np.stack(rule), points.device)
     numbers = ((points - low) * scale).floor_()
     kept = ((points >= low) & (points <= high) & (numbers < grid)).all(1)

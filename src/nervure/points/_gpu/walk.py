@@ -54,7 +54,7 @@ def packet(links: Block, nodes: Block, items: Block, lanes: tl.constexpr) -> tup
 
 @helper
 def _column(array: Block, rows: Block) -> Block:
-    # A block of one axis is read once by the warp, and then shared. One of [T, 1] would lay T over the threads.
+    # A block of one axis is read once by the warp, then shared. One of [T, 1] would lay T over the threads.
     values = tl.load(array + rows)
     if len(rows.shape) == 1:
         values = values[:, None]

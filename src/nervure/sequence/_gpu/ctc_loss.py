@@ -102,7 +102,8 @@ def _read(log_probs: Tensor, counts: tuple[Integers, ...], blank: int, spacing: 
     if spacing > 1:
         raise UseHost("in a program that was traced on the CPU")
     x = log_probs if log_probs.stride(2) == 1 else log_probs.contiguous()
-    return x, ctc_batch.read(x, *counts, blank=blank)
+    targets, input_lengths, target_lengths = counts
+    return x, ctc_batch.read(x, targets, input_lengths, target_lengths, blank=blank)
 
 
 def _per_label(terms: Tensor, batch: Batch) -> Tensor:

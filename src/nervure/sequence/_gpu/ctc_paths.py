@@ -41,7 +41,7 @@ def _fetch(sources: Any, start: Block, backwards: tl.constexpr) -> Any:
             peak, log_sum = tl.load(softmax + 2 * t, inside, 0), tl.load(softmax + 2 * t + 1, inside, 0)
         handed = later & (step > 0) & (step <= count)
         left = tl.load(edge + 2 * step - 2, handed, 1), tl.load(edge + 2 * step - 1, handed, -float("inf"))
-        found += ((scores, silence, peak, log_sum, left[0], left[1]),)
+        found += ((scores, silence, peak, log_sum, left[0], left[1]),)  # type: ignore[assignment]
     return found
 
 

@@ -4,6 +4,8 @@ Packing would need the lengths on the host, and none that is zero. So every samp
 comes after its own steps is ignored.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,7 +13,7 @@ from torch.nn import functional
 from nervure.sequence._cpu.recurrent import Operands
 from nervure.sequence._gpu.lengths import running
 
-_LAYERS = {
+_LAYERS: dict[Any, Any] = {
     ("lstm", "tanh"): torch.lstm,
     ("gru", "tanh"): torch.gru,
     ("rnn", "tanh"): torch.rnn_tanh,

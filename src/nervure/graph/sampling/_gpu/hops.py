@@ -68,10 +68,8 @@ def picked(
     device, found = g._gpu, []
     with torch.get_device_module(device).device(device):
         for index, (most, column) in enumerate(zip(fanouts, columns_of(g, prob, "prob"), strict=True)):
-            own, lists = (
-                seeds.get(ends_of(g, index, side)[0], arange(0, device)),
-                g._relations[index].lists(g._bridge, side),
-            )
+            own: Any = seeds.get(ends_of(g, index, side)[0], arange(0, device))
+            lists = g._relations[index].lists(g._bridge, side)
             picks = _drawn(lists, own, most, bool(replace) and most != EVERY, column, prob)
             if index in excluded and len(barred := excluded[index].sort()[0]):
                 nearest = torch.searchsorted(barred, picks.eids.long()).clamp_(max=len(barred) - 1)
