@@ -64,8 +64,6 @@ def test_dgls_options_are_accepted_and_its_seed_repeats_an_epoch():
     assert epoch() == epoch() != [inputs.tolist() for inputs, _, _ in loader]
     with pytest.raises(dgl.DGLError, match="no option 'batchsize'"):
         dl.DataLoader(g, [0], sampler, batchsize=2)
-    with pytest.raises(dgl.DGLError, match="use_uva"):
-        dl.DataLoader(g, [0], sampler, use_uva=True)
     with pytest.raises(dgl.DGLError, match="use_ddp"):
         dl.GraphDataLoader([g]).set_epoch(1)
 

@@ -105,6 +105,9 @@ def _on_cpu(op, *arguments, **options):
 
     lowered = _each(down, arguments), {key: _each(down, x) for key, x in options.items()}
     _check(name, arguments, options, strangers)
+    numbers = zip(arguments, op._schema.arguments, strict=False)
+    if any(isinstance(x, int | float) and str(slot.type) == "Tensor" for x, slot in numbers):
+        op = op.overloadpacket  # a number that PyTorch had wrapped in a tensor comes to Python unwrapped
     results = op(*lowered[0], **lowered[1])
     if name in ("empty", "empty_strided") and results.numel():
         results.untyped_storage().fill_(
@@ -127,17 +130,45 @@ def _resize(x, size, memory_format=None):
     return x if x.shape == values.shape else _adopt(x, values)
 
 
+class _Carried(torch.autograd.Function):
+    """A copy that only the simulation needs, so it counts as no wait in either direction."""
+
+    @staticmethod
+    def forward(context, x, device):
+        context.home = x.device
+        return x.to(device, non_blocking=True)
+
+    @staticmethod
+    def backward(context, grad):
+        return _Carried.apply(grad, context.home), None
+
+
 def _through_host(op, *arguments):
     """cuDNN's layers have no CPU kernel, so they are differentiated as PyTorch composes them there."""
-    before = len(waits)
-    results = op(*_each(lambda x: x.cpu() if is_simulated(x) else x, arguments))
-    results = _each(lambda y: y.to(KIND), results)
-    del waits[before:]
-    return results
+    results = op(*_each(lambda x: _Carried.apply(x, "cpu") if is_simulated(x) else x, arguments))
+    return _each(lambda y: _Carried.apply(y, KIND), results)
+
+
+class _Stream:
+    """Work is done as it is queued. It notes the streams that it was told to wait for."""
+
+    def __init__(self, device=None):
+        self.awaited = []
+
+    def wait_stream(self, other):
+        self.awaited.append(other)
 
 
 class _Driver(backend_registration._DummyBackendModule):
     """What nervure and PyTorch ask of `torch.cuda`."""
+
+    Stream, _default = _Stream, _Stream()
+
+    def current_stream(self, device=None):
+        return self._default
+
+    def stream(self, stream):
+        return contextlib.nullcontext()
 
     def device(self, device):
         return contextlib.nullcontext()
@@ -197,4 +228,5 @@ def install():
     # The host's memory cannot be pinned without a GPU.
     torch.empty, torch.zeros = _unpinned(torch.empty), _unpinned(torch.zeros)
     torch.Tensor.pin_memory = torch.Tensor.clone
+    torch.Tensor.record_stream = lambda tensor, stream: None
     torch.autograd.set_multithreading_enabled(False)

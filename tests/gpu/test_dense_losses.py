@@ -56,7 +56,12 @@ def test_cross_entropy_in_each_dtype(dtype):
 def test_logits_that_are_not_finite(function):
     x, labels = normal(6, 40), np.array([39, 0, 1, 1, -100, 2])
     x[0, :35], x[1, 0], x[2, 7], x[3, 36], x[4], x[5] = -np.inf, -np.inf, np.nan, np.inf, np.nan, -np.inf
-    compare(partial(function, reduction="none"), [x], [labels])
+
+    def with_slopes(x, labels):
+        losses = function(x.requires_grad_(), labels, reduction="none")
+        return losses, *torch.autograd.grad(losses.sum(), x)
+
+    compare(with_slopes, [], [x.astype(np.float32), labels])
 
 
 def test_second_derivatives_with_labels_on_the_host():

@@ -43,7 +43,7 @@ def test_to_moves_parameters_gradients_and_buffers():
         assert (values(twin), twin[1].bias.device) == (before, DEVICE)
     with pytest.raises(DTypeError, match=f"{DEVICE}.*cpu|cpu.*{DEVICE}"):
         model(nv.tensor(np.eye(3), dtype="float32"))
-    with pytest.raises(DeviceError, match="cuda:99"):
+    with pytest.raises(DeviceError, match="'99', but the GPUs"):
         model.cuda(99)
     assert model.cpu()(np.eye(3, dtype=np.float32)).device == weight.grad.device == "cpu"
     assert model.cuda()[1].bias.device == small().to(weight)[1].bias.device == DEVICE

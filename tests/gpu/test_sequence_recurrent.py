@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import nervure.torch as nt
 from nervure import sequence
@@ -90,7 +91,7 @@ def test_the_tape_lasts_as_long_as_the_graph(runs):
 
 def test_as_a_registered_operator():
     def function(*arrays):
-        with torch.utils.flop_counter.FlopCounterMode(display=False):
+        with FlopCounterMode(display=False):
             output = sequence.gru(*arrays)[0]
             return torch.autograd.grad(output.sum(), arrays)
 

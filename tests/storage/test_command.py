@@ -32,14 +32,19 @@ def test_a_run_in_a_store_equals_one_on_a_disk(nervure, remote, tmp_path, kind):
     assert all(there[name] == here[name] for name in ("run/model.safetensors", out))
 
 
-def test_a_run_stores_no_password(nervure, flaky, tmp_path):
+def test_no_password_is_stored_or_printed(nervure, flaky, tmp_path):
     write_graph(tmp_path / "towns")
     upload(tmp_path / "towns", f"{flaky}/towns")
     home = flaky.replace("://", "://me:hunter2@")
-    nervure(f"train {home}/towns --epochs 2 --out {home}/run")
+    said = [
+        nervure(f"train {home}/towns --epochs 2 --out {home}/run --json"),
+        nervure(f"predict {home}/run {home}/towns --out {home}/p.csv"),
+        nervure(f"partition {home}/towns --parts 2 --out {home}/parts"),
+    ]
+    assert "hunter2" not in str(said)
     run = stored(f"{flaky}/run")
     assert json.loads(run["metrics.json"])["data"] == f"flaky://***@{tmp_path.name}/towns"
-    assert not any(b"hunter2" in content for content in run.values())
+    assert not any(b"hunter2" in content for content in stored(flaky).values())
 
 
 def test_a_stopped_run_goes_on_and_clears_the_drafts_of_a_killed_one(nervure, remote, tmp_path):

@@ -10,8 +10,8 @@ import pytest
 
 import nervure as nv
 from nervure._cli._folder import Folder
+from nervure._secrets import redacted
 from nervure.errors import FileError, MissingExtraError
-from nervure.io._urls import redacted
 from tests.storage.copies import stored
 from tests.storage.servers import Dropped, Flaky
 

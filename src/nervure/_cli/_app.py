@@ -23,6 +23,7 @@ Epochs = Annotated[int | None, Option(min=1, metavar="N", help="The most passes 
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Decides every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Threads = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="By default, every CPU.")]
+Device = Annotated[str, Option(metavar="cpu|cuda|cuda:N", help="Where the model runs.")]
 
 Precision = Annotated[
     str | None, Option(metavar="float32|bfloat16|float16", help="Of the activations. By default, float32.")
@@ -79,6 +80,14 @@ def _use_threads(count: int | None) -> None:
         nervure.set_num_threads(count)
 
 
+def _gpu(device: str) -> Any:
+    from nervure import _device, _ranks
+
+    if device != "cpu":
+        _ranks.init()  # which gives each rank of a host its own GPU
+    return _device.resolve("--device", device)
+
+
 def _version(asked: bool) -> None:
     if asked:
         result(f"nervure {nervure.__version__}")
@@ -129,6 +138,7 @@ def train(
         float | None, Option(min=0, help="Stop after so long. The same command then goes on.")
     ] = None,
     precision: Precision = None,
+    device: Device = "cpu",
     threads: Threads = None,
     header: Header = None,
     weight: Weight = None,
@@ -179,7 +189,8 @@ def train(
 
     others = {"num_classes": num_classes, "test": test, "triples": triples, "mmap": mmap or None}
     reading = _reading(header, weight, string_ids, label, features, unlabelled, **others)
-    _train.train_file(data, reading, model, flags, out, max_seconds=max_seconds, as_json=json, began=began)
+    options = {"gpu": _gpu(device), "max_seconds": max_seconds, "as_json": json, "began": began}
+    _train.train_file(data, reading, model, flags, out, **options)
 
 
 @app.command()
@@ -193,6 +204,7 @@ def predict(
         int | None, Option(min=1, metavar="K", help="Links: the best new edges of each node. By default, 10.")
     ] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Nodes, graphs or images at a time.")] = None,
+    device: Device = "cpu",
     threads: Threads = None,
     header: Header = None,
     weight: Weight = None,
@@ -213,7 +225,7 @@ def predict(
 
     others = {"split": split, "triples": triples, "mmap": mmap or None}
     reading = _reading(header, weight, string_ids, label, features, unlabelled, **others)
-    _predict.predict_file(run, data, reading, out, batch_size, pairs=pairs, top=top)
+    _predict.predict_file(run, data, reading, out, batch_size, _gpu(device), pairs=pairs, top=top)
 
 
 @app.command()

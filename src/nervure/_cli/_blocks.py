@@ -16,6 +16,11 @@ from nervure.io._checkpoint import to_host
 _NUMBERS = 1 << 22  # in a layer's input for one batch of inference
 
 
+def layer_output(engine: Engine, index: int, block: Graph, rows: np.ndarray) -> np.ndarray:
+    output = engine.model.forward_layer(index, engine.placed(block), engine.placed(rows))
+    return np.ascontiguousarray(to_host(output))
+
+
 class Neighbourhoods:
     """A graph with its node features `x`, of which only the rows that a batch needs are read."""
 
@@ -63,8 +68,7 @@ class Neighbourhoods:
                 with tempfile.TemporaryFile() as file:
                     for seeds in self._batches(batch_size, self._widest if not index else x.shape[1]):
                         sources, [block] = self._blocks(seeds, [-1])
-                        rows = engine.bridge.from_numpy(np.asarray(x[sources]))
-                        out = np.ascontiguousarray(to_host(model.forward_layer(index, block, rows)))
+                        out = layer_output(engine, index, block, np.asarray(x[sources]))
                         file.write(out.data)
                     file.flush()
                     x = np.memmap(file, out.dtype, "r", shape=(self.g.num_nodes(), out.shape[1]))

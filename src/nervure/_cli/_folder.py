@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from nervure._cli._settings import MODELS
+from nervure._secrets import redacted
 from nervure.errors import ArgumentError, FileError
 from nervure.io._checkpoint import DRAFT, check_writable, read_state, serialised, write_together
 from nervure.io._files import File, quoted
-from nervure.io._urls import redacted
 
 VERSION = 1
 MODEL, METRICS, PLOT = "model.safetensors", "metrics.json", "learning_curve.png"

@@ -43,7 +43,8 @@ class Predictor(nn.Module):
 
     def queries(self, h: np.ndarray, nodes: np.ndarray, types: np.ndarray) -> np.ndarray:
         with no_grad():
-            return to_host(self.query(tensor(np.asarray(h[nodes])), tensor(np.ascontiguousarray(types))))
+            rows = tensor(np.asarray(h[nodes]), device=self.bias.device)
+            return to_host(self.query(rows, tensor(np.ascontiguousarray(types))))
 
     def scores(self, h: np.ndarray, edges: Edges) -> np.ndarray:
         """The scores (E,) of `edges`, given all the nodes' vectors `h` (N, F)."""

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import TextIO
 
 from nervure import _ranks
+from nervure._secrets import redacted
 from nervure.errors import ArgumentError
 
 _GRACE = 5  # seconds
@@ -44,7 +45,7 @@ def in_flags(message: str) -> str:
 
 def _write(stream: TextIO, line: str) -> None:
     """One line, in which no name from the user's data can move the cursor or fail to be encoded."""
-    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in redacted(line))
     encoding = stream.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 

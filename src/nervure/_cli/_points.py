@@ -168,9 +168,7 @@ def prepare(source: str, data: Tiles, settings: Settings) -> Task:
         f"classes {', '.join(map(str, classes))}.",
         f"Using voxels of {recipe['voxel_size']:g}, and {', '.join(['shape', *recipe['attributes']])}.",
     ]
-    if seen := [
-        tile.file.shown for tile in data.test if any(tile.file.path == t.file.path for t in data.train)
-    ]:
+    if seen := [tile.file for tile in data.test if any(tile.file.path == t.file.path for t in data.train)]:
         notes.append(f"warning: {seen[0]} is training data too, so the test's figures will be too high.")
     scenes = _training_scenes(data.train, recipe)
     tests = [(scene_of(tile, recipe), part) for tile, part in zip(data.test, test_codes, strict=True)]

@@ -29,7 +29,7 @@ Table = tuple[Sequence[Sequence[Any]], np.ndarray]  # columns of names, and a la
 
 
 def predict_file(
-    run: str, path: str, reading: dict[str, Any], out: str, batch_size: int | None, **links: Any
+    run: str, path: str, reading: dict[str, Any], out: str, batch_size: int | None, gpu: Any, **links: Any
 ) -> None:
     """`links` holds `pairs` and `top`, which say what a link predictor scores."""
     folder, partitioned = Folder(run), holds_partitions(File.at(path))
@@ -46,6 +46,7 @@ def predict_file(
         kind = kind_of(name, task)
         model = kind.build(recipe)
         model.load_state_dict(weights)
+    model.to(gpu)
     if partitioned and (MODELS[name].kind != "graphs" or task not in (None, "", "node")):
         raise ArgumentError(
             f"{path} holds partitions, which are for models that classify nodes; {run} is none"
@@ -114,11 +115,9 @@ def _check_destination(out: str, *sources: File) -> None:
     home = os.path.dirname(os.path.realpath(file.path))
     places = [os.path.realpath(source.path) for source in sources]
     with file.reading("cannot be opened"):
-        beside = any(home in (place, os.path.dirname(place)) for place in places) and file.fs.isfile(
-            file.path
-        )
+        beside = any(home in (place, os.path.dirname(place)) for place in places) and file.is_file()
         ours = tuple(",".join(header).encode() for header in (_CLASSES, _LINKS, _TRIPLES))
-        if beside and (start := file.fs.cat_file(file.path, 0, 64)) and not start.startswith(ours):
+        if beside and (start := file.head(64)) and not start.startswith(ours):
             raise file.error("lies with the inputs and holds no predictions; choose another --out")
 
 

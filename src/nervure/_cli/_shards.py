@@ -10,7 +10,7 @@ import numpy as np
 
 from nervure import _ranks
 from nervure._cli import _features, _graphs, _networks, _splits
-from nervure._cli._blocks import _NUMBERS, Neighbourhoods
+from nervure._cli._blocks import _NUMBERS, Neighbourhoods, layer_output
 from nervure._cli._networks import TYPE, WEIGHT, Embedded
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task, check_finite
@@ -85,8 +85,7 @@ class _Part(Neighbourhoods):
                 with tempfile.TemporaryFile() as file:
                     for seeds in self._batches(batch_size, x.shape[1] if index else self._widest):
                         [block] = self.weighted(sampler.blocks(seeds, [-1]))
-                        rows = engine.bridge.from_numpy(x[block.srcdata[NID]])
-                        out = np.ascontiguousarray(to_host(model.forward_layer(index, block, rows)))
+                        out = layer_output(engine, index, block, x[block.srcdata[NID]])
                         out.tofile(file)
                     file.flush()
                     shape = self.part.num_own, out.shape[1]
@@ -124,7 +123,7 @@ class _Sharded(Embedded):
         self.embedding.weight.detach().numpy()[:] /= width
 
     def whole_state(self) -> dict[str, Any]:
-        own = self.embedding.weight.detach().numpy()
+        own = to_host(self.embedding.weight)
         if _ranks.rank() == 0:
             own = np.concatenate([np.zeros((1, own.shape[1]), own.dtype), own])
         table, _ = _ranks.all_to_all(own, [len(own)] + [0] * (_ranks.world_size() - 1))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nervure._cli._settings import MODELS, TASKS, Settings
+from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import machine_memory
 
@@ -32,6 +33,16 @@ class Task:
     arrays: Sequence[np.ndarray]  # whose content tells this data from any other
     notes: list[str]
     folds: Iterable["Task"] = ()  # the others of a cross-validation
+
+    def move_to(self, gpu: Any) -> None:
+        """Move the model, and batches that are the whole graph. `fit` copies the others as they come."""
+        if gpu is None:
+            return
+        self.model.to(gpu)
+        if isinstance(self.train, list):
+            moved = transferred(self.train[0][:2], gpu)
+            for batches in (self.train, self.validation, self.test):
+                batches[0] = *moved, batches[0][2]
 
 
 def check_fits(settings: Settings, rows: int, inputs: int, outputs: int, heads: int = 1) -> None:

@@ -20,6 +20,7 @@ from nervure._cli._output import result, say
 from nervure._cli._plot import learning_curve
 from nervure._cli._settings import Settings, choose
 from nervure._cli._task import Task, kind_of
+from nervure._secrets import redacted
 from nervure._training import History, fit
 from nervure._training._engine import Engine
 from nervure._training._replica import evaluate
@@ -66,6 +67,7 @@ def train(
     settings: Settings,
     out: str | None,
     *,
+    gpu: Any = None,
     max_seconds: float | None = None,
     as_json: bool,
     began: float,
@@ -82,6 +84,7 @@ def train(
         for task in chain([first], first.folds):
             # The checkpoint of a finished fold stays until the end, so that no fold is trained twice.
             checkpoints.append(_checkpoint_name(task, settings))
+            task.move_to(gpu)
             history = _resumed(task, settings, folder, checkpoints[-1], deadline)
             reports.append(_report(source, settings, task, history, _tested(task)))
             if settings.folds:
@@ -201,7 +204,7 @@ def _report(
         "version": _folder.VERSION,
         "nervure": nervure.__version__,
         "model": settings.model,
-        "data": source,
+        "data": redacted(source),
         **{f"test_{name}": value for name, value in test.items()},
         **{f"val_{name}": history[f"val_{name}"][kept] for name in ("loss", *task.metrics)},
         "epochs": history.epochs,

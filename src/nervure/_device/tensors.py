@@ -1,5 +1,6 @@
 """PyTorch tensors as NumPy arrays and back, and the copies between the host and a GPU."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nervure.errors import DTypeError
 
 DTYPES = {dtype: getattr(torch, dtype.name) for dtype in (*map(np.dtype, "?BHIQbhiqefdFD"), BFLOAT16)}
 NUMPY_DTYPES = {theirs: ours for ours, theirs in DTYPES.items()}
+_OVERLAPPED_BYTES = 1 << 20  # a smaller copy is over before a change of streams would pay
 
 
 def tensor_over(array: np.ndarray) -> torch.Tensor:
@@ -57,7 +59,21 @@ def upload(array: Any, device: torch.device) -> torch.Tensor:
         return array.to(device)
     # From pageable memory the copy would wait for the stream.
     staged = torch.empty(array.shape, dtype=array.dtype, pin_memory=True).copy_(array)
-    return staged.to(device, non_blocking=True)
+    if staged.nbytes < _OVERLAPPED_BYTES:
+        return staged.to(device, non_blocking=True)
+    # On a stream of its own it runs beside the kernels already queued, such as the last step's.
+    driver, copier = torch.get_device_module(device), _copier(device)
+    reader = driver.current_stream(device)
+    with driver.stream(copier):
+        copied = staged.to(device, non_blocking=True)
+    copied.record_stream(reader)
+    reader.wait_stream(copier)
+    return copied
+
+
+@cache
+def _copier(device: torch.device) -> Any:
+    return torch.get_device_module(device).Stream(device)
 
 
 def download(tensor: torch.Tensor) -> np.ndarray:

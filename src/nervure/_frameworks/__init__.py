@@ -10,6 +10,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from nervure._device import is_resident
 from nervure._frameworks import numpy as _numpy
 from nervure._frameworks.hosted import is_tensor_type
 from nervure._frameworks.hosted import tracing as tracing
@@ -112,6 +113,13 @@ def owner(array: object) -> Bridge | None:
     return named("tensorflow") if is_tensor_type(type(array)) else None
 
 
+def _suits_the_built_in_engine(array: Any) -> bool:
+    """On a GPU, PyTorch's tensors without a gradient stand in for NumPy's arrays, as in a moved graph."""
+    if is_resident(array):
+        return not array.requires_grad
+    return array is None or getattr(owner(array), "NAME", "") in ("numpy", "nervure")
+
+
 def bridge_of(caller: str, **arrays: object) -> Bridge:
     """The bridge for a call with these arguments. NumPy arrays, and None but as `input`, go with any."""
     if tracing():
@@ -131,6 +139,8 @@ def bridge_of(caller: str, **arrays: object) -> Bridge:
         if chosen is NUMPY:
             chosen, first = bridge, name
         elif bridge is not chosen and bridge is not NUMPY:
+            if all(map(_suits_the_built_in_engine, arrays.values())):
+                return named("nervure")
             raise DTypeError(
                 f"{caller}: {first} is a {chosen.NAME} tensor but {name} is a {bridge.NAME} one. "
                 "Use one framework."

@@ -65,7 +65,7 @@ def counted_target(batch: Any) -> tuple[Any, int] | None:
 def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
     """The output and the target of the samples that count, and their number."""
     _check_batch(batch)
-    output, target = engine.forward(batch[0]), engine.bridge.from_numpy(batch[1])
+    output, target = engine.forward(batch[0]), engine.placed(batch[1])
     if len(batch) == 2 or batch[2] is None:
         return output, target, next((len(x) for x in (target, output) if getattr(x, "ndim", 0)), 1)
     shapes = [tuple(getattr(x, "shape", ())) for x in (output, target)]
@@ -74,7 +74,7 @@ def run_batch(engine: Engine, batch: Any) -> tuple[Any, Any, int]:
             f"fit: with a mask, output and target must be arrays with the same rows, "
             f"got shapes {shapes[0]} and {shapes[1]}. Pass the targets of all rows."
         )
-    rows = engine.bridge.from_numpy(_rows(batch[2], shapes[0][0]))
+    rows = engine.placed(_rows(batch[2], shapes[0][0]))
     return output[rows], target[rows], len(rows)
 
 

@@ -8,7 +8,6 @@ Only rank 0 touches the file. It holds rank 0's state, and under "ranks" what ea
 
 from __future__ import annotations
 
-import posixpath
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -117,9 +116,9 @@ class Checkpoint:
 
     def _read(self) -> Any:
         with self.file.reading("cannot be opened"):
-            if not self.file.fs.exists(self.file.path):
+            if not self.file.exists():
                 # A path that cannot be made fails now, and not after the first epoch.
-                self.file.fs.makedirs(posixpath.dirname(self.file.path), exist_ok=True)
+                self.file.folder.make_folder()
                 return None
         state = load(self.file.shown)
         if not isinstance(state, dict) or not isinstance(state.get("fit_version"), int):

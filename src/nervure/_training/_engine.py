@@ -10,6 +10,8 @@ import numpy as np
 
 from nervure import _autograd
 from nervure._frameworks import named, owner
+from nervure._frameworks.placement import gpu_of
+from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
 from nervure.nn import utils
 from nervure.nn._module import Module, builtin_member
@@ -44,6 +46,8 @@ class Engine:
         self.bridge = named("torch" if self.torch else "nervure")
         self.no_grad = (self.torch or _autograd).no_grad
         self.clip = (self.torch.nn.utils if self.torch else utils).clip_grad_norm_
+        places = set(map(gpu_of, model.parameters()))
+        self.gpu = places.pop() if len(places) == 1 else None  # a model that is spread places its own inputs
 
     def check_optimizer(self, optimizer: Any) -> None:
         home, kind = (
@@ -75,10 +79,16 @@ class Engine:
             return {key: self.tensors(item) for key, item in value.items()}
         return [*map(self.tensors, value)] if isinstance(value, list) else self.bridge.from_numpy(value)
 
+    def placed(self, value: Any) -> Any:
+        """`value` on the model's GPU, if it has one. A NumPy array becomes a tensor of this engine."""
+        if self.gpu is None:
+            return self.bridge.from_numpy(value) if isinstance(value, np.ndarray) else value
+        return transferred(value, self.gpu, self.bridge)
+
     def forward(self, inputs: Any) -> Any:
         """The model's output. Under mixed precision it is made float32, for losses and metrics."""
         given = inputs if isinstance(inputs, tuple) else (inputs,)
-        arguments = [self.bridge.from_numpy(x) if isinstance(x, np.ndarray) else x for x in given]
+        arguments = [*map(self.placed, given)]
         if self.precision == "float32":
             return self.model(*arguments)
         with self._autocast():

@@ -48,7 +48,8 @@ def fit(
     """Train a built-in model with `nervure.optim`, or a PyTorch one with `torch.optim`.
 
     Args:
-        model: Trained in place. A loss that is NaN or infinite raises at once.
+        model: Trained in place. A loss that is NaN or infinite raises at once. If it is on a GPU, batches
+            that are not are copied there at each step.
         batches: Yields `(inputs, target)` or `(inputs, target, mask)` afresh for each epoch. `inputs` is the
             model's argument, or a tuple of them. `mask`, booleans (N,) or ids, picks the rows of the output
             (N, ...) and of the target (N, ...) that count.

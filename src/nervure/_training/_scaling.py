@@ -22,7 +22,8 @@ class LossScale:
     def unscale(self, parameters: Iterable[Any], everywhere: Callable[[bool], bool]) -> bool:
         """Divide the gradients by the factor, adapt it, and say whether they were finite on every rank."""
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        if not everywhere(all(math.isfinite(grad.mul_(1 / self.factor).sum().item()) for grad in grads)):
+        sums = [grad.mul_(1 / self.factor).sum() for grad in grads]  # all are queued before a GPU is awaited
+        if not everywhere(all(math.isfinite(total.item()) for total in sums)):
             self.factor, self.calm = self.factor / 2, 0
             return False
         self.calm += 1

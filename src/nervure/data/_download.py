@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
+from nervure._secrets import redacted
 from nervure.errors import ArgumentError, FileError
 from nervure.io._checkpoint import DRAFT, write_together
 from nervure.io._files import File, quoted
-from nervure.io._urls import redacted
 
 PathLike = str | os.PathLike[str]
 Member = tuple[str, int, Callable[[], Any] | None]

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nervure._device import resolve
 from nervure._frameworks import owner
+from nervure._frameworks.transfer import courier, transferred
 from nervure._runtime.precision import BFLOAT16
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError
@@ -27,6 +29,8 @@ class DataLoader:
     `collate_fn` joins; by default arrays and numbers are stacked, inside tuples and dicts too. Up to
     `prefetch` batches are read ahead on a thread. `transform(batch)` runs on the caller's thread, so it may
     draw random numbers.
+    With a GPU as `device`, batches are copied there through pinned memory: by that thread, ahead of their
+    use, or else after `transform`. NumPy's arrays arrive as PyTorch's, which the built-in engine takes too.
     Without a `seed`, one is drawn now from the generator that `nervure.manual_seed` seeds.
 
     On several ranks, `fit` reads only each rank's rows of a batch. Set the attribute `sharded` to True if
@@ -46,6 +50,7 @@ class DataLoader:
         transform: Callable[[Any], Any] | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         seed: int | None = None,
+        device: Any = None,
     ) -> None:
         for name, value, least in (
             ("batch_size", batch_size, 1),
@@ -72,7 +77,7 @@ class DataLoader:
         self.drop_last, self.prefetch = drop_last, prefetch
         self.transform, self.collate_fn = transform, collate_fn or _stack
         self._seed = int(generator().integers(2**63) if seed is None and shuffle else seed or 0)
-        self._epoch = 0
+        self._epoch, self.device = 0, resolve("DataLoader", device)
 
     @property
     def _items(self) -> int:
@@ -104,9 +109,9 @@ class DataLoader:
         return (order[number * size : (number + 1) * size] for number in range(len(self)))
 
     def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
-        return self._transformed(
-            self._ahead(picks) if self._is_slow() else (self._read(rows) for rows in picks)
-        )
+        deliver = None if self.device is None or self.transform is not None else courier(self.device)
+        read = self._read if deliver is None else lambda rows: deliver(self._read(rows))
+        return self._transformed(self._ahead(read, picks) if self._is_slow() else (read(x) for x in picks))
 
     def _is_slow(self) -> bool:
         if not self._columns or any(isinstance(column, np.memmap) for column in self._columns):
@@ -118,7 +123,8 @@ class DataLoader:
 
     def _transformed(self, batches: Generator[Any, None, None]) -> Iterator[Any]:
         with closing(batches):
-            yield from batches if self.transform is None else map(self.transform, batches)
+            for batch in batches:
+                yield batch if self.transform is None else transferred(self.transform(batch), self.device)
 
     def _read(self, rows: np.ndarray) -> Any:
         if not self._columns:
@@ -126,12 +132,14 @@ class DataLoader:
         batch = tuple(column[rows] for column in self._columns)
         return batch if isinstance(self.dataset, tuple) else batch[0]
 
-    def _ahead(self, picks: Iterable[np.ndarray]) -> Generator[Any, None, None]:
+    def _ahead(
+        self, read: Callable[[np.ndarray], Any], picks: Iterable[np.ndarray]
+    ) -> Generator[Any, None, None]:
         pool = ThreadPoolExecutor(1, _THREAD)
         pending: deque[Future[Any]] = deque()
         try:
             for rows in picks:
-                pending.append(pool.submit(self._read, rows))
+                pending.append(pool.submit(read, rows))
                 if len(pending) > self.prefetch:
                     yield pending.popleft().result()
             while pending:

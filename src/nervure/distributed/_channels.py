@@ -30,7 +30,7 @@ def open_channels() -> None:
         atexit.register(_open.clear)  # runs before the job is left, which no group may outlive
 
 
-def send(rows: np.ndarray, counts: Any, expected: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def send(rows: Any, counts: Any, expected: Any = None) -> tuple[Any, np.ndarray]:
     """`_ranks.all_to_all` on this thread's group."""
     thread = "ahead" if threading.current_thread().name.startswith(_THREAD) else "main"
     return _ranks.all_to_all(rows, counts, expected, _open.get(thread))

@@ -17,7 +17,7 @@ def _exchange_cpu(
     out[...] = send(x, sent, received)[0]
 
 
-@op(cpu=_exchange_cpu, half=("x",))
+@op(cpu=_exchange_cpu, gpu="exchange.exchange_rows", half=("x",))
 def exchange_rows(x: Spec, *, sent: tuple[int, ...], received: tuple[int, ...]) -> Spec:
     """Deal out the rows of `x` (R, F), `sent[r]` to each rank `r`, and join the `received[r]` from each."""
     if x.ndim != 2 or x.shape[0] != sum(sent):

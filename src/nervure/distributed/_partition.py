@@ -9,6 +9,7 @@ import numpy as np
 
 from nervure import _ranks
 from nervure._frameworks import Bridge, bridge_of, owner
+from nervure._frameworks.placement import moved
 from nervure._op import Array
 from nervure.distributed._channels import Request, open_channels
 from nervure.distributed._exchange import answered, picked
@@ -45,11 +46,16 @@ class _Cut(Relation):
 
     out_degrees: np.ndarray
 
-    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> np.ndarray:
+    def to(self, device: Any) -> Relation:
+        new: Any = super().to(device)
+        new.__class__, new.out_degrees = _Cut, self.out_degrees
+        return new
+
+    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> Array:
         if side == "in":
             return super().norm(bridge, side, like, root=root)
         degrees = self.out_degrees.clip(1).astype(np.float64 if like.dtype.itemsize == 8 else np.float32)
-        return np.sqrt(degrees) if root else degrees
+        return moved(np.sqrt(degrees) if root else degrees, self.device)
 
 
 class _OwnBatches(list[Any]):
@@ -183,12 +189,13 @@ class Partition:
         Leave out the first layer and give it `with_halo(features)`, so that those travel only once. The
         layers are unchanged on other graphs. Returns the hooks, which have `remove()`. Collective.
         """
-        block = self.block
+        mark = self.block._relation.out_degrees  # type: ignore[attr-defined]
 
         def hook(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-            if len(inputs) < 2 or inputs[0] is not block:
+            relations = getattr(inputs[0], "_relations", ()) if len(inputs) > 1 else ()
+            if not any(getattr(each, "out_degrees", None) is mark for each in relations):  # on any device
                 return None
-            return block, self.with_halo(inputs[1]), *inputs[2:]
+            return inputs[0], self.with_halo(inputs[1]), *inputs[2:]
 
         return [layer.register_forward_pre_hook(hook) for layer in layers]
 

@@ -30,11 +30,6 @@ _OWN_ATTRIBUTES = frozenset(
 )
 
 
-def check_device(device: Any) -> None:
-    if device is not None and str(device).partition(":")[0] != "cpu":
-        raise ArgumentError(f"device must be 'cpu', got {device!r}: graph kernels run on the CPU only.")
-
-
 def framework_on_gpu(framework: str) -> str:
     """NumPy has no arrays there. PyTorch's serve both engines."""
     if framework not in ("numpy", "torch", "nervure"):

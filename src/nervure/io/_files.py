@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from nervure._secrets import redacted, secrets_in
 from nervure.errors import DTypeError, FileError, NervureError
-from nervure.io._urls import connected, redacted, secrets_in, speaks
+from nervure.io._urls import connected, speaks
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _CHUNK = 1 << 24

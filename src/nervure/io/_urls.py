@@ -1,30 +1,14 @@
-"""Reaching the file system behind a URL, and keeping the URL's secrets out of messages and files."""
+"""Reaching the file system behind a URL."""
 
 import os
-import re
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
+from nervure._secrets import redacted, without_login
 from nervure.errors import MissingExtraError
 
-# A password may hold a slash, as AWS's do. Only digits after the colon make it a port instead.
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@?]*:(?!\d*[/?])\S*|[^\s/?]+)(?=@)")
-_QUERY = re.compile(r"""(://[^\s?]*\?)([^\s"]*[^\s"':.,;)])""")
 _EXTRAS = {"s3fs": "s3", "pyarrow": "io"}
 _PATIENCE = 20  # seconds for a server's first answer
-
-
-def redacted(text: str) -> str:
-    """`text` without the login and the query of any URL in it, where passwords and signatures go."""
-    return _QUERY.sub(r"\1***", _LOGIN.sub("***", text))
-
-
-def secrets_in(url: str) -> list[str]:
-    """The passwords and queries, as written and decoded. Clients quote them without the rest of the URL."""
-    found = [login.split(":", 1)[-1] for login in _LOGIN.findall(url)]
-    found += [query for _, query in _QUERY.findall(_LOGIN.sub("", url))]
-    return [form for secret in found if secret for form in (secret, unquote(secret))]
 
 
 def speaks(fs: Any, protocol: str) -> bool:
@@ -36,7 +20,7 @@ def connected(url: str) -> tuple[Any, str]:
     import fsspec
 
     s3, options = url.startswith(("s3://", "s3a://")), {}
-    if s3 and "@" in (_LOGIN.sub("", url).partition("://")[2].partition("/")[0]):
+    if s3 and "@" in (without_login(url).partition("://")[2].partition("/")[0]):
         raise ValueError("an S3 URL takes no login; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     if s3 and "config_kwargs" not in fsspec.config.conf.get("s3", {}):
         # Three attempts, or $AWS_MAX_ATTEMPTS. The default takes up to 15 s to report a closed port.

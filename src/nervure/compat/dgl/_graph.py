@@ -75,7 +75,7 @@ class DGLGraph(native.Graph):
         self.add_edges(u, v, data, etype)
 
     def pin_memory_(self) -> Self:
-        """This graph as it is: memory is pinned for a GPU, and graphs stay on the CPU."""
+        """This graph as it is: what goes to a GPU is pinned on the way, a batch at a time."""
         return self
 
     unpin_memory_ = pin_memory_

@@ -128,6 +128,8 @@ def _backward(
             slope -= _shares(soft, weight, at, c, inside, classes, smoothed)
         if labels is not None:
             slope -= tl.where(c == label[:, None], own[:, None], 0)
+        if not logits:
+            inside &= slope != 0  # an infinite factor reaches only the classes that the loss read
         tl.store(out + at, tl.where(inside, slope * factor[:, None], 0), live[:, None] & (c < classes))
 
 

@@ -32,6 +32,10 @@ class Sampler:
 
     output_device: Any = None
 
+    def _deliver_to(self, device: Any) -> None:
+        resolve(type(self).__name__, device)
+        self.output_device = device
+
     def sample(self, g: Graph, indices: Any) -> Any:
         """The batch for `indices`: an array of ids, or a dict of them by type."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(g, indices).")
@@ -40,17 +44,17 @@ class Sampler:
 class BlockSampler(Sampler):
     """Makes blocks from seed nodes. Subclass it and write `sample_blocks`.
 
-    Every feature of the graph can be read on a block, and is gathered when it first is. A loader that copies
-    batches to a GPU sends those in the `prefetch_*` lists ahead.
+    Every feature of the graph can be read on a block, and is gathered when it first is. So the `prefetch_*`
+    lists, which DGL needs, change nothing.
     """
 
     def __init__(
         self, prefetch_node_feats: Any = None, prefetch_labels: Any = None, prefetch_edge_feats: Any = None,
         output_device: Any = None,
     ) -> None:  # fmt: skip
-        resolve(type(self).__name__, output_device)
+        self._deliver_to(output_device)
         self.prefetch_node_feats, self.prefetch_labels = prefetch_node_feats or [], prefetch_labels or []
-        self.prefetch_edge_feats, self.output_device = prefetch_edge_feats or [], output_device
+        self.prefetch_edge_feats = prefetch_edge_feats or []
 
     def sample_blocks(self, g: Graph, seed_nodes: Any, exclude_eids: Any = None) -> Blocks:
         """The input nodes, the seeds, and the blocks from the input layer on, none with `exclude_eids`."""

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
@@ -123,7 +124,7 @@ class EdgePredictionSampler(Sampler):
         seeds = exported(g, dict(enumerate(nodes)), g._types.ntypes, len(nodes) > 1)
         excluded = find_exclude_eids(g, seed_edges, self.exclude, self.reverse_eids, self.reverse_etypes)
         inputs, _, blocks = self.sampler.sample(g, seeds, excluded)
-        return inputs, *made, blocks
+        return inputs, *transferred(made, getattr(self.sampler, "output_device", None)), blocks
 
 
 def as_edge_prediction_sampler(

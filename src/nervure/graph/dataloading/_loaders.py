@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from nervure import _ranks
+from nervure._device import resolve
 from nervure._frameworks import NUMPY, Bridge, owner
+from nervure._frameworks.transfer import transferred
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph
-from nervure.graph._base import check_device
 from nervure.graph._batch import batch
 from nervure.graph._graph import Graph
 from nervure.graph.transforms._parts import selection, whole
@@ -97,6 +98,9 @@ class DataLoader(_Epochs):
 
     A sampler of your own may take rows of integers, such as pairs of nodes, in place of ids.
 
+    Samples are drawn where the graph is, and then moved to `device`. Of a graph on the host only the rows
+    that are read travel, through pinned memory and while the GPU works on the step before.
+
     Each iteration is one epoch. Its order, if `shuffle` is set, and its samples follow `nervure.manual_seed`.
     With `use_ddp`, each process of `torch.distributed` gets an equal share, in an order that follows
     `ddp_seed`. The last share is filled up with repeats, unless `drop_last` is set.
@@ -107,18 +111,15 @@ class DataLoader(_Epochs):
         ddp_seed: int = 0, batch_size: int = 1, drop_last: bool = False, shuffle: bool = False,
     ) -> None:  # fmt: skip
         check_graph("DataLoader", graph)
-        check_device(device)
+        gpu = resolve("DataLoader", device)
         if not callable(getattr(graph_sampler, "sample", None)):
             raise DTypeError(
                 "DataLoader: graph_sampler must have a method sample(g, indices), as NeighborSampler "
                 f"does, got a {type(graph_sampler).__name__}."
             )
-        self.graph, self.indices, self.graph_sampler, self.device = (
-            graph,
-            indices,
-            graph_sampler,
-            graph.device,
-        )
+        self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
+        self._goal = None if device is None or (gpu is None and graph._gpu is None) else gpu or "cpu"
+        self.device = self._goal or graph.device
         given = indices.values() if isinstance(indices, Mapping) else [indices]
         self._items = [_items(graph, ids) for ids in given]
         self._starts = np.cumsum([0, *map(len, self._items)])
@@ -133,7 +134,7 @@ class DataLoader(_Epochs):
         return self.graph_sampler.sample(g, {key: g._asarray(ids) for key, ids in chosen.items()})
 
     def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
-        return map(self._sample, picks)
+        return (transferred(self._sample(places), self._goal) for places in picks)
 
 
 def _bridge_in(item: Any) -> Bridge:
@@ -174,6 +175,7 @@ class GraphDataLoader(_Epochs):
     def __init__(
         self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None, use_ddp: bool = False,
         ddp_seed: int = 0, *, batch_size: int = 1, shuffle: bool = False, drop_last: bool = False,
+        device: Any = None,
     ) -> None:  # fmt: skip
         if isinstance(dataset, str | Mapping) or not (
             isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
@@ -182,7 +184,9 @@ class GraphDataLoader(_Epochs):
                 f"GraphDataLoader: dataset must have len() and [i], got {type(dataset).__name__}."
             )
         self.dataset, self.collate_fn = dataset, collate_fn or _collate
+        self.device = resolve("GraphDataLoader", device)
         super().__init__(len(dataset), batch_size, shuffle, drop_last, use_ddp, ddp_seed)
 
     def _load(self, picks: Iterable[np.ndarray]) -> Iterator[Any]:
-        return (self.collate_fn([self.dataset[i] for i in places.tolist()]) for places in picks)
+        batches = (self.collate_fn([self.dataset[i] for i in places.tolist()]) for places in picks)
+        return (transferred(joined, self.device) for joined in batches)

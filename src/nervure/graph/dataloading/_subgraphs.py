@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
-from nervure.graph._base import check_device
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph._types import EID
@@ -42,7 +42,7 @@ class ShaDowKHopSampler(Sampler):
         self, fanouts: Any, replace: bool = False, prob: str | None = None, prefetch_node_feats: Any = None,
         prefetch_edge_feats: Any = None, output_device: Any = None,
     ) -> None:  # fmt: skip
-        check_device(output_device)
+        self._deliver_to(output_device)
         self.fanouts, self.replace, self.prob = checked_fanouts("ShaDowKHopSampler", fanouts), replace, prob
 
     @samples
@@ -61,7 +61,7 @@ class ShaDowKHopSampler(Sampler):
             kept = [excluded[i].find(ids) < 0 if i in excluded else _ids.ALL for i, ids in enumerate(eids)]
             by_type = dict(zip(g._types.etypes, kept, strict=True))
             part = edge_subgraph(part, by_type, relabel_nodes=False, store_ids=False)
-        return *ends_of_batch(g, nodes, seeds, seed_nodes), part
+        return transferred((*ends_of_batch(g, nodes, seeds, seed_nodes), part), self.output_device)
 
 
 class SAINTSampler(Sampler):
@@ -78,7 +78,7 @@ class SAINTSampler(Sampler):
         prefetch_edata: Any = None, output_device: Any = "cpu",
     ) -> None:  # fmt: skip
         check_choice("SAINTSampler", "mode", mode, ("node", "edge", "walk"))
-        check_device(output_device)
+        self._deliver_to(output_device)
         if mode == "walk" and not (isinstance(budget, Sequence) and len(budget) == 2):
             raise DTypeError(f"SAINTSampler: for walks, budget must be (walks, steps), got {budget!r}.")
         sizes = [whole("SAINTSampler", "budget", size) for size in (budget if mode == "walk" else [budget])]
@@ -113,7 +113,8 @@ class SAINTSampler(Sampler):
     @samples
     def sample(self, g: Graph, indices: Any) -> Graph:
         homogeneous("SAINTSampler", g)
-        return induced(g, [np.unique(self._nodes(g, g._relation))], relabel=True, store_ids=True)
+        nodes = np.unique(self._nodes(g, g._relation))
+        return induced(g, [nodes], relabel=True, store_ids=True).to(self.output_device)
 
 
 class ClusterGCNSampler(Sampler):
@@ -132,7 +133,7 @@ class ClusterGCNSampler(Sampler):
     ) -> None:  # fmt: skip
         homogeneous("ClusterGCNSampler", g)
         check_choice("ClusterGCNSampler", "mode", mode, ("k-way", "recursive"))
-        check_device(output_device)
+        self._deliver_to(output_device)
         k, count = whole("ClusterGCNSampler", "k", k, 1), g.num_nodes()
         if k > count:
             raise ArgumentError(f"ClusterGCNSampler: k is {k}, but g has {count} nodes. Ask for fewer parts.")
@@ -150,4 +151,4 @@ class ClusterGCNSampler(Sampler):
             )
         parts = _ids.checked(partition_ids, len(self._sizes), "partition_ids", "parts")
         nodes = self._nodes[_ids.runs(self._starts[parts], self._sizes[parts])]
-        return induced(g, [nodes], relabel=True, store_ids=True)
+        return induced(g, [nodes], relabel=True, store_ids=True).to(self.output_device)

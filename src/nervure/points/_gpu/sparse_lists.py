@@ -57,7 +57,7 @@ class Entries(NamedTuple):
             "may follow the last row.",
         )
         found = Entries(caller, splits, live, index, rows)
-        return found._replace(index=found.indices("neighbors_index", index, inputs)).unless_none(inputs)
+        return found._replace(neighbours=found.indices("neighbors_index", index, inputs)).unless_none(inputs)
 
     def indices(self, name: str, array: Tensor, count: int) -> Tensor:
         """A checked index below `count` for each entry, and 0 for the padding."""

@@ -8,8 +8,6 @@ A frame of `rows` has four planes of `pitch` numbers: the fraction and the power
 tokens. Sample n's pairs start at its first label's place plus n.
 """
 
-from typing import Any
-
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -24,7 +22,7 @@ _AHEAD = tl.constexpr(4)
 
 
 @helper
-def _fetch(sources: Any, start: Block, backwards: tl.constexpr) -> Any:
+def _fetch(sources: Block, start: Block, backwards: tl.constexpr) -> Block:
     """For the next steps: the scores of the labels and of the blank, their softmax, and the strip's edge.
 
     Past the last frame only blanks are emitted, for certain, which gathers the whole sum in the last one.
@@ -73,16 +71,8 @@ def _recur(
         # The strips take turns at two edges.
         given, taken = edges + (2 * n + strip % 2) * 2 * frames, edges + (2 * n + 1 - strip % 2) * 2 * frames
         spoken_until, silent_until = tl.where(spoken, count, 0), tl.where(pair <= length, count, 0)
-        sources = (
-            x + key - n * classes,
-            x + blank,
-            spoken_until,
-            softmax,
-            taken,
-            strip > 0,
-            count,
-            frame_pitch,
-        )
+        labels = x + key - n * classes
+        sources = labels, x + blank, spoken_until, softmax, taken, strip > 0, count, frame_pitch
         coming = _fetch(sources, count * 0, backwards)
         for start in range(0, count + 1, _AHEAD):
             fetched, coming = coming, _fetch(sources, start + _AHEAD, backwards)

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from nervure._device.kernel import Block, helper
 
-Wide: TypeAlias = tuple[Block, Block]
+Wide: TypeAlias = Block  # a pair of them; Triton evaluates annotations, and refuses `tuple[...]`
 
 
 @helper

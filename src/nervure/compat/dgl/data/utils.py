@@ -1,6 +1,5 @@
 """`dgl.data.utils`."""
 
-import os
 import pickle
 from typing import Any
 
@@ -37,7 +36,7 @@ __all__ = [
 
 def makedirs(path: PathLike) -> None:
     """Make a folder and its parents, unless they exist."""
-    os.makedirs(os.path.expanduser(os.path.normpath(path)), exist_ok=True)
+    File.at(path).make_folder()
 
 
 def save_info(path: PathLike, info: Any) -> None:
@@ -47,7 +46,7 @@ def save_info(path: PathLike, info: Any) -> None:
 
 def load_info(path: PathLike) -> Any:
     """Unpickle a file. That can run any code, so load only files that you trust."""
-    with open(path, "rb") as stream:
+    with File.at(path).on_disk() as stream:
         return pickle.load(stream)
 
 

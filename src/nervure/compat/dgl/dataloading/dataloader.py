@@ -23,7 +23,10 @@ _WITHOUT_EFFECT = frozenset([
 
 
 class DataLoader(dataloading.DataLoader):
-    """See `nervure.graph.dataloading.DataLoader`. It samples on threads, and starts no worker process."""
+    """See `nervure.graph.dataloading.DataLoader`. It samples on threads, and starts no worker process.
+
+    With `use_uva` too, a graph on the host is sampled there, and its batches are copied to `device`.
+    """
 
     def __init__(
         self, graph: Graph, indices: Any, graph_sampler: Any, device: Any = None, use_ddp: bool = False,
@@ -32,8 +35,6 @@ class DataLoader(dataloading.DataLoader):
     ) -> None:  # fmt: skip
         if unknown := sorted(options.keys() - _WITHOUT_EFFECT):
             raise DTypeError(f"DataLoader has no option {unknown[0]!r}. Leave it out.")
-        if use_uva:
-            raise ArgumentError("DataLoader: use_uva samples on a GPU, and ours run on the CPU. Pass False.")
         super().__init__(
             graph, indices, graph_sampler, device, use_ddp, ddp_seed, batch_size, drop_last, shuffle
         )

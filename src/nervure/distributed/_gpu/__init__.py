@@ -1,0 +1,1 @@
+"""The GPU entries of the ops that pass between ranks."""
