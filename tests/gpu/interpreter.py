@@ -89,7 +89,13 @@ def _launch(launch, self, grid, *arguments, **options):
             return x
         pinned = any(x is note for note in notes)
         assert pinned or simulator.is_simulated(x), f"{self.name}: {name} is on the host"
-        view = x if pinned else simulator.memory_of(x) if x.numel() else torch.empty(0, dtype=x.dtype)
+        view = (
+            x
+            if pinned
+            else simulator.memory_of(x)
+            if x.numel()
+            else torch.empty(0, dtype=x.dtype, device="cpu")
+        )
         if x.numel():
             regions.append(_Region(name, view, pinned))
         return view

@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 from torch.utils import backend_registration
+from torch.utils._device import _device_constructors
 from torch.utils.dlpack import to_dlpack
 
 KIND = "sim"
@@ -88,7 +89,7 @@ def _on_cpu(op, *arguments, **options):
         if isinstance(x, torch.device):
             return _CPU
         if is_simulated(x):
-            view = memory_of(x) if x.numel() else torch.empty(x.shape, dtype=x.dtype)
+            view = memory_of(x) if x.numel() else torch.empty(x.shape, dtype=x.dtype, device=_CPU)
             views[id(view)] = x, view
             return view
         if isinstance(x, torch.Tensor) and x.ndim:
@@ -99,7 +100,8 @@ def _on_cpu(op, *arguments, **options):
         if not isinstance(y, torch.Tensor):
             return y
         if id(y) not in views:
-            return _relabelled(y, _DLPACK_OTHER)
+            # PyTorch's zeros without memory, in second derivatives, have no address to relabel.
+            return _relabelled(y.clone() if y._is_zerotensor() else y, _DLPACK_OTHER)
         x = views[id(y)][0]
         return x if x.shape == y.shape else _adopt(x, y)  # an `out` that the op has resized
 
@@ -124,7 +126,7 @@ def _adopt(x, values):
 
 
 def _resize(x, size, memory_format=None):
-    values = torch.empty(size, dtype=x.dtype)
+    values = torch.empty(size, dtype=x.dtype, device=_CPU)
     kept = min(values.numel(), x.numel())
     values.view(-1)[:kept] = memory_of(x).reshape(-1)[:kept]
     return x if x.shape == values.shape else _adopt(x, values)
@@ -136,7 +138,7 @@ class _Carried(torch.autograd.Function):
     @staticmethod
     def forward(context, x, device):
         context.home = x.device
-        return x.to(device, non_blocking=True)
+        return torch.empty_like(x, device=device).copy_(x, non_blocking=True)
 
     @staticmethod
     def backward(context, grad):
@@ -225,6 +227,7 @@ def install():
         for op in (packet.input, packet.data):
             library.impl(op, partial(_through_host, op), "AutogradPrivateUse1")
     _copied_by_value()
+    _device_constructors()  # `with torch.device(...)` must know the real ones, so it lists them now
     # The host's memory cannot be pinned without a GPU.
     torch.empty, torch.zeros = _unpinned(torch.empty), _unpinned(torch.zeros)
     torch.Tensor.pin_memory = torch.Tensor.clone

@@ -44,8 +44,9 @@ def test_the_built_in_engine(name):
 
 @pytest.mark.parametrize("name", [pytest.param(x, marks=slow) for x in WITH_INPUTS if SAMPLES[x].twice])
 def test_second_derivatives(name):
+    """Those of a norm are small differences of large terms, which keep three digits."""
     sample = SAMPLES[name]
-    compare(sample.function, sample.inputs, sample.constants, order=2, most_waits=None, tolerance=3e-4)
+    compare(sample.function, sample.inputs, sample.constants, order=2, most_waits=None, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, torch.float64], ids=str)

@@ -23,7 +23,7 @@ slow = [pytest.mark.slow] * SIMULATED
 both_engines = pytest.mark.parametrize("root", [nv, nv.torch], ids=["built-in", "torch"])
 ENDS = random_ends(12, 12, 40)
 # They read degrees, labels or eigenvalues on the host.
-WAITING = ("SAGEConv lstm", "LabelPropagation", "DenseChebConv")
+WAITING = ("LabelPropagation", "DenseChebConv")
 
 
 def check(root, layer, first, arrays, waiting=False):
@@ -54,7 +54,9 @@ def check(root, layer, first, arrays, waiting=False):
 def test_layers(name, root):
     torch.manual_seed(0)
     build, names = LAYERS[name]
-    check(root, build(root.nn), ENDS.graph(), others.inputs(ENDS, names), name.startswith(WAITING))
+    layer = build(root.nn)
+    waiting = name.startswith(WAITING) or (name.startswith("SAGEConv") and hasattr(layer, "lstm"))
+    check(root, layer, ENDS.graph(), others.inputs(ENDS, names), waiting)
 
 
 @both_engines
@@ -76,3 +78,19 @@ def test_models(name, root):
     g.edata[nv.graph.ETYPE] = np.arange(g.num_edges()) % 3
     options = {"num_rels": 3} if name == "RGCN" else {}
     check(root, getattr(root.models, name)(4, 8, 3, dropout=0, **options), g, [values(12, 4)])
+
+
+def test_a_weight_that_has_no_root_is_reported():
+    weights = torch.ones(40).index_fill(0, torch.tensor([7]), -1).to(DEVICE)
+    with pytest.raises(nv.errors.ArgumentError, match=r"must be positive.*at 7"):
+        nv.nn.EdgeWeightNorm()(ENDS.graph().to(DEVICE), weights).cpu()
+
+
+def test_the_built_in_engine_takes_the_features_of_a_moved_graph():
+    g, layer = ENDS.graph(), nv.nn.GraphConv(3, 2, allow_zero_in_degree=True)
+    g.ndata["x"], g.edata["w"] = np.ones((12, 3), np.float32), np.arange(40, dtype=np.float32)
+    expected, g = layer(g, g.ndata["x"], edge_weight=g.edata["w"]).detach(), g.to(DEVICE)
+    got = layer.to(DEVICE)(g, g.ndata["x"], edge_weight=g.edata["w"])
+    np.testing.assert_allclose(got.detach().cpu(), expected, rtol=1e-5)
+    with pytest.raises(nv.errors.DTypeError, match="Use one framework"):
+        nv.graph.ops.u_mul_e_sum(g, got, g.edata["w"].requires_grad_())

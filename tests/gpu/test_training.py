@@ -9,7 +9,7 @@ import nervure.compat.dgl as dgl
 import nervure.torch.models
 from nervure.graph import dataloading as dl
 from tests.conformance.engines import leaves
-from tests.gpu.device import DEVICE, SIMULATED, waits
+from tests.gpu.device import DEVICE, SIMULATED, assert_close, waits
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.standard_normal((24, 5), np.float32), np.arange(24) % 3
@@ -107,3 +107,22 @@ def test_subgraphs_and_small_graphs():
     batches = [sampler.sample(g, [0, 1]) for sampler in samplers]
     batches += dl.GraphDataLoader([(g, 0), (g, 1)], batch_size=2, device=DEVICE)
     assert {str(x.device) for x in leaves(batches)} == {DEVICE}
+
+
+def test_a_compiled_model():
+    model, g = made("torch", DEVICE, "GCN")[0], ring().to(DEVICE)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    got, expected = (
+        torch.autograd.grad(f(g, g.ndata["x"]).sum(), [*model.parameters()]) for f in (compiled, model)
+    )
+    assert_close(got, [x.cpu() for x in expected])
+
+
+def test_under_a_default_device(tmp_path):
+    x = torch.from_numpy(X)
+    with torch.device(DEVICE):
+        assert nv.dense.dropout(x, 0.5).is_cpu
+        for epochs in (1, 2):
+            model, options = made("torch", DEVICE)
+            history = nv.fit(model, [(X, Y)], epochs=epochs, checkpoint=tmp_path / "run", **options)
+    assert history.steps == 2

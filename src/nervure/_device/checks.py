@@ -115,4 +115,5 @@ def _find_invalid(
 def later(valid: torch.Tensor, message: str) -> None:
     """Report the `{position}` of a false flag. Meanwhile the caller keeps its own kernels in bounds."""
     launch = _find_invalid[(blocks(valid.numel(), _BLOCK),)]
-    launch(valid.contiguous(), valid.numel(), *reporting(valid.device, message), _BLOCK)
+    with torch.get_device_module(valid.device).device(valid.device):
+        launch(valid.contiguous(), valid.numel(), *reporting(valid.device, message), _BLOCK)

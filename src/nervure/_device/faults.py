@@ -29,7 +29,7 @@ _fresh = itertools.count(1)
 def record_for(device: torch.device) -> Record:
     if device not in _records:
         with torch.inference_mode(False):
-            note = torch.zeros(4, dtype=torch.int64, pin_memory=True)
+            note = torch.zeros(4, dtype=torch.int64, device="cpu", pin_memory=True)
             _records[device] = Record(torch.zeros(1, dtype=torch.int32, device=device), note, note.numpy())
     return _records[device]
 

@@ -58,7 +58,7 @@ def upload(array: Any, device: torch.device) -> torch.Tensor:
     if not array.is_cpu:
         return array.to(device)
     # From pageable memory the copy would wait for the stream.
-    staged = torch.empty(array.shape, dtype=array.dtype, pin_memory=True).copy_(array)
+    staged = torch.empty(array.shape, dtype=array.dtype, device="cpu", pin_memory=True).copy_(array)
     if staged.nbytes < _OVERLAPPED_BYTES:
         return staged.to(device, non_blocking=True)
     # On a stream of its own it runs beside the kernels already queued, such as the last step's.

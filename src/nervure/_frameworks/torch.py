@@ -75,7 +75,7 @@ def assign(target: Array, result: Array) -> None:
 
 
 def seed() -> torch.Tensor:
-    return torch.randint(2**63 - 1, (1,))
+    return torch.randint(2**63 - 1, (1,), device="cpu")
 
 
 def grad(outputs: Sequence[Array], inputs: Sequence[Array], grads: Sequence[Array]) -> Sequence[Array]:

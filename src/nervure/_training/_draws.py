@@ -27,7 +27,7 @@ def set_loader_state(batches: Any, state: Any) -> None:
     if hasattr(batches, "state_dict"):
         batches.load_state_dict(state)
     else:
-        batches.generator.set_state(sys.modules["torch"].as_tensor(state))
+        batches.generator.set_state(sys.modules["torch"].as_tensor(state, device="cpu"))
 
 
 class Draws:
@@ -53,9 +53,9 @@ class Draws:
         np.random.set_state(state["numpy"])  # noqa: NPY002
         torch = self._torch
         if torch and state["torch"] is not None:
-            torch.set_rng_state(torch.as_tensor(state["torch"]))
+            torch.set_rng_state(torch.as_tensor(state["torch"], device="cpu"))
         if torch and state.get("cuda") is not None and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(torch.as_tensor(state["cuda"]))
+            torch.cuda.set_rng_state(torch.as_tensor(state["cuda"], device="cpu"))
 
 
 class TwoStreams(Draws):

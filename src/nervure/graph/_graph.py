@@ -214,7 +214,7 @@ class Graph(Passing, Editing, Members):
             ) from None
         return torch.sparse_coo_tensor(
             torch.from_numpy(ends),
-            torch.ones(relation.num_edges),
+            torch.ones(relation.num_edges, device="cpu"),
             shape,
             device=place,
             check_invariants=False,

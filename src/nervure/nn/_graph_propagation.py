@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import bridge_of
+from nervure import _device
+from nervure._frameworks import bridge_of, tracing
 from nervure._frameworks.casts import rounded, widened
-from nervure._frameworks.placement import gpu_of, onto
+from nervure._frameworks.placement import bare, gpu_of, onto
 from nervure._op import Array
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
@@ -36,16 +37,25 @@ from nervure.nn._settings import function, number, size
 __all__ = ["APPNPConv", "ChebConv", "EdgeWeightNorm", "GCN2Conv", "SGConv", "TAGConv"]
 
 
+def _check_positive(caller: str, weights: Array) -> None:
+    message = (
+        f"{caller}: edge_weight must be positive, since the norm takes roots of its sums, got {{}}. "
+        "Remove those edges, or use EdgeWeightNorm('right')."
+    )
+    if gpu_of(weights) is not None and not tracing():
+        checks = _device.load(caller, "nervure._device.checks")
+        checks.later(~(bare(weights) <= 0), message.format("another at {position}"))
+    elif (weights <= 0).any():
+        raise ArgumentError(message.format(float(weights.detach().min())))
+
+
 def _normalised(layer: Any, relation: Relation, weights: Array, norm: str = "both", eps: float = 0) -> Array:
     caller, given = type(layer).__name__, rows_of(layer, "edge_weight", weights, relation, "e")
     weights = widened(given)  # their sums are degrees
     if weights.ndim != 1:
         raise ArgumentError(f"{caller}: edge_weight must have shape (edges,), got {tuple(weights.shape)}.")
-    if norm == "both" and (weights <= 0).any():
-        raise ArgumentError(
-            f"{caller}: edge_weight must be positive, since the norm takes roots of its sums, got "
-            f"{float(weights.detach().min())}. Remove those edges, or use EdgeWeightNorm('right')."
-        )
+    if norm == "both":
+        _check_positive(caller, weights)
 
     def totals(edges: Relation, end: str) -> Array:  # one for each edge, so that none is an empty sum
         sums = send(caller, edges, "copy", weights, None, "e", "sum", names=("edge_weight", ""))

@@ -44,5 +44,6 @@ def shrink(arrays: Sequence[Any], scale: torch.Tensor) -> None:
 
 
 def clamp(a: torch.Tensor, limit: float) -> None:
-    limit = torch.tensor(limit, dtype=torch.float64).to(a.dtype).item()  # PyTorch refuses one that overflows
+    # PyTorch refuses one that overflows.
+    limit = torch.tensor(limit, dtype=torch.float64, device="cpu").to(a.dtype).item()
     a.clamp_(-limit, limit)

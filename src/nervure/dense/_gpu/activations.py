@@ -27,7 +27,7 @@ def _hardsigmoid(x: Tensor, edge: float) -> Tensor:
 
 
 def _hardsigmoid_pulled(grad: Tensor, x: Tensor, edge: float) -> Tensor:
-    if edge == 3:
+    if edge == 3 and x.dtype is not torch.float64:  # PyTorch's sixth is a float32
         return aten.hardsigmoid_backward(grad, x)
     return torch.where(x.abs() < edge, grad * (0.5 / edge), 0)
 
