@@ -20,7 +20,8 @@ from benchmarks.runner import environment
 from benchmarks.workload import Source
 
 ROOT = Path(__file__).parents[1]
-_RANKS, _EPOCHS = 2, 4  # and one more, to warm up
+_RANKS, _EPOCHS = 2, 3  # and one more, to warm up
+_ROUNDS = 3  # of one rank and of several, in turns
 _CLASSES = 10
 
 
@@ -59,8 +60,9 @@ class Training:
 
 
 TRAININGS = [
-    Training("resnet18", _resnet18, 32, 2, 1.7),
-    Training("resnet18_local_norms", _resnet18, 32, 2, None, sync_batch_norm=False),
+    Training("resnet18", _resnet18, 128, 1, 1.7),  # the command's batch
+    Training("resnet18_small_batch", _resnet18, 32, 2, 1.7),
+    Training("resnet18_small_batch_local_norms", _resnet18, 32, 2, None, sync_batch_norm=False),
     Training("sage_sampled", _sampled_sage, 1024, 20, 1.5),
 ]
 
@@ -123,9 +125,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-k", nargs="+", metavar="SUBSTRING", help="run the names that hold any of these")
     trainings = options.select(TRAININGS, parser.parse_args(arguments).k, parser)
     # One process has only its own statistics, so trainings that differ in no more share a baseline.
-    baselines = {training.build: training for training in trainings}
-    one, several = _job(1, list(baselines.values())), _job(_RANKS, trainings)
-    rows = [_row(t, one[baselines[t.build].name], several[t.name]) for t in trainings]
+    baselines = {(training.build, training.batch): training for training in trainings}
+    rounds = [(_job(1, list(baselines.values())), _job(_RANKS, trainings)) for _ in range(_ROUNDS)]
+    rows = []
+    for t in trainings:
+        pairs = [(one[baselines[t.build, t.batch].name], several[t.name]) for one, several in rounds]
+        rows.append(_row(t, *sorted(pairs, key=lambda pair: pair[1]["rate"] / pair[0]["rate"])[_ROUNDS // 2]))
     header = ["Training", "Batch a rank", "Samples/s, 1 rank", f"{_RANKS} ranks", "Ratio"]
     print(f"## {report.heading(1)}\n")
     print(report.table([*header, "A rank's CPU time a step", "Sent a step", "Target"], rows))

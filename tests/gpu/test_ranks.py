@@ -16,7 +16,7 @@ pytestmark = [
         not SIMULATED and torch.cuda.device_count() < 2, reason="NCCL needs a GPU for each rank"
     ),
 ]
-LINES = ["parts --model gcn", "parts --model sage --fanouts 2,2", "images --model mlp --hidden 8"]
+LINES = ["parts --model gcn", "parts --model gin --fanouts 2,2 --lr 1e-4", "images --model mlp --hidden 8"]
 
 
 def losses(folder):

@@ -10,7 +10,7 @@ import numpy as np
 
 from nervure import _ranks
 from nervure._cli import _features, _graphs, _networks, _splits
-from nervure._cli._blocks import _NUMBERS, Neighbourhoods, layer_output
+from nervure._cli._blocks import Neighbourhoods, layer_output
 from nervure._cli._networks import TYPE, WEIGHT, Embedded
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task, check_finite
@@ -18,12 +18,15 @@ from nervure._runtime import memory
 from nervure._training._engine import Engine
 from nervure.distributed import NeighborLoader, Partition, ShardedArray, ShardedEmbedding
 from nervure.distributed._channels import together
+from nervure.distributed._format import set_aside
 from nervure.distributed._sampling import Sampler
 from nervure.distributed._shard import Shard
 from nervure.errors import FileError
 from nervure.graph import NID, Graph
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import MASKS, GraphData
+
+_NUMBERS = 1 << 21  # in a layer's input for one batch of inference, which is held several times on its way
 
 
 def _everywhere(job: Callable[[], Any]) -> list[Any]:
@@ -77,11 +80,12 @@ class _Part(Neighbourhoods):
     def outputs(self, model: Any, batch_size: int | None = None) -> np.ndarray:
         """The output (own, F) for every own node from all its neighbours, a layer at a time."""
         engine, x, sampler = Engine("predict", model), self.x, Sampler(self.part, self.edata)
-        memory.empty_cache()  # no block of training's has a size that is of use here
         with engine.mode(False), engine.no_grad():
             for index in range(model.num_layers):
-                if index:
-                    x = ShardedArray(self.part, x)
+                if index:  # most of the halo is read once, so a cache would save little
+                    x = ShardedArray(self.part, x, cache_rows=0)
+                    set_aside(self.part.ndata.get("feat"))
+                memory.empty_cache()  # no earlier block has a size that is of use here
                 with tempfile.TemporaryFile() as file:
                     for seeds in self._batches(batch_size, x.shape[1] if index else self._widest):
                         [block] = self.weighted(sampler.blocks(seeds, [-1]))

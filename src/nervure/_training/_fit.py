@@ -82,7 +82,7 @@ def fit(
             batch is cut among them, unless its source has the attribute `sharded = True`. With False, this
             process trains alone.
         sync_batch_norm: On several ranks, batch norms use the statistics of the whole batch, as in one
-            process. With False each uses its rank's samples, which saves four exchanges a layer and step.
+            process. With False each uses its rank's samples, which saves two exchanges a layer and step.
     """
     began = time.monotonic()
     engine = Engine("fit", model, precision)

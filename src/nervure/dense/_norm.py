@@ -183,8 +183,9 @@ def batch_norm(
     `unbiased` normalises the batch with that variance too.
 
     With `all_reduce`, the batch is that of several replicas together, whose shares may differ. It gets a
-    float64 NumPy array, and sums it over the replicas in place or returns the sum. Each replica calls it
-    twice forwards and twice backwards. The gradients of `weight` and `bias` stay this replica's part.
+    float64 NumPy array, or on a GPU a PyTorch tensor, and sums it over the replicas in place or returns the
+    sum. Each replica calls it once forwards and once backwards, or twice each for a float64 input. The
+    gradients of `weight` and `bias` stay this replica's part.
     """
     return _with_running_statistics(
         "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps, unbiased,

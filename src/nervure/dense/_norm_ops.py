@@ -67,13 +67,13 @@ def norm_moments(
 @norm_moments.vjp("x")
 def _(grad: Any, out: Any, x: Array, layout: tuple[int, ...], unbiased: bool, centred: bool) -> Array:
     (mean, inv_std), (mean_grad, inv_std_grad) = out, grad
-    white = (widened(x).reshape(layout[:4]) - mean) * inv_std
-    total = white * (
-        0 if inv_std_grad is None else -inv_std_grad * inv_std * inv_std / divisor_of(layout, unbiased)
-    )
-    if centred and mean_grad is not None:
-        total = total + mean_grad / divisor_of(layout, False)
-    return total.reshape(x.shape)
+    slope = inv_std * (0 if inv_std_grad is None else -inv_std_grad * inv_std / divisor_of(layout, unbiased))
+    shift = mean_grad / divisor_of(layout, False) if centred and mean_grad is not None else None
+    if layout[0] == 1 and layout[2] == layout[4]:  # a line for each channel, which is one pass of the kernel
+        options = {"layout": layout, "eps": 0.0, "unbiased": False, "centred": True, "deferred": ""}
+        return apply(norm_forward, x, slope, shift, mean, inv_std, **options)[0]
+    total = (widened(x).reshape(layout[:4]) - mean) * inv_std * slope
+    return (total if shift is None else total + shift).reshape(x.shape)
 
 
 def too_few_values(caller: str, shape: tuple[int, ...]) -> ArgumentError:

@@ -6,6 +6,7 @@ the old graph or the new one.
 
 import json
 import math
+import mmap
 import os
 import re
 import secrets
@@ -188,3 +189,11 @@ def read_arrays(file: File, entry: Mapping[str, Any]) -> dict[str, np.ndarray]:
             else:
                 arrays[name] = data.view(_DTYPES[place["dtype"]]).reshape(place["shape"])
     return arrays
+
+
+def set_aside(array: Any) -> None:
+    """Give back the pages of an array from `read_arrays`. They are read again if it is."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if hasattr(array, "madvise"):  # which Windows lacks
+        array.madvise(mmap.MADV_DONTNEED)

@@ -15,6 +15,7 @@ from nervure._device.tensors import wide
 from nervure._op import Spec
 from nervure.dense._cpu.norm import Layout
 from nervure.dense._norm_ops import divisor_of, settled
+from nervure.dense._norm_replicas import AllReduce, sum_into
 
 aten = torch.ops.aten
 _ALL = [True, True, True]
@@ -174,3 +175,9 @@ def norm_backward(
     if given:
         by_stats[0], by_stats[2] = -stats[2] * level.view(-1), tilt.view(-1)
     return [*[each.reshape(spec.shape) for each, spec in zip(found, specs, strict=False)], by_stats]
+
+
+@entry("PyTorch", strided=True)
+def replica_sum(spec: Spec, x: Tensor, *, all_reduce: AllReduce) -> Tensor:
+    sum_into(out := x.new_empty(x.shape), x, all_reduce=all_reduce)
+    return out
