@@ -45,6 +45,15 @@ class Job:
     def cached(self) -> float:
         return min(self.own / 4, self.halo)
 
+    @property
+    def cached_edges(self) -> float:
+        """The share of the cut edges whose source is cached. Those with the most such edges are."""
+        mean, room, covered = self.cut * self.edges / self.parts / self.others, self.cached / self.others, 0.0
+        for count in range(int(mean * 3) + 30, 0, -1):  # how many a node has follows Poisson's law
+            taken = min(room, math.exp(count * math.log(mean) - mean - math.lgamma(count + 1)))
+            room, covered = room - taken, covered + taken * count
+        return covered / mean
+
     def gradient_bytes(self) -> float:
         widths = [self.width, *[self.hidden] * (len(self.fanouts) - 1), self.classes]
         weights = sum((2 * inputs + 1) * outputs for inputs, outputs in pairwise(widths))
@@ -62,7 +71,7 @@ class Job:
             near, far = near + _distinct(home, self.own - near), far + _distinct(away, self.others - far)
         # Own nodes draw from the halo alone, of which the cache is a part.
         direct = min(1.0, from_own / away) if away else 0.0
-        hits = self.cached * (direct / max(self.halo, 1) + (1 - direct) / self.others)
+        hits = direct * self.cached_edges + (1 - direct) * self.cached / self.others
         return sent + far * (1 - hits) * WORD * (1 + self.width) + self.gradient_bytes()
 
     def full_bytes(self) -> float:
