@@ -310,6 +310,9 @@ def warmup(
     task: Annotated[str | None, Option(metavar="node|graph|link", help="Graphs: by default, node.")] = None,
     fanouts: Fanouts = None,
     precision: Precision = None,
+    jobs: Annotated[
+        int | None, Option(min=1, max=1024, metavar="N", help="Processes. By default, one for each CPU.")
+    ] = None,
 ) -> None:
     """Compile kernels now, so that training starts at once."""
     names = model or [name for name, settings in MODELS.items() if settings.kind == "graphs"]
@@ -327,4 +330,4 @@ def warmup(
         ]
     from nervure._cli import _warmup
 
-    _warmup.warmup(chosen)
+    _warmup.warmup(chosen, jobs or nervure.get_num_threads())

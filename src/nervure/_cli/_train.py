@@ -132,7 +132,9 @@ def _resumed(
         raise
 
 
-def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: float | None) -> History:
+def run(
+    task: Task, settings: Settings, checkpoint: str | None, max_seconds: float | None, progress: bool = True
+) -> History:
     return fit(
         task.model,
         task.train,
@@ -144,6 +146,7 @@ def run(task: Task, settings: Settings, checkpoint: str | None, max_seconds: flo
         max_seconds=max_seconds,
         checkpoint=checkpoint,
         checkpoint_seconds=None if checkpoint is None else _interval(task.model),
+        progress=progress,
         **task.fitting,
     )
 
