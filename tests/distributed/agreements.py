@@ -5,6 +5,7 @@ import signal
 from functools import partial
 
 import numpy as np
+import torch
 
 import nervure as nv
 from nervure import _ranks
@@ -154,6 +155,7 @@ def refusals(folder):
         "data": lambda: trained(k, normed(k), [(x, (y + last()) % 3)]),
         "loaders": lambda: trained(k, normed(k), nv.data.DataLoader((x, (y + last()) % 3), 4)),
         "lengths": lambda: trained(k, k.nn.Linear(5, 3).double(), stream(), epochs=1),
+        "lazy": lambda: trained(kit("torch"), torch.nn.LazyLinear(3), [(x, y)]),
         "nan": lambda: trained(k, k.nn.Linear(5, 3).double(), [(bad, y)]),
         "nothing": lambda: trained(k, normed(k), Own()),
         "file": lambda: trained(k, normed(k), [(x, y)], checkpoint=folder / "notes"),

@@ -8,11 +8,15 @@ import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
 import nervure as nv
+from nervure._cli import _train, main
+from nervure._training._run import Run
 from nervure.errors import DistributedError
+from tests.cli.samples import write_graph
 from tests.distributed.agreements import last, noisy
 from tests.distributed.ranks import calling, environment, finish, on_ranks, results
 from tests.distributed.test_fit import assert_same
@@ -116,8 +120,30 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name], **PIPES)
 
 
-def test_two_hosts_train_together_and_survive_a_kill(hosts, tmp_path):
-    arguments = calling(killed_once, tmp_path, "built-in")
+def command_killed_once(folder):
+    """The weights of an unbroken run and of one whose last rank is killed, and that attempt's steps."""
+    steps, update = [], Run._update
+
+    def fatal(*arguments):
+        steps.append(update(*arguments))
+        if last() and len(steps) == 7 and not (folder / "killed").exists():
+            (folder / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    line = f"train {folder}/parts --model sage --fanouts 2,2 --batch-size 16 --epochs 3 --out {folder}"
+    assert main(f"{line}/unbroken".split()) == 0
+    with mock.patch.object(Run, "_update", fatal), mock.patch.object(_train, "_interval", return_value=0):
+        assert main(f"{line}/restarted".split()) == 0
+    nv.distributed.barrier()
+    return *(
+        nv.io.load(folder / run / "model.safetensors")["weights"] for run in ("unbroken", "restarted")
+    ), steps
+
+
+def test_two_hosts_train_on_partitions_and_survive_a_kill(hosts, tmp_path):
+    write_graph(tmp_path / "towns")
+    assert main(f"partition {tmp_path}/towns --parts 2 --out {tmp_path}/parts".split()) == 0
+    arguments = calling(command_killed_once, tmp_path)
     agents = [
         subprocess.Popen(
             [
@@ -139,4 +165,6 @@ def test_two_hosts_train_together_and_survive_a_kill(hosts, tmp_path):
         for agent in agents:
             agent.terminate()
             agent.wait()
-    check_restarted(results(2, tmp_path))
+    for unbroken, restarted, steps in results(2, tmp_path):
+        assert len(steps) == 12 - 6  # from the middle of the second epoch
+        assert all((unbroken[name] == restarted[name]).all() for name in unbroken)

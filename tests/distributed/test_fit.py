@@ -103,6 +103,7 @@ def check_refusals(job):
     wanted = {
         "models": "the same model, but the shape, dtype and requires_grad of 'weight' are ((3, 5)",
         **dict.fromkeys(("data", "loaders", "lengths"), "the ranks have different batches"),
+        "lazy": "Run one batch through the model first",
         "nan": "the loss is nan at epoch 1, step 1",
         "nothing": "gave no samples",
         "file": "notes",

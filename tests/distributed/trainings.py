@@ -166,6 +166,35 @@ def sharded_parameter(engine):
     return {**found, "offsets": all_reduce(whole)}
 
 
+def uneven_validation(engine):
+    """Every rank must answer the model's collectives, though only the last has batches."""
+    k, (x, y) = kit(engine), samples(8, 5)
+
+    class Asking(k.nn.Linear):
+        def forward(self, x):
+            nv.distributed.all_gather(None)
+            return super().forward(x)
+
+    model = Asking(5, 3).double()
+    model.idle = k.nn.Parameter(k.array(np.zeros(1)))
+    model.idle.sharded = True
+    validation = Own([(x[:3], y[:3]), (x[3:], y[3:])] * (rank() == world_size() - 1))
+    return trained(k, model, [(x, y)], validation=validation)
+
+
+def sparse_buffer(engine):
+    import torch
+
+    k = kit(engine)
+    model = k.nn.Linear(5, 3).double()
+    model.register_buffer("adjacency", torch.eye(3).to_sparse())
+    history = nv.fit(
+        model, [samples(8, 5)], loss=nv.dense.cross_entropy, optimizer=torch.optim.SGD(model.parameters(), 1)
+    )
+    del model.adjacency
+    return outcome(model, history)
+
+
 def pytorch_layers_and_loader(engine):
     import torch
 
@@ -225,6 +254,7 @@ _EITHER = (
     uneven_shards,
     unused_layers,
     sharded_parameter,
+    uneven_validation,
 )
 TRAININGS = {
     **{f"{run.__name__} {engine}": partial(run, engine) for run in _EITHER for engine in ENGINES},
@@ -235,6 +265,6 @@ TRAININGS = {
     },
     **{
         run.__name__: partial(run, "torch")
-        for run in (pytorch_layers_and_loader, sparse_gradients, wrapped, pytorch_loop)
+        for run in (pytorch_layers_and_loader, sparse_gradients, sparse_buffer, wrapped, pytorch_loop)
     },
 }

@@ -14,10 +14,17 @@ if KIND is None:
     collect_ignore_glob = ["*"]
 else:
     os.environ["TRITON_INTERPRET"] = str(int(KIND == "sim"))
+    import torch
+
     from nervure import _device
     from nervure._device import faults, ops
     from nervure.errors import HostFallbackWarning
     from tests.gpu import interpreter, simulator
+
+    # By default cuDNN rounds float32 to TF32, and cuBLAS may add halves up as halves.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     if KIND == "sim":
         simulator.install()

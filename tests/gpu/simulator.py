@@ -6,8 +6,10 @@ host wait for a GPU is counted. PyTorch's own ops run their CPU kernels on the s
 
 import contextlib
 import ctypes
+import os
 import traceback
 from functools import partial
+from types import SimpleNamespace
 
 import torch
 from torch.utils import backend_registration
@@ -177,6 +179,9 @@ class _Driver(backend_registration._DummyBackendModule):
 
     def synchronize(self, device=None):
         _note_wait("synchronize")
+
+    def get_device_properties(self, device):
+        return SimpleNamespace(uuid=os.getpid())
 
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]

@@ -19,11 +19,6 @@ from tests.gpu.device import DEVICE, HALVES, assert_close, compare, there, waits
 MAPS, CHANNELS = normal(2, 4, 6, 5), [uniform(4), normal(4)]
 
 
-@pytest.fixture(autouse=True)
-def _full_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 @pytest.mark.parametrize("name", [x for x in SAMPLES if x.startswith("dense.") and SAMPLES[x].inputs])
 def test_a_step_never_waits_and_may_overwrite_its_result(name):
     """PyTorch refuses to overwrite a view that an op made."""

@@ -1,10 +1,12 @@
 """Two ranks, each with its model on a device."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
 
+import nervure as nv
 from tests.cli.samples import write_graph, write_images
 from tests.distributed.ranks import on_ranks
 from tests.gpu import conftest, simulator  # noqa: F401, since a rank needs the device that it installs
@@ -33,6 +35,11 @@ def losses(folder):
             assert main(f"train {folder}/{line} {flags}".split()) == 0
             barrier()
             found.append(json.loads((folder / "run/metrics.json").read_text())["test_loss"])
+    with mock.patch.object(torch.get_device_module(DEVICE), "get_device_properties") as properties:
+        properties.return_value.uuid = "the same"
+        model = nv.nn.Linear(2, 2).to(DEVICE)
+        with pytest.raises(nv.errors.DeviceError, match="ranks 0 and 1 are on the same GPU"):
+            nv.fit(model, [], loss=nv.dense.mse_loss, optimizer=nv.optim.SGD(model.parameters(), 1))
     return found
 
 

@@ -17,11 +17,6 @@ STEPS, STATE, LENGTHS = normal(4, 3, 2), normal(3, 5), np.array([2, 0, 4])
 PADDED = np.where(np.arange(4)[:, None, None] < LENGTHS[:, None], STEPS, np.float32("nan"))
 
 
-@pytest.fixture(autouse=True)
-def _full_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 def weights(gates):
     return [normal(5 * gates, 2) / 2, normal(5 * gates, 5) / 2, normal(5 * gates), normal(5 * gates, seed=1)]
 

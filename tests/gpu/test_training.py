@@ -126,3 +126,20 @@ def test_under_a_default_device(tmp_path):
             model, options = made("torch", DEVICE)
             history = nv.fit(model, [(X, Y)], epochs=epochs, checkpoint=tmp_path / "run", **options)
     assert history.steps == 2
+
+
+def test_a_late_error_ends_the_training_or_prediction_of_a_pytorch_model():
+    with pytest.raises(nv.errors.ArgumentError, match="99"):
+        nv.predict(nv.torch.nn.Embedding(4, 2).to(DEVICE), np.array([0, 99]))
+    model, options = made("torch", DEVICE)
+    with pytest.raises(nv.errors.ArgumentError, match="7"):
+        nv.fit(model, [(X, Y)], validation=[(X, Y + 7)], **options)
+
+
+def test_no_room_for_a_graph(monkeypatch):
+    def full(*arguments, **options):
+        raise torch.OutOfMemoryError("Tried to allocate 80 GiB.")
+
+    monkeypatch.setattr(torch.Tensor, "to", full)
+    with pytest.raises(nv.errors.TooLargeError, match=r"out of memory.*80 GiB"):
+        ring().to(DEVICE)

@@ -16,19 +16,15 @@ import torch
 
 from nervure import _device
 from nervure._device import faults
-from nervure._device.tensors import DTYPES, array_over, download, spec_of, upload
+from nervure._device.tensors import DTYPES, OutOfMemory, array_over, download, spec_of, upload
 from nervure._op import Op
 from nervure._runtime.cpu import CHECKED
 from nervure._watch import Cost, observe, watching
-from nervure.errors import DTypeError, HostFallbackWarning, TooLargeError
+from nervure.errors import DTypeError, HostFallbackWarning
 
 
 class UseHost(Exception):
     """An entry has no form for this call. The text says which calls, as in "with groups"."""
-
-
-class _OutOfMemory(TooLargeError, torch.OutOfMemoryError):
-    """Programs that catch PyTorch's error, to try a smaller batch, catch this too."""
 
 
 class Entry(NamedTuple):
@@ -119,7 +115,7 @@ def run(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     except torch.OutOfMemoryError as error:
         outputs = [specs] if op.single else specs
         size = sum(max(0, math.prod(x.shape)) * x.dtype.itemsize for x in outputs)
-        raise _OutOfMemory(
+        raise OutOfMemory(
             f"{op.name}: {device} is out of memory, for results of {size:,} bytes and their scratch. "
             f"Use a smaller batch, or half precision. {error}"
         ) from None

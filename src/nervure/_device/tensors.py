@@ -9,11 +9,21 @@ import torch
 from nervure._device import faults
 from nervure._op import Spec
 from nervure._runtime.precision import BFLOAT16
-from nervure.errors import DTypeError
+from nervure.errors import DTypeError, TooLargeError
 
 DTYPES = {dtype: getattr(torch, dtype.name) for dtype in (*map(np.dtype, "?BHIQbhiqefdFD"), BFLOAT16)}
 NUMPY_DTYPES = {theirs: ours for ours, theirs in DTYPES.items()}
 _OVERLAPPED_BYTES = 1 << 20  # a smaller copy is over before a change of streams would pay
+_MOST_PINNED = 1 << 28  # bytes; PyTorch never gives pinned memory back
+
+
+class OutOfMemory(TooLargeError, torch.OutOfMemoryError):
+    """Programs that catch PyTorch's error, to try a smaller batch, catch this too."""
+
+
+def explained(error: torch.OutOfMemoryError) -> OutOfMemory:
+    advice = "The GPU is out of memory. Use a smaller batch, sampling or half precision."
+    return error if isinstance(error, OutOfMemory) else OutOfMemory(f"{advice} {error}")
 
 
 def tensor_over(array: np.ndarray) -> torch.Tensor:
@@ -52,10 +62,15 @@ def empty(spec: Spec, device: torch.device) -> torch.Tensor:
 
 
 def upload(array: Any, device: torch.device) -> torch.Tensor:
-    """An array or tensor on `device`. The host does not wait, and may change its own copy at once."""
-    if not isinstance(array, torch.Tensor):
-        array = tensor_of(np.asarray(array))
-    if not array.is_cpu:
+    """An array or tensor on `device`. The host waits only for a huge one, and may change its own at once."""
+    try:
+        return _uploaded(array if isinstance(array, torch.Tensor) else tensor_of(np.asarray(array)), device)
+    except torch.OutOfMemoryError as error:
+        raise explained(error) from None
+
+
+def _uploaded(array: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if not array.is_cpu or array.nbytes > _MOST_PINNED:
         return array.to(device)
     # From pageable memory the copy would wait for the stream.
     staged = torch.empty(array.shape, dtype=array.dtype, device="cpu", pin_memory=True).copy_(array)

@@ -53,7 +53,8 @@ def fit(
         batches: Yields `(inputs, target)` or `(inputs, target, mask)` afresh for each epoch. `inputs` is the
             model's argument, or a tuple of them. `mask`, booleans (N,) or ids, picks the rows of the output
             (N, ...) and of the target (N, ...) that count.
-        loss: `loss(output, target)` gives the mean over the batch.
+        loss: `loss(output, target)` gives the mean over the batch. Several ranks weigh theirs by their rows,
+            or by their labels if it is `cross_entropy`, `nll_loss`, their layer or a `partial` of them.
         optimizer: Holds the model's parameters.
         epochs: The epochs in all, resumed ones included. By default 1, or no limit beside `max_steps` or
             `max_seconds`.

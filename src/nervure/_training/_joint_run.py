@@ -82,6 +82,7 @@ class JointRun(Run):
         tensors |= {f"optimised tensor {i}": p for i, p in enumerate(self.parameters()) if id(p) not in held}
         tensors = {name: tensor for name, tensor in tensors.items() if not is_sharded(tensor)}
         _replica.check_alike(tensors)
+        _replica.check_own_gpus(self.engine)
         _replica.copy_from_first(tensors.values())
         lengths = _ranks.all_gather(self.length)
         self.length = None if None in lengths else max(lengths)
@@ -185,7 +186,9 @@ class JointRun(Run):
             return False
         figures, count = found
         if not math.isfinite(figures["loss"]):
-            raise self._diverged(f"the loss is {figures['loss']}", self.history.steps + 1)
+            error = self._diverged(f"the loss is {figures['loss']}", self.history.steps + 1)
+            error.add_note("A loss of your own is also NaN if it ignores all of one rank's labels.")
+            raise error
         self._update(figures, count, bar)
         return True
 
@@ -200,7 +203,12 @@ class JointRun(Run):
         early = counted_target(share.batch)
         weighed = early and weigh(*early)
         with self._norms.summing(None if share.whole else _ranks.all_reduce):
-            output, target, count = run_batch(self.engine, share.batch)
+            try:
+                output, target, count = run_batch(self.engine, share.batch)
+            except Exception as error:
+                if not (share.whole or self._training.sharded):
+                    error.add_note("fit cut this batch among the ranks. Give it a mask to keep it whole.")
+                raise
             own, wait = weighed or weigh(target, count)
             joint = _Tally(*wait())
             if joint.ranks < self.ranks and not self._training.sharded:

@@ -1,7 +1,9 @@
 """One rank's copy of a model, and what keeps it equal to the others."""
 
 import math
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from nervure._training._batches import Figure, Means, means_of
 from nervure._training._draws import TwoStreams
 from nervure._training._engine import Engine, memory_of
 from nervure._training._shares import Shares, is_sharded
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DeviceError
 
 
 def sharded_names(model: Any) -> set[str]:
@@ -31,11 +33,29 @@ def is_wrapped(engine: Engine) -> bool:
 
 def shared_buffers(model: Any) -> dict[str, Any]:
     stored = model.state_dict().keys()
-    return {name: x for name, x in model.named_buffers() if name in stored and not is_sharded(x)}
+    dense = {name: x for name, x in model.named_buffers() if "sparse" not in str(getattr(x, "layout", ""))}
+    return {name: x for name, x in dense.items() if name in stored and not is_sharded(x)}
+
+
+def check_own_gpus(engine: Engine) -> None:
+    """NCCL refuses two ranks on one GPU, in words that its first line does not hold."""
+    card = None
+    if engine.gpu is not None:
+        card = str(sys.modules["torch"].get_device_module(engine.gpu).get_device_properties(engine.gpu).uuid)
+    cards = _ranks.all_gather(card)
+    for rank, card in enumerate(cards):
+        if card is not None and cards.index(card) < rank:
+            raise DeviceError(
+                f"fit: ranks {cards.index(card)} and {rank} are on the same GPU. Start no more ranks on a "
+                "host than it has GPUs, and name the device 'cuda', after nervure.distributed.init()."
+            )
 
 
 def check_alike(tensors: Mapping[str, Any]) -> None:
     """The transport ends the process when two ranks disagree on the size of a message."""
+    for name, x in tensors.items():
+        if type(x).__name__.startswith("Uninitialized"):
+            raise ArgumentError(f"fit: {name!r} is of a lazy layer. Run one batch through the model first.")
     own = {name: (tuple(x.shape), str(x.dtype), x.requires_grad) for name, x in tensors.items()}
     first, *others = _ranks.all_gather(own)
     for rank, theirs in enumerate(others, 1):
@@ -65,9 +85,29 @@ def clip(engine: Engine, parameters: list[Any], limit: float) -> None:
                 parameter.grad.mul_(scale)
 
 
+def _in_step(engine: Engine, batches: Iterator[Any]) -> Iterator[Any]:
+    """This rank's batches. After them it runs its last again, or another rank's, until all have finished."""
+    stand_in: list[Any] = []
+    while True:
+        found = list(islice(batches, 1))
+        stand_in = found or stand_in
+        working, equipped = zip(*_ranks.all_gather((bool(found), bool(stand_in))), strict=True)
+        if not any(working):
+            return
+        if not all(equipped):
+            giver = working.index(True)
+            lent = _ranks.all_gather(stand_in if _ranks.rank() == giver else None)[giver]
+            stand_in = stand_in or lent
+        if found:
+            yield found[0]
+        else:
+            engine.forward(stand_in[0][0])
+
+
 def joint_means(engine: Engine, shares: Shares, figures: Mapping[str, Figure]) -> dict[str, float]:
     # A model with a sharded part needs every rank in every forward pass.
-    own = means_of(engine, shares.dealt(to_all=bool(sharded_names(engine.model))), figures)
+    batches = shares.dealt(to_all=(in_parts := bool(sharded_names(engine.model))))
+    own = means_of(engine, _in_step(engine, batches) if in_parts and shares.sharded else batches, figures)
     totals = _ranks.all_reduce(np.array([own.count, *(own.sums.get(name, 0.0) for name in figures)], float))
     joint = Means()
     if totals[0]:

@@ -18,7 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from nervure._device import is_resident
 from nervure._frameworks import owner
+from nervure._frameworks.placement import moved
 from nervure._runtime.precision import BFLOAT16
 from nervure.errors import ArgumentError, DTypeError
 from nervure.io._files import File, quoted
@@ -39,7 +41,7 @@ def to_host(array: Any) -> np.ndarray:
     bridge = owner(array)
     if bridge is None:
         return np.asarray(array)
-    host = bridge.to_numpy(array.cpu() if bridge.NAME == "torch" else array)
+    host = moved(array, None) if is_resident(array) else bridge.to_numpy(array)  # which raises late errors
     return host.astype(np.float32) if host.dtype == BFLOAT16 and not isinstance(array, np.ndarray) else host
 
 

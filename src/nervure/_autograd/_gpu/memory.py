@@ -9,7 +9,6 @@ import torch
 
 from nervure import _device
 from nervure._device import tensors
-from nervure._device.ops import _OutOfMemory
 from nervure._device.tensors import DTYPES
 from nervure._device.tensors import NUMPY_DTYPES as NUMPY_DTYPES
 from nervure._watch import Cost, observe, watching
@@ -31,12 +30,8 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
                 return function(*arguments, **options)
             with torch._C._DisableAutocast():
                 return function(*arguments, **options)
-        except _OutOfMemory:
-            raise
         except torch.OutOfMemoryError as error:
-            raise _OutOfMemory(
-                f"The GPU is out of memory. Use a smaller batch, or half precision. {error}"
-            ) from None
+            raise tensors.explained(error) from None
 
     return call
 

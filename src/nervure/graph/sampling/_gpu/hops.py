@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from nervure._autograd._gpu.memory import guarded
 from nervure._device import checks
 from nervure._device.tensors import download, upload
 from nervure._frameworks.placement import arange, bare, gpu_of
@@ -60,6 +61,7 @@ def _drawn(lists: Any, seeds: Tensor, most: int, replace: bool, column: Any, pro
     return _at(found, *kernels.weighted(found.ptr, found.rows, weights, most, replace, fresh_key()))
 
 
+@guarded
 def picked(
     g: Graph, seeds: dict[int, Any], side: str, fanouts: list[int], prob: str | None, replace: bool,
     excluded: dict[int, Any],
