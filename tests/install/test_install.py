@@ -1,4 +1,7 @@
-"""The package as a user gets it: in a new environment, outside the checkout, with no extras."""
+"""The package as a user gets it: in a new environment, outside the checkout, at first with no extras.
+
+NERVURE_TEST_PYTHONS lists the interpreters to try, separated as in PATH. The default is this one.
+"""
 
 import json
 import os
@@ -9,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from scripts.examples import QUICK_STARTS, program, write_program
+
 ROOT = Path(__file__).parents[2]
+PYTHONS = os.environ.get("NERVURE_TEST_PYTHONS", sys.executable).split(os.pathsep)
 pytestmark = pytest.mark.slow
 
 
@@ -24,7 +30,7 @@ def wheel(folder):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, folder=folder)
     (built,) = folder.glob("nervure-*-py3-none-any.whl")
     assert "nervure/py.typed" in zipfile.ZipFile(built).namelist()
-    return built
+    return built.as_uri()
 
 
 def git_url(folder):
@@ -33,10 +39,19 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+def run_quick_starts(folder, *, with_digits):
+    pages = [page for page in QUICK_STARTS if ("sklearn" in program(page)) == with_digits]
+    assert pages
+    for page in pages:  # each asserts its own accuracy
+        run("env/bin/python", write_program(page, folder), folder=folder)
+
+
+@pytest.mark.parametrize("python", PYTHONS, ids=os.path.basename)
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_command_trains_after_a_plain_install(source, tmp_path):
-    run(sys.executable, "-m", "venv", "env", folder=tmp_path)
-    run("env/bin/python", "-m", "pip", "install", source(tmp_path), folder=tmp_path)
+def test_the_command_and_the_quick_starts_run_after_an_install(source, python, tmp_path):
+    run(python, "-m", "venv", "env", folder=tmp_path)
+    url = source(tmp_path)
+    run("env/bin/python", "-m", "pip", "install", url, folder=tmp_path)
     (tmp_path / "rings").mkdir()
     nodes = [f"{i},{i // 50},{i // 50 + i % 7 / 10}" for i in range(100)]
     edges = [f"{i},{i // 50 * 50 + (i + 1) % 50}" for i in range(100)]
@@ -50,3 +65,7 @@ def test_the_command_trains_after_a_plain_install(source, tmp_path):
     assert json.loads(output)["test_accuracy"] > 0.9
     installed = run("env/bin/python", "-m", "pip", "freeze", folder=tmp_path)
     assert not {"torch", "matplotlib", "pyarrow"} & {line.split("==")[0] for line in installed.split()}
+    run_quick_starts(tmp_path, with_digits=False)
+
+    run("env/bin/python", "-m", "pip", "install", f"nervure[demo] @ {url}", folder=tmp_path)
+    run_quick_starts(tmp_path, with_digits=True)
