@@ -20,13 +20,16 @@ FRAMEWORK_TESTS := tests/conformance tests/frameworks tests/keras tests/graph/te
 
 SIMULATED := NERVURE_TEST_DEVICE=sim $(PYTEST) tests/gpu
 
-.PHONY: demo test lint test-quick test-triton test-triton-all gpu
+.PHONY: demo test docs lint test-quick test-triton test-triton-all gpu
 .PHONY: test-all test-slow test-checked test-widths test-versions test-frameworks bench peers clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/nervure demo
 
-test: lint test-quick test-triton
+test: lint docs test-quick test-triton
+
+docs: $(VENV)/test.stamp
+	$(BIN)/mkdocs build --strict
 
 test-quick: $(VENV)/test.stamp
 	$(PYTEST) -m "not slow"
@@ -65,7 +68,14 @@ test-slow: $(VENV)/test.stamp
 	NERVURE_TEST_BLAS=$(BLAS) NERVURE_TEST_STORAGE=$(STORAGE) NERVURE_PEERS=$(PEERS) $(PYTEST) -m slow
 
 test-checked: $(VENV)/test.stamp
-	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS)
+	NERVURE_CHECKED=1 $(PYTEST) -m "not slow" $(KERNEL_TESTS) tests/hostile
+
+# Each parser for SECONDS, as many at once as there are cores. ARGS may name some: see docs/formats.md.
+.PHONY: fuzz
+fuzz: SECONDS = 600
+fuzz: $(VENV)/test.stamp
+	$(INSTALL) atheris
+	$(BIN)/python -m tests.fuzz --seconds $(SECONDS) $(ARGS)
 
 # LLVM splits a vector that is wider than the machine's, so every width runs on every processor.
 test-widths: $(VENV)/test.stamp
@@ -101,7 +111,7 @@ $(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
 
 $(VENV)/test.stamp: pyproject.toml | $(BIN)/python
 	$(INSTALL) "$(TORCH)"
-	$(INSTALL) --editable ".[io,demo,dev,s3,tensorflow,jax]" $(FRAMEWORKS)
+	$(INSTALL) --editable ".[io,demo,dev,docs,s3,tensorflow,jax]" $(FRAMEWORKS)
 	touch $@
 
 $(VENV)/triton.stamp: $(VENV)/test.stamp
