@@ -1,4 +1,4 @@
-"""The equivalents of MagmaDNN's tensor functions that docs/tensor.md lists, against their formulas."""
+"""The equivalents of MagmaDNN's tensor functions that docs/magmadnn.md lists, against their formulas."""
 
 import numpy as np
 import pytest

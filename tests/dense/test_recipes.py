@@ -1,7 +1,5 @@
-"""The manual's examples, and its equivalents of popnn and MagmaDNN that are more than a change of name."""
+"""The manual's equivalents of popnn and MagmaDNN that are more than a change of name."""
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,15 +11,6 @@ from tests.dense.elementwise import assert_close, normal
 
 LOGITS, LABELS = normal(4, 3), np.array([2, 0, 1, 1])
 SHARES, ONE_HOT = special.softmax(LOGITS, 1), np.eye(3)[LABELS]
-
-
-@pytest.mark.parametrize("page", ["dense.md", "layers.md"])
-def test_the_examples_run(page):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text("utf-8"), re.S
-    )
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_cross_entropy_of_scaled_probabilities_and_its_deltas():

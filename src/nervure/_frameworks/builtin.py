@@ -33,7 +33,7 @@ def _autocast(op: Op, arrays: Sequence[Any], low: np.dtype) -> list[Any]:
 def bare(a: Any) -> Any:
     """What a `Tensor`, or each one in a bundle, holds."""
     if isinstance(a, tuple):
-        return type(a)(*map(bare, a))
+        return type(a)(*[x._data if isinstance(x, Tensor) else x for x in a])  # a `Spec` is a tuple too
     return a._data if isinstance(a, Tensor) else a
 
 
