@@ -93,7 +93,8 @@ def _class_names(beside: File, column: str) -> list[str]:
         names = [name for line in file.read_text().split("\n") if (name := line.strip())]
     elif file := beside.sibling(pickled):
         with file.reading(_DAMAGED):
-            names = [as_text(name) for name in _entries(file, file.read_bytes())[entry]]
+            names = _entries(file, file.read_bytes())[entry]
+            names = list(map(as_text, names)) if len(names) == count else names
     else:
         return list(map(str, range(count)))
     if len(names) != count:

@@ -149,6 +149,8 @@ def checked_labels(file: File, label: np.ndarray, names: np.ndarray | None) -> t
         raise file.error(
             f"label must have shape (N,), or (N, C) of 0 and 1, got {label.dtype} of shape {label.shape}"
         )
+    if label.ndim == 2 and label.shape[1] > _MAX_CLASSES:  # each gets a name, even if there are no rows
+        raise file.error(f"label has {label.shape[1]:,} classes, but the limit is {_MAX_CLASSES:,}")
     if text or label.ndim == 2:
         column = np.array(_strings(file, label), object) if text else label
         label, class_names = read_labels(Table(file, ["label"], [column]), 0, None)

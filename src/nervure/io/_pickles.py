@@ -21,6 +21,8 @@ _ALLOWED = re.compile(
 )
 _LITERAL = re.compile(r"BININT[12]?|LONG1|BINFLOAT|(?:SHORT_)?BIN(?:STRING|BYTES|UNICODE)8?|BYTEARRAY8")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+# A pickle can name one long string again for two bytes, so what is copied at each mention must be short.
+_LONGEST_TEXT, _LONGEST_SCALAR = 1024, 8
 
 
 @dataclass(eq=False, repr=False)
@@ -92,7 +94,9 @@ def _call(name: str, args: Any) -> Any:
     if name == "defaultdict":
         return {}
     if name == "scalar":
-        return _values(*args)[0].item()
+        if (values := _values(*args)).nbytes > _LONGEST_SCALAR:
+            raise ValueError("a scalar holds several numbers")
+        return values[0].item()
     return Call(name, args)
 
 
@@ -124,6 +128,8 @@ def as_text(pickled: Any) -> str:
         pickled = pickled.args[0]
     if not isinstance(pickled, str | bytes):
         raise ValueError("expected text")
+    if len(pickled) > _LONGEST_TEXT:
+        raise ValueError(f"a name has over {_LONGEST_TEXT:,} characters")
     return pickled.decode("latin-1") if isinstance(pickled, bytes) else pickled.encode().decode()
 
 

@@ -156,7 +156,7 @@ class Table:
 
     def _parse_cells(self, column: int, advice: str) -> np.ndarray:
         """Cells that are more than a plain number: true, false, or a vector as in "1.0,2.0" or "[1 2]"."""
-        named_vector = column in self.find(VECTOR_NAMES)
+        named_vector = self.names is not None and key(self.names[column]) in VECTOR_NAMES
         rows: list[np.ndarray] = []
         for row, cell in enumerate(map(str.strip, self.columns[column].tolist())):
             if not named_vector and _ONE_NUMBER.fullmatch(cell) and not NUMBER.fullmatch(cell):

@@ -34,7 +34,9 @@ class TextTable(Table):
     doubtful_comment: str | None  # the place and text of a comment that has the shape of a row
 
     def place(self, row: int) -> str:
-        return f"line {next(islice(_data_rows(self.file, self.source, self.layout), row, None)).line}"
+        # The two parsers may count rows differently where quotes stand in odd places.
+        found = next(islice(_data_rows(self.file, self.source, self.layout), row, None), None)
+        return super().place(row) if found is None else f"line {found.line}"
 
     def text(self, column: int) -> np.ndarray:
         if self.columns[column].dtype == object:
@@ -64,12 +66,17 @@ class TextTable(Table):
 
     def check_thousands(self, column: int) -> None:
         """Refuse a column whose points may mark thousands, as in "2.000" beside "0,5"."""
-        if self.comma_columns and column not in self.comma_columns:
+        if self.comma_columns and column not in self.comma_columns and self._has_thousands:
             cells = list(map(str.strip, self.text(column).tolist()))
             dotted = [cell for cell in cells if "." in cell]
             if dotted and all(map(DOTTED_THOUSANDS.fullmatch, dotted)):
                 cause = "is ambiguous beside decimal commas; write it without the point, or with a comma"
                 raise self.error(cells.index(dotted[0]), column, cause)
+
+    @cached_property
+    def _has_thousands(self) -> bool:
+        """Without any, no column need be read from the source again."""
+        return re.search(r"\.[0-9]{3}(?![0-9])", self.source) is not None
 
     @cached_property
     def comma_columns(self) -> set[int]:
@@ -157,12 +164,11 @@ def _loadtxt(text: str, layout: Layout, dtype: np.dtype, column: int | list[int]
 
 def _read_regular(text: str, layout: Layout) -> list[np.ndarray] | None:
     """The columns, if all rows have the same cells and the quoting is plain."""
-    if (
-        not layout.sample
-        or text.count('"') % 2
-        or (layout.separator != SPACES and layout.separator + ' "' in text)
-    ):
+    if not layout.sample or text.count('"') % 2:
         return None
+    indented = f'(?:^|\n|{re.escape(layout.separator)}) +"'
+    if layout.separator != SPACES and ' "' in text and re.search(indented, text):
+        return None  # NumPy would keep the quotes of a cell that starts with spaces
     cells = list(zip(*(row.cells for row in layout.sample), strict=False))
     if len(cells) < layout.width:
         return None
@@ -182,8 +188,8 @@ def _read_regular(text: str, layout: Layout) -> list[np.ndarray] | None:
         spare = columns[layout.width :]
         if any(column.dtype != object or any(map(str.strip, column.tolist())) for column in spare):
             return None
-        if "f8" not in attempt and "i8" not in attempt and '\n""' in text:  # perhaps a row of empty quotes
-            return None
+        if set(attempt) == {"O"} and not all(map(str.strip, columns[0].tolist())):
+            return None  # perhaps a row of empty quotes or no-break spaces, which is no row
         return columns[: layout.width]
     return None
 
