@@ -13,6 +13,7 @@ import secrets
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,6 +156,8 @@ def read_manifest(folder: File) -> dict[str, Any]:
             )
         if manifest["checksum"] != _checksum(manifest):
             raise damaged(file, "its content does not match its checksum")
+        if not isinstance(manifest["metadata"], dict):
+            raise damaged(file, "its metadata is not a table of names")
         for entry in manifest["parts"]:
             if not _SHARD.fullmatch(entry["file"]) or type(entry["nodes"]) is not int or entry["nodes"] < 0:
                 raise damaged(file, f"it lists {quoted(entry['file'])}, of {quoted(entry['nodes'])} nodes")
@@ -176,8 +179,15 @@ def read_arrays(file: File, entry: Mapping[str, Any]) -> dict[str, np.ndarray]:
         if found["crc32"] != entry["crc32"]:
             raise damaged(file, "its content does not match its checksum")
         stream.seek(0)
-        header = json.loads(stream.read(size := int.from_bytes(stream.read(8), "little")))
-        texts, arrays = json.loads(header.pop("__metadata__")["text"]), {}
+        if (size := int.from_bytes(stream.read(8), "little")) > found["bytes"] - 8:
+            raise damaged(file, f"it claims a header of {size:,} bytes")
+        header = json.loads(stream.read(size))
+        texts, arrays = set(json.loads(header.pop("__metadata__")["text"])), {}
+        # Text is decoded at once, so arrays that shared their bytes could take any multiple of the file.
+        spans = sorted(place["data_offsets"] for place in header.values())
+        bounds = [0, *chain.from_iterable(spans), found["bytes"] - 8 - size]
+        if bounds[::2] != bounds[1::2] or bounds != sorted(bounds):
+            raise damaged(file, "its arrays do not lie end to end")
         for name, place in header.items():
             # A map for each, so that the pages of an array go when it does. None can be empty.
             start, stop = place["data_offsets"]

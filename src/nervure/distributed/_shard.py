@@ -9,6 +9,7 @@ import numpy as np
 from nervure import _ranks
 from nervure.distributed import _format
 from nervure.distributed._channels import together
+from nervure.graph._ids import MOST_NODES
 from nervure.graph.transforms._parts import index_type
 from nervure.io._files import File
 
@@ -81,15 +82,19 @@ def _checked(folder: File, manifest: dict[str, Any]) -> Shard:
         return found
 
     with file.reading("does not fit its manifest"):
-        starts = np.cumsum([0, *(part["nodes"] for part in manifest["parts"])], dtype=np.int64)
-        require(starts[-1] == manifest["nodes"], "the parts' nodes do not add up to the graph's")
+        sizes = [part["nodes"] for part in manifest["parts"]]
+        require(sum(sizes) == manifest["nodes"], "the parts' nodes do not add up to the graph's")
+        require(sum(sizes) <= MOST_NODES, f"the graph has over {MOST_NODES:,} nodes")
+        starts = np.cumsum([0, *sizes], dtype=np.int64)
         nodes, halo = ids("nodes", starts[-1], own, rising=1), ids("halo", starts[-1], rising=1)
         require(not ((halo >= starts[rank]) & (halo < starts[rank + 1])).any(), "its halo has its own nodes")
         count = len(sources := ids("sources", own + len(halo)))
         offsets, kinds = ids("offsets", count + 1, own + 1, rising=0), ids("kinds", REPEATED + 1, count)
         require((offsets[0], offsets[-1]) == (0, count), "its offsets do not cover its edges")
+        edges = ids("edges", manifest["edges"], count)
+        require(edges.dtype.kind == "i", "edges cannot hold -1, the id of an added loop")
         for name, array in arrays.items():
-            rows = own if name.startswith(NODE) else count if name.startswith((EDGE, "edges")) else None
+            rows = own if name.startswith(NODE) else count if name.startswith(EDGE) else None
             require(rows is None or array.shape[:1] == (rows,), f"{name} has the shape {array.shape}")
         ndata, edata = (
             {name.removeprefix(home): array for name, array in arrays.items() if name.startswith(home)}
@@ -97,4 +102,4 @@ def _checked(folder: File, manifest: dict[str, Any]) -> Shard:
         )
         index = index_type(count + own, own + len(halo))  # with room for a loop at each node
         structure = halo.astype(np.int64), offsets.astype(index), sources.astype(index)
-        return Shard(manifest, starts, *structure, kinds, nodes, arrays["edges"], ndata, edata)
+        return Shard(manifest, starts, *structure, kinds, nodes, edges, ndata, edata)
