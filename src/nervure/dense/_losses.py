@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nervure._frameworks import Bridge, apply, bridge_of
+from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.casts import is_half, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
@@ -13,7 +13,7 @@ from nervure._runtime.precision import wide
 from nervure.dense._activations import sigmoid
 from nervure.dense._checks import check_given, check_reduction, check_saved, input_dtype
 from nervure.dense._cpu import losses as cpu
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 
 _DISTANCES = ("mse_loss", "l1_loss")
 _ENTROPIES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
@@ -107,6 +107,12 @@ def _run(
     check_reduction(kind, reduction)
     check_given(kind, input, target)
     bridge = bridge_of(kind, input=input, target=target, weight=weight, pos_weight=pos_weight)
+    if (weight is not None or pos_weight is not None) and not tracing():  # no op checks their arithmetic
+        for name, x in (("target", target), ("weight", weight), ("pos_weight", pos_weight)):
+            if isinstance(x, np.ndarray) and (x.dtype.kind not in "biufV" or not x.dtype.isnative):
+                raise DTypeError(
+                    f"{kind}: {name} must hold real numbers in native byte order, got {x.dtype}. Cast it."
+                )
     positive = None
     if pos_weight is not None:
         target = bridge.from_numpy(brought(target, input))

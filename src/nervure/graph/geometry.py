@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks import Bridge, bridge_of, seed_for, tracing
+from nervure._frameworks.casts import is_floating
 from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import arange, bare, gpu_of, moved, namespace_of
 from nervure._op import Array
 from nervure._runtime.random import generator
-from nervure.errors import ArgumentError
+from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._graph import Graph
 from nervure.points._arguments import check_shape, choice, count, number
 from nervure.points._pointnet_search import farthest_points
@@ -34,6 +35,8 @@ def _values(caller: str, x: Array) -> tuple[Bridge, Array]:
 def _finite_points(caller: str, points: Array) -> Array:
     check_shape(caller, "x", points, "points", "dimensions")
     xp = namespace_of(points)
+    if "complex" in str(points.dtype):
+        raise DTypeError(f"{caller}: x must hold real numbers, got {points.dtype}. Cast it first.")
     points = points if points.dtype in (xp.float32, xp.float64) else xp.astype(points, xp.float64)
     if not (finite := xp.isfinite(points).all(1)).all():
         row = int(moved(finite, None).argmin())
@@ -153,6 +156,7 @@ def radius_graph(
     g = Graph((sources, destinations), num_nodes=len(points), framework=bridge.NAME)
     if not get_distances:
         return g
+    x = x if is_floating(x) else bridge.from_numpy(points)  # a difference of unsigned integers would wrap
     return g, _lengths(x, sources, destinations, p)
 
 

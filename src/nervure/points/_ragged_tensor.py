@@ -45,6 +45,8 @@ class RaggedTensor:
     ) -> RaggedTensor:
         """`copy` gives the result values of its own. The first op checks splits that were not validated."""
         bridge = bridge_of("RaggedTensor", values=values)
+        if values.ndim == 0:
+            raise ArgumentError("RaggedTensor: values must have an axis to split into rows, got shape ().")
         row_splits = bridge.from_numpy(np.array(row_splits)) if isinstance(row_splits, list) else row_splits
         if validate and not tracing():
             splits = (owner(row_splits) or NUMPY).constant(row_splits)

@@ -33,7 +33,7 @@ def _values(array: Any) -> Array:
     return array.values if isinstance(array, _Batch) else array
 
 
-def _checked(caller: str, given: dict[str, Any], kernel: Array) -> Bridge:
+def _checked(caller: str, given: dict[str, Any], kernel: Array, bias: Array | None) -> Bridge:
     """The bridge of arguments that are all ragged, or all plain, and whose shapes fit."""
     ragged = [name for name, array in given.items() if isinstance(array, _Batch)]
     if 0 < len(ragged) < len(given):
@@ -42,6 +42,11 @@ def _checked(caller: str, given: dict[str, Any], kernel: Array) -> Bridge:
         )
     values = {name: _values(array) for name, array in given.items()}
     bridge = bridge_of(caller, **values, kernel=kernel)
+    check_shape(caller, "kernel", kernel, "side", "side", "side", "in_channels", "filters")
+    if not 0 < kernel.shape[0] == kernel.shape[1] == kernel.shape[2]:
+        raise ArgumentError(f"{caller}: kernel must start with a cube of cells, got {tuple(kernel.shape)}.")
+    if bias is not None:
+        check_shape(caller, "bias", bias, kernel.shape[4])
     for name, array in values.items():
         check_shape(caller, name, array, "points", kernel.shape[3] if name == "inp_features" else 3)
     rows = values["inp_features"].shape[0], values["inp_positions"].shape[0]
@@ -107,7 +112,7 @@ def _convolve_positions(
     kernel: Array, bias: Array | None, offset: Array, normalize: bool, transposed: bool, owned: bool,
 ) -> Array:  # fmt: skip
     given = {"inp_features": features, "inp_positions": inp_positions, "out_positions": out_positions}
-    bridge = _checked(caller, given, kernel)
+    bridge = _checked(caller, given, kernel, bias)
     x, inputs, outputs = map(_values, given.values())
     size = scalar(caller, "voxel_size", voxel_size)
     splits = [array.row_splits if isinstance(array, _Batch) else None for array in given.values()]
