@@ -1,6 +1,5 @@
 """The manual's equivalents of popnn and MagmaDNN that are more than a change of name."""
 
-
 import numpy as np
 import pytest
 from scipy import special

@@ -131,16 +131,22 @@ class Checkpoint:
 
     def _own_state(self) -> Any:
         """The file's content as this rank is to have it, or None if there is no file."""
-        run, parts = self._run, []
+        parts: list[Any] = []
 
         def common() -> Any:
             if (state := self._read()) is not None:
-                parts.extend([None, *state.pop("ranks", ())])
+                with self.file.reading("is damaged"):
+                    parts.extend([None, *state.pop("ranks", ())])
                 state["ranks"] = len(parts)
             return state
 
-        if (state := self._on_first(common)) is None:
-            return None
+        if (state := self._on_first(common)) is not None:
+            with self.file.reading("is damaged"):
+                self._adapt(state, parts)
+        return state
+
+    def _adapt(self, state: dict[str, Any], parts: list[Any]) -> None:
+        run = self._run
         if state["ranks"] != run.ranks:
             if state.get("sharded") or run.sharded:
                 raise self.file.error(
@@ -155,7 +161,6 @@ class Checkpoint:
             state["optimizer"]["state"].update(part["optimizer"])
             if part["best"]:
                 state["best"]["weights"].update(part["best"])
-        return state
 
     def resume(self) -> None:
         """Continue from the file, if there is one."""

@@ -12,8 +12,7 @@ from nervure.compat._startup.sitecustomize import HOME, within
 
 _ADVICE = {
     "dgl": "The migration page, docs/dgl.md, lists the names that it has.",
-    "open3d": "It has Open3D's ML ops, listed in docs/open3d.md; "
-    "the rest needs Open3D itself.",
+    "open3d": "It has Open3D's ML ops, listed in docs/open3d.md; the rest needs Open3D itself.",
 }
 # DGL defines its names in these inner modules, which programs and pickles name. Each stands for its parent.
 _INNER = {

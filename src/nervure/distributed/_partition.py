@@ -189,7 +189,7 @@ class Partition:
         Leave out the first layer and give it `with_halo(features)`, so that those travel only once. The
         layers are unchanged on other graphs. Returns the hooks, which have `remove()`. Collective.
         """
-        mark = self.block._relation.out_degrees  # type: ignore[attr-defined]
+        mark = self.block._relation.out_degrees
 
         def hook(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
             relations = getattr(inputs[0], "_relations", ()) if len(inputs) > 1 else ()
