@@ -20,11 +20,12 @@ once = functools.partial(torch._dynamo.config.patch, error_on_recompile=True)
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler(monkeypatch):
-    if torch.__version__ < "2.13":  # where `fullgraph=True` does not imply it
-        monkeypatch.setattr(torch._dynamo.config, "capture_dynamic_output_shape_ops", True)
+def fresh_compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
+    old = torch.__version__ < "2.13"  # where `fullgraph=True` does not imply it
+    with torch._dynamo.config.patch({"capture_dynamic_output_shape_ops": True} if old else {}):
+        yield
 
 
 def cloud(count, side=12):

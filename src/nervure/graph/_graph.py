@@ -68,8 +68,8 @@ class Graph(Passing, Editing, Members):
     ) -> Self:  # fmt: skip
         place = resolve("graph", device)
         relations, sizes, given = relations_from(types, data, counts, names)
-        if device is None:
-            place = next((relation.device for relation in relations if relation.device is not None), None)
+        for relation in relations if device is None else ():
+            place = relation.device if place is None else place
         relations = [relation.to(place) for relation in relations]
         home: Bridge = owner(given) or NUMPY
         int64 = (home is NUMPY or "32" not in str(given.dtype)) if idtype is None else _ids.is_int64(idtype)
