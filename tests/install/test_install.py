@@ -36,7 +36,7 @@ def wheel(folder):
 def git_url(folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    return f"git+file://localhost{ROOT.as_uri().removeprefix('file://')}"  # an older pip wants a host
 
 
 def run_quick_starts(folder, *, with_digits):
