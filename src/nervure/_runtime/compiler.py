@@ -5,6 +5,7 @@ takes part calls `entry`, which claims ranges until none is left. With no Python
 a kernel compiles in a fraction of the time that `numba.njit` takes.
 """
 
+import gc
 import inspect
 import marshal
 import os
@@ -18,6 +19,7 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils, compiler
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -115,9 +117,32 @@ def _entry_module(context: Any, name: str, compiled: Any, kinds: tuple[Any, ...]
     return module
 
 
+class _Library(JITCodeLibrary):
+    """Runs LLVM's pipeline once. Numba runs two more first, to prune reference counts that kernels lack."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Compiling makes so many objects that the collector would walk the whole heap several times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _compile(function: Any, name: str, kinds: tuple[Any, ...], constants: dict[str, int]) -> Any:
     context = cpu_target.target_context
-    library = context.codegen().create_library(name)
+    library = _Library(context.codegen(), name)
     library.enable_object_caching()
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
@@ -155,7 +180,7 @@ def entry_address(function: Callable[..., None], kinds: tuple[Any, ...], constan
     if stored := cache.read(name):
         library = cpu_target.target_context.codegen().unserialize_library(marshal.loads(stored))
     else:
-        with _announced(function.__name__.strip("_")):
+        with _announced(function.__name__.strip("_")), _uncollected():
             library = _compile(function, name, kinds, constants)
         cache.write(name, marshal.dumps(library.serialize_using_object_code()))
     _libraries.append(library)
