@@ -13,6 +13,7 @@ FEATURES = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().
 _FLAGS = set(FEATURES.split(","))
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
+INTEL = X86 and "+sse4a" not in _FLAGS  # which only AMD has
 REGISTERS = 16 if X86 and "+avx512f" not in _FLAGS else 32
 HAS_MASKED_LOADS = "+avx" in _FLAGS
 HAS_MASKED_HALVES = "+avx512bw" in _FLAGS and "+avx512vl" in _FLAGS

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from nervure._runtime import cpu
-from nervure._runtime.values import Value
+from nervure._runtime.values import Value, select
 
 
 class HalfType(types.Type):
@@ -18,10 +18,6 @@ class HalfType(types.Type):
 class _HalfModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: HalfType) -> None:
         super().__init__(manager, kind, ir.IntType(16))
-
-
-def _select(mask: Value, a: Value, b: Value) -> Value:
-    return mask.map(mask.builder.select, a, b, dtype=a.dtype)
 
 
 def _half_vector(x: Value) -> Any:
@@ -41,7 +37,7 @@ def widen(bits: Value, kind: HalfType) -> Value:
     shifted = (word & 0x7FFF) << 13
     # Scaling moves the exponent's bias, and normalises a subnormal on the way.
     finite = (shifted.view(types.float32) * 2.0**112).view(types.uint32)
-    magnitude = _select(shifted >= 0x7C00 << 13, shifted | 0x7F800000, finite)
+    magnitude = select(shifted >= 0x7C00 << 13, shifted | 0x7F800000, finite)
     return (magnitude | ((word & 0x8000) << 16)).view(types.float32)
 
 
@@ -50,7 +46,7 @@ def narrow(x: Value, kind: HalfType) -> Value:
     word = x.view(types.uint32)
     if kind.name == "bfloat16":
         rounded = (word + 0x7FFF + ((word >> 16) & 1)) >> 16
-        return _select(x != x, word.like(0x7FC0), rounded).cast(types.uint16)
+        return select(x != x, word.like(0x7FC0), rounded).cast(types.uint16)
     if cpu.CONVERTS_FLOAT16:
         builder, patterns = x.builder, x.part_type(types.uint16)
         return x.map(
@@ -60,6 +56,6 @@ def narrow(x: Value, kind: HalfType) -> Value:
     normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
     # In [0.5, 1) a float32's last place is a float16's smallest step, so the addition does the rounding.
     subnormal = (abs(x) + 0.5).view(types.uint32) - 0x3F000000
-    beyond = _select(x != x, word.like(0x7E00), word.like(0x7C00))
-    pattern = _select(magnitude >= 143 << 23, beyond, _select(magnitude < 113 << 23, subnormal, normal))
+    beyond = select(x != x, word.like(0x7E00), word.like(0x7C00))
+    pattern = select(magnitude >= 143 << 23, beyond, select(magnitude < 113 << 23, subnormal, normal))
     return (pattern | ((word >> 16) & 0x8000)).cast(types.uint16)

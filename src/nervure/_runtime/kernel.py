@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numba.extending import register_jitable
 
 from nervure._runtime import compiler, cpu, memory
 
@@ -144,3 +145,5 @@ class Kernel:
 
 
 kernel = Kernel
+# A part of a kernel that branches on values, as a traced function cannot.
+subroutine = register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)

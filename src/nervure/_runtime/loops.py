@@ -35,6 +35,12 @@ def loop(array: Memory, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]
     builder.position_at_end(after)
 
 
+def opaque(index: Value) -> Value:
+    """`index`, hidden from LLVM, which would otherwise turn each address that it enters into a counter."""
+    hidden = index.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", index.parts, side_effect=False)
+    return Value(index.builder, index.dtype, [hidden])
+
+
 class Sum:
     """A running total of vectors that outlives the turns of a `loop`."""
 

@@ -10,6 +10,7 @@ import numpy as np
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _POOLED_FROM = 128 << 10
+_TURNED_FROM = 1 << 15  # elements
 _MOST_IDLE = 1 << 30
 _IDLE_SLACK = 32 << 20  # idle bytes that a new block does not push out
 
@@ -87,6 +88,11 @@ def contiguous(array: np.ndarray) -> np.ndarray:
     if array.flags.c_contiguous:
         return array
     packed = empty(array.shape, array.dtype)
+    if array.size >= _TURNED_FROM and array.strides[-1] > array.itemsize:
+        from nervure._runtime.turning import turn_into  # loads Numba
+
+        if turn_into(packed, array):
+            return packed
     np.copyto(packed, array)
     return packed
 

@@ -19,7 +19,7 @@ from numba.core import cgutils
 
 from nervure._runtime import cpu
 from nervure._runtime.tracing import Extent, Memory, traced
-from nervure._runtime.values import I32, Value, alike, call_intrinsic, constant, element_type, mangled
+from nervure._runtime.values import I32, Value, alike, call_intrinsic, constant, element_type, mangled, select
 
 
 def _extent(array: Memory, tile: Extent | Value | int | None) -> Extent:
@@ -169,7 +169,7 @@ def fma(a: Any, b: Any, c: Any) -> Value:
 @traced
 def where(mask: Value, a: Any, b: Any) -> Value:
     a, b = (value.spread(mask.lanes, len(mask.parts)) for value in alike(a, b))
-    return mask.spread(a.lanes, len(a.parts)).map(mask.builder.select, a, b, dtype=a.dtype)
+    return select(mask.spread(a.lanes, len(a.parts)), a, b)
 
 
 @traced

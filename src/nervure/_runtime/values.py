@@ -159,3 +159,8 @@ def alike(*operands: Any) -> list[Value]:
     values = [operand for operand in operands if isinstance(operand, Value)]
     leader = max(values, key=lambda value: (value.lanes > 0, value.is_float, value.bits))
     return [leader.like(operand) for operand in operands]
+
+
+def select(mask: Value, a: Value, b: Value) -> Value:
+    """`simd.where`, for three values of one shape."""
+    return mask.map(mask.builder.select, a, b, dtype=a.dtype)

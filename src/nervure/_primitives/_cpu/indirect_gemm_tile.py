@@ -7,9 +7,7 @@ tile needs no mask. Everything here is traced, loops included, and is inlined in
 from typing import Any
 
 from nervure._runtime import cpu
-from nervure._runtime.loops import Sum as Sum
-from nervure._runtime.loops import loop as loop
-from nervure._runtime.loops import transposed
+from nervure._runtime.loops import Sum, loop, transposed
 from nervure._runtime.simd import block, fma, full, item, lesser_of, load, store
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import I32, Value

@@ -6,9 +6,10 @@ from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.precision import HALVES
 from nervure._runtime.simd import full, item, lanes, load, store
+from nervure._runtime.staging import copy_run
 from nervure._runtime.threads import get_num_threads
 from nervure.dense._checks import first_wrong
-from nervure.dense._cpu.panels import copy_run, sums_for
+from nervure.dense._cpu.panels import sums_for
 from nervure.errors import ArgumentError
 
 # In half precision a thread sums a block of rows in float32, and reads all the ids for each block.

@@ -13,9 +13,10 @@ import numpy as np
 from numba.core import cgutils
 
 from nervure._op import Cost
-from nervure._primitives._cpu.indirect_gemm_tile import loop, panel_to_planes, planes_to_panel
+from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Scratch, Tile
+from nervure._runtime.loops import loop
 from nervure._runtime.maths import exp_nonpositive
 from nervure._runtime.precision import wide
 from nervure._runtime.simd import (

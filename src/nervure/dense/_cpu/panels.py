@@ -1,15 +1,12 @@
 """Planes turned so that a vector holds one element of each: any window is then whole vectors."""
 
-from typing import Any
-
 import numpy as np
 
 from nervure._op import FLOAT32, scratch_limit
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Scratch
-from nervure._runtime.loops import loop
 from nervure._runtime.precision import HALVES, wide
-from nervure._runtime.simd import block, lesser_of, load, store
+from nervure._runtime.simd import block
 from nervure._runtime.tracing import Extent, Memory, traced
 
 _MOST_BYTES = 64 << 20  # for each thread
@@ -35,10 +32,3 @@ def strip(x: Memory, parts: int) -> Extent:
 def sums_for(out: np.ndarray, size: int) -> np.ndarray | Scratch:
     """Where a kernel adds up `out`: in place or, for half precision, `size` elements at a time in float32."""
     return Scratch(size, FLOAT32) if out.dtype in HALVES else out
-
-
-@traced
-def copy_run(target: Memory, at: Any, source: Memory, start: Any, count: Any) -> None:
-    with loop(target, 0, count, target.lanes) as i:
-        used = lesser_of(count - i, target.lanes)
-        store(target, at + i, load(source, start + i, used), used)

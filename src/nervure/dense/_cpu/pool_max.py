@@ -7,9 +7,10 @@ import numpy as np
 from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.simd import full, item, load, scalar, store, where
+from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
-from nervure.dense._cpu.panels import copy_run, strip
+from nervure.dense._cpu.panels import strip
 
 
 @traced

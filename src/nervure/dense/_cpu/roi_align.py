@@ -16,9 +16,10 @@ from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import fma, full, item, load, store
+from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import Memory, traced
 from nervure.dense._checks import first_wrong
-from nervure.dense._cpu.panels import copy_run, room, strip
+from nervure.dense._cpu.panels import room, strip
 from nervure.errors import ArgumentError
 
 _FARTHEST = 2.0**31  # float64 still places a sample this far out within a millionth of a pixel

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from nervure._primitives._cpu.indirect_gemm_tile import loop
 from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import loop
 from nervure._runtime.maths import exp_nonpositive
 from nervure._runtime.simd import fma, item, load, store, where
 from nervure._runtime.tracing import Memory, traced

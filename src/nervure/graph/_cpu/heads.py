@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Scratch
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import fma, full, load, shuffle, store
 from nervure._runtime.tracing import Memory
 from nervure._runtime.values import Value

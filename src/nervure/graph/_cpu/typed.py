@@ -8,28 +8,16 @@ import numpy as np
 
 from nervure._runtime import blas, memory
 from nervure._runtime.convert import convert_into, widened
-from nervure._runtime.gemm import multiply
+from nervure._runtime.gemm_blas import multiply
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.loops import loop
 from nervure._runtime.native import address
 from nervure._runtime.precision import HALVES, wide
-from nervure._runtime.simd import item, load, store
-from nervure._runtime.tracing import Memory, traced
-from nervure._runtime.values import Value
+from nervure._runtime.simd import item
+from nervure._runtime.staging import copy_run
 
 _BATCH = 256  # rows gathered at a time, so that they are still in cache for BLAS
 _ROWS_PER_PARTIAL = 16 * _BATCH
-
-
-@traced
-def _copy_row(out: Memory, to: Value, x: Memory, row: Value, width: Value) -> None:
-    """`out[to] = x[row]`, which widens or rounds if one of them is in half precision."""
-    whole = width & -out.lanes
-    with loop(out, 0, whole, out.lanes) as k:
-        store(out, to * width + k, load(x, row * width + k))
-    with loop(out, whole, width) as k:
-        store(out, to * width + k, item(x, row * width + k))
 
 
 @kernel
@@ -49,10 +37,10 @@ def _multiply_groups(
             )
             continue
         for i in range(high - low):
-            _copy_row(gathered, i, a, item(order, low + i), depth)
+            copy_run(gathered, i * depth, a, item(order, low + i) * depth, depth)
         multiply(gemm, sizes, (address(gathered, 0), depth, 1), matrix, False, product, 0, width)
         for i in range(high - low):
-            _copy_row(out, item(order, low + i), product, i, width)
+            copy_run(out, item(order, low + i) * width, product, i * width, width)
 
 
 @kernel
@@ -66,8 +54,8 @@ def _outer_groups(
             count = min(_BATCH, high - begin)
             for i in range(count):
                 row = item(order, begin + i)
-                _copy_row(a_rows, i, a, row, depth)
-                _copy_row(b_rows, i, b, row, width)
+                copy_run(a_rows, i * depth, a, row * depth, depth)
+                copy_run(b_rows, i * width, b, row * width, width)
             # At depth 1 the transpose is one contiguous row, and BLAS wants its length as its stride.
             left = address(a_rows, 0), 1 if depth > 1 else count, depth
             right = address(b_rows, 0), width, 1

@@ -15,11 +15,12 @@ import numpy as np
 from numba import types
 
 from nervure._op import INT64, Array, Cost
-from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, tile_parts
 from nervure._runtime import cpu, memory
 from nervure._runtime.convert import convert_into
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import loop
 from nervure._runtime.precision import wide
 from nervure._runtime.simd import block, fma, full, item, lanes, lesser_of, load, store, where
 from nervure._runtime.tracing import Memory, traced

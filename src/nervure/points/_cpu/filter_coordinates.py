@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._primitives._cpu.indirect_gemm_tile import loop
+from nervure._runtime.loops import loop
 from nervure._runtime.maths import copysign, polynomial
 from nervure._runtime.simd import full, greater_of, item, lesser_of, load, sqrt, store, where
 from nervure._runtime.tracing import Memory, traced

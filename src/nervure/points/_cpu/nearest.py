@@ -7,9 +7,8 @@ point is inserted in every lane at once. Many are kept as a heap in each lane, w
 from __future__ import annotations
 
 import numpy as np
-from numba.extending import register_jitable
 
-from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import full, item, lanes, load, scalar, store, where
 from nervure._runtime.tracing import traced
@@ -42,7 +41,7 @@ def _rank(in_ball: bool, distance: Value, ball: Value) -> Value:
     return where(distance < ball, distance.like(0), np.nan) if in_ball else distance
 
 
-@register_jitable
+@subroutine
 def _replace_worst(best: Floats, chosen: Ints, lane: int, size: int, distance: float, index: int) -> None:
     step, hole = lanes(best), 0
     while 2 * hole + 1 < size:

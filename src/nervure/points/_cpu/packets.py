@@ -13,9 +13,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu
 from nervure._runtime.kernel import Scratch
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import full, greater_of, iota, item, lesser_of, load, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import I64, Value

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._op import INT64, Cost
-from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, loop, tile_parts, tile_rows
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, tile_parts, tile_rows
 from nervure._runtime import cpu, memory
 from nervure._runtime.convert import convert_into
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import loop
 from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, scalar, store
 from nervure._runtime.staging import copy_run, in_place_or, is_half
@@ -60,13 +61,6 @@ def cost(pairs: Pairs, elements: int, inputs: int, outputs: int, dtype: np.dtype
 
 
 @traced
-def _copy(to: Memory, at: Any, source: Memory, first: Any, count: Any) -> None:
-    with loop(to, 0, count, to.lanes) as j:
-        used = lesser_of(count - j, to.lanes)
-        store(to, at + j, load(source, first + j, used), used)
-
-
-@traced
 def _add_scaled(to: Memory, at: Any, source: Memory, first: Any, count: Any, factor: Any) -> None:
     """The rows of `to` are whole vectors long."""
     with loop(to, 0, count, to.lanes) as j:
@@ -98,7 +92,7 @@ def _multiply(
                 if gradient:
                     for i in range(size):
                         row = item(rows, number * BLOCK + i) * outputs
-                        _copy(staged_y, at + i * width, y, row + left, min(width, outputs - left))
+                        copy_run(staged_y, at + i * width, y, row + left, min(width, outputs - left))
             for group in range(len(taps)):
                 low, high = item(ptr, number * len(taps) + group), item(ptr, number * len(taps) + group + 1)
                 used = high - low
@@ -143,7 +137,7 @@ def _multiply(
                     row = item(rows, number * BLOCK + i) * outputs
                     for panel in range(count):
                         left = (first + panel) * width
-                        _copy(
+                        copy_run(
                             y, row + left, staged_y, (panel * BLOCK + i) * width, min(width, outputs - left)
                         )
 

@@ -11,22 +11,21 @@ import numpy as np
 from numba import types
 
 from nervure._op import FLOAT64, scratch_limit
-from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import full, greater_of, item, lanes, load, store, where
+from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import traced
 from nervure._runtime.values import Value
 from nervure.sequence._arguments import read_lengths, read_targets
 from nervure.sequence._cpu.frames import (
     MOST_LANES,
     any_lane,
-    copy_run,
     gather,
     located,
     refuse_invalid,
     scratch_bytes,
     spread_labels,
-    subroutine,
 )
 
 # The bits of a pair's choice: its blank came from the label before; its label was entered; by a skip.

@@ -14,7 +14,7 @@ import numpy as np
 
 from nervure._op import FLOAT64, INT32
 from nervure._runtime import maths
-from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
+from nervure._runtime.kernel import Floats, Ints, Scratch, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, lanes, load, store, where
 from nervure._runtime.tracing import Memory, traced
@@ -41,7 +41,6 @@ from nervure.sequence._cpu.frames import (
     peak_of,
     read_chances,
     refuse_invalid,
-    subroutine,
 )
 from nervure.sequence._cpu.ranking import append_if, last_place, rank
 

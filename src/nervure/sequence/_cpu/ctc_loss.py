@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu, maths
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.simd import (
     fma,
@@ -34,13 +34,13 @@ from nervure._runtime.simd import (
     sum_lanes,
     where,
 )
+from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
 from nervure.sequence._arguments import read_lengths, read_targets
 from nervure.sequence._cpu.ctc_plan import BLOCK_ROW, ROW, block_frames, widest
 from nervure.sequence._cpu.frames import (
     any_lane,
-    copy_run,
     fill_row,
     gather,
     located,

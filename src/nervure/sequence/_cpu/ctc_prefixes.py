@@ -8,9 +8,9 @@ recursion over that beam's ancestors alone, and keeps each for `MARGIN` frames m
 """
 
 from nervure._runtime import maths
-from nervure._runtime.kernel import Floats, Ints
+from nervure._runtime.kernel import Floats, Ints, subroutine
 from nervure._runtime.simd import item, store
-from nervure.sequence._cpu.frames import peak_of, read_chances, subroutine
+from nervure.sequence._cpu.frames import peak_of, read_chances
 
 # A node: its parent, its last class, its first child, its next sibling, its place in the beam or -1, and the
 # first and the last frame that it was there.

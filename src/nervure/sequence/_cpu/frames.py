@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import register_jitable
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, loop
 from nervure._runtime import cpu, memory
-from nervure._runtime.kernel import Floats, Scratch
+from nervure._runtime.kernel import Floats, Scratch, subroutine
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.maths import exp_nonpositive
 from nervure._runtime.simd import (
     block,
@@ -35,9 +34,6 @@ from nervure.errors import ArgumentError
 
 MOST_LANES = 16  # of any vector of scores
 _PARTS = 4  # independent accumulators, which hide the latency of an add
-
-# A part of a kernel that branches on values, as a traced function cannot.
-subroutine = register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)
 
 
 def located(x: np.ndarray) -> tuple[np.ndarray, int, int]:
@@ -166,11 +162,6 @@ def write_exponentials(
 @traced
 def fill_row(out: Memory, at: Value, classes: Value, value: Any) -> None:
     _each(out, classes, lambda c, tile: store(out, at + c, full(out, value, tile), tile))
-
-
-@traced
-def copy_run(target: Memory, at: Any, source: Memory, start: Any, count: Value) -> None:
-    _each(target, count, lambda i, tile: store(target, at + i, load(source, start + i, tile), tile))
 
 
 @traced

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from nervure._runtime.kernel import Floats, Ints
+from nervure._runtime.kernel import Floats, Ints, subroutine
 from nervure._runtime.simd import item, store
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value
-from nervure.sequence._cpu.frames import subroutine
 
 
 @traced

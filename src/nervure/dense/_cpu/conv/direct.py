@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._primitives._cpu.indirect_gemm_tile import (
-    Sum,
     accumulate,
     fill_panel,
-    loop,
     panel_to_planes,
     planes_to_panel,
     strided_row,
@@ -26,6 +24,7 @@ from nervure._primitives._cpu.indirect_gemm_tile import (
 from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import block, full, item, lanes, lesser_of, load, prefetch_run, store, where
 from nervure._runtime.staging import copy_run
 from nervure._runtime.tracing import Memory, traced

@@ -7,11 +7,12 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from nervure._primitives._cpu.indirect_gemm_tile import Sum, fill_panel, loop
+from nervure._primitives._cpu.indirect_gemm_tile import fill_panel
 from nervure._runtime import memory
 from nervure._runtime.convert import widened
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import (
     block,
     fma,

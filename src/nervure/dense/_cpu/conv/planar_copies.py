@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from nervure._primitives._cpu.indirect_gemm_tile import loop
+from nervure._runtime.loops import loop
 from nervure._runtime.simd import full, item, lesser_of, load, prefetch, shuffle, store, where
 from nervure._runtime.tracing import Memory
 from nervure._runtime.values import Value

@@ -2,15 +2,9 @@
 
 from typing import Any
 
-from nervure._primitives._cpu.indirect_gemm_tile import (
-    Sum,
-    fill_panel,
-    loop,
-    planes_to_panel,
-    strided_row,
-    tile_rows,
-)
+from nervure._primitives._cpu.indirect_gemm_tile import fill_panel, planes_to_panel, strided_row, tile_rows
 from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import (
     block,
     fma,

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-from nervure._primitives._cpu.indirect_gemm_tile import (
-    Sum,
-    accumulate,
-    fill_panel,
-    loop,
-    panel_to_planes,
-)
+from nervure._primitives._cpu.indirect_gemm_tile import accumulate, fill_panel, panel_to_planes
 from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.loops import Sum, loop
 from nervure._runtime.simd import (
     block,
     full,

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nervure._primitives._cpu.indirect_gemm_tile import loop, panel_to_planes, planes_to_panel
+from nervure._primitives._cpu.indirect_gemm_tile import panel_to_planes, planes_to_panel
+from nervure._runtime.loops import loop
 from nervure._runtime.simd import block, full, greater_of, item, lesser_of, load, prefetch_run, store, where
 from nervure._runtime.tracing import Memory, traced
 from nervure._runtime.values import Value

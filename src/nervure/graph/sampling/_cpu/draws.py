@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
 
 from nervure._runtime import memory
-from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.kernel import Floats, Ints, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, store
 from nervure._runtime.tracing import traced
@@ -21,8 +20,6 @@ from nervure._runtime.values import Value
 
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64  # 2**64 over the golden ratio, as an int64
 _UINT128 = types.Integer("uint128", 128, signed=False)
-
-subroutine = register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)
 
 
 @traced

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._runtime import memory
-from nervure._runtime.kernel import Ints, Scratch, kernel
+from nervure._runtime.kernel import Ints, Scratch, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, prefetch, store
-from nervure.graph.sampling._cpu.draws import GOLDEN, below, draw, subroutine
+from nervure.graph.sampling._cpu.draws import GOLDEN, below, draw
 
 _TILE = 32  # seeds whose edges are asked for together, and read once they have arrived
 _WORD = 64  # a row this short marks its chosen edges in a register

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.kernel import Floats, Ints, kernel, subroutine
 from nervure._runtime.simd import item, lesser_of, prefetch, store
-from nervure.graph.sampling._cpu.draws import below, draw, first_above, fraction, subroutine
+from nervure.graph.sampling._cpu.draws import below, draw, first_above, fraction
 
 _TILE = 32  # walks that step together, so that their reads from memory overlap
 

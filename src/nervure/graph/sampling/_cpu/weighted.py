@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from nervure._runtime import memory
-from nervure._runtime.kernel import Floats, Ints, kernel
+from nervure._runtime.kernel import Floats, Ints, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, store
-from nervure.graph.sampling._cpu.draws import draw, first_above, fraction, subroutine
+from nervure.graph.sampling._cpu.draws import draw, first_above, fraction
 
 
 @subroutine

@@ -7,17 +7,14 @@ job. Otherwise it is a hash table, at most a third full, of pairs: a number, the
 from __future__ import annotations
 
 import numpy as np
-from numba.extending import register_jitable
 
 from nervure._runtime import memory
-from nervure._runtime.kernel import Ints, kernel
+from nervure._runtime.kernel import Ints, kernel, subroutine
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import item, prefetch, store, where
 
 _AHEAD = 24
 _PLACES_CLEARED_PER_PROBE = 16
-
-subroutine = register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)
 
 
 @subroutine
