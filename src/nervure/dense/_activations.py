@@ -98,7 +98,7 @@ def sigmoid(input: Array, *, inplace: bool = False) -> Array:
 @hosted
 def hardsigmoid(input: Array, inplace: bool = False, *, slope: float = 1 / 6) -> Array:
     """`slope` * x + 1/2, clipped to [0, 1]. popnn's slope is 0.2. At the two corners the gradient is 0."""
-    if not 0 < slope < math.inf:
+    if not 0 < real("hardsigmoid", "slope", slope) < math.inf:
         raise ArgumentError(f"hardsigmoid: slope must be positive and finite, got {slope}.")
     return _run("hardsigmoid", input, 0.5 / slope, inplace)
 

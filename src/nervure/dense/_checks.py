@@ -1,13 +1,18 @@
 """Checks of arguments that the activations, losses and metrics share."""
 
+import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from nervure._frameworks import tracing
 from nervure._op import FLOAT32, Spec, any_float_dtype
 from nervure._runtime.precision import HALVES
-from nervure.errors import ArgumentError, DTypeError
+from nervure.errors import ArgumentError, DTypeError, TooLargeError
+
+_MOST_POSITIONS = 2**40
 
 
 def check_given(caller: str, input: object, target: object) -> None:
@@ -19,6 +24,23 @@ def check_given(caller: str, input: object, target: object) -> None:
 def check_whole(caller: str, name: str, value: object) -> None:
     if not isinstance(value, (int, Integral)):
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.")
+
+
+def as_label(caller: str, name: str, value: Any) -> int:
+    """An integer that kernels compare with int64 labels."""
+    check_whole(caller, name, value)
+    if not -(2**63) <= value < 2**63:
+        raise ArgumentError(f"{caller}: {name} must fit in int64, got {value}.")
+    return int(value)
+
+
+def check_extent(caller: str, size: Sequence[int]) -> None:
+    """Refuse a spatial size of an output that no machine holds. Symbolic sizes pass."""
+    if not tracing() and type(count := math.prod(size)) is int and count > _MOST_POSITIONS:
+        raise TooLargeError(
+            f"{caller}: the output would have the size {tuple(size)} in each channel, but the limit is "
+            "2**40 values. Check the padding, the stride and the other sizes."
+        )
 
 
 def real(caller: str, name: str, value: Any) -> float:

@@ -8,6 +8,7 @@ from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure._primitives.constants import brought
+from nervure.dense._checks import check_extent
 from nervure.dense._conv_ops import convolution
 from nervure.errors import ArgumentError, DTypeError
 
@@ -93,6 +94,7 @@ def convolve(
             f"with dilation {dilation} and padding {before}. "
             f"Use a larger input or {'less' if transposed else 'more'} padding."
         )
+    check_extent(name, size)
     if flip:
         weight = bridge.namespace.flip(bridge.from_numpy(brought(weight, x)), axis=tuple(range(2, rank + 2)))
     batched = x.ndim == rank + 2

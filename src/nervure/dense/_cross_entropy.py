@@ -10,7 +10,15 @@ from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
 from nervure._primitives.constants import brought
 from nervure._runtime.precision import is_float, wide
-from nervure.dense._checks import check_given, check_mask, check_reduction, check_saved, input_dtype
+from nervure.dense._checks import (
+    as_label,
+    check_given,
+    check_mask,
+    check_reduction,
+    check_saved,
+    input_dtype,
+    real,
+)
 from nervure.dense._cpu import cross_entropy as cpu
 from nervure.dense._cpu import lines
 from nervure.dense._softmax import log_softmax
@@ -120,7 +128,7 @@ def _run(
         input, target, mask = input[None], target[None], None if mask is None else mask[None]
     options = {
         "logits": caller == "cross_entropy",
-        "ignore_index": ignore_index,
+        "ignore_index": as_label(caller, "ignore_index", ignore_index),
         "smoothing": smoothing,
         "reduction": reduction,
     }
@@ -151,7 +159,7 @@ def cross_entropy(
         label_smoothing: The part of each target that is spread evenly over the classes.
         mask: Booleans (N, ...). Samples where it is false are left out, whatever their label.
     """
-    if not 0 <= label_smoothing <= 1:
+    if not 0 <= real("cross_entropy", "label_smoothing", label_smoothing) <= 1:
         raise ArgumentError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}.")
     return _run("cross_entropy", input, target, weight, mask, ignore_index, float(label_smoothing), reduction)
 

@@ -6,7 +6,7 @@ from nervure._frameworks import bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import FLOAT64, INT64, Array, Cost, Op, Spec, op
 from nervure._runtime.precision import is_float
-from nervure.dense._checks import check_given, check_labels, check_mask, check_whole
+from nervure.dense._checks import as_label, check_given, check_labels, check_mask, check_whole
 from nervure.dense._cpu.selection import extreme
 from nervure.errors import ArgumentError, DTypeError
 
@@ -144,6 +144,7 @@ def accuracy(
     """
     if reduction not in ("mean", "sum"):
         raise ArgumentError(f"accuracy: reduction must be 'mean' or 'sum', got {reduction!r}.")
+    ignore_index = as_label("accuracy", "ignore_index", ignore_index)
     options = {"ignore_index": ignore_index, "mean": reduction == "mean"}
     return _run("accuracy", label_hits, input, target, mask, options)
 
@@ -153,6 +154,7 @@ def _tally(
 ) -> Array:
     if classes is not None:
         check_whole(caller, "num_classes", classes)
+    ignored = as_label(caller, "ignore_index", ignored)
     options = {"caller": caller, "ignore_index": ignored, "classes": -1 if classes is None else classes}
     return _run(caller, label_tally, input, target, mask, options)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from nervure._frameworks import bridge_of
 from nervure._op import Array
+from nervure.dense._checks import check_extent
 from nervure.errors import ArgumentError, DTypeError
 
 Ints: TypeAlias = int | Sequence[int]
@@ -89,6 +90,7 @@ def sliding(
             )
         target.append(outputs)
         window += [kernel, step, gap, lower, upper]
+    check_extent(caller, target)
     return {"source": source, "target": tuple(target), "window": tuple(window)}
 
 
@@ -96,4 +98,5 @@ def adaptive(caller: str, input: Array, axes: int | None, output_size: OutputSiz
     source = _source(caller, input, axes, output_size)
     wanted = zip(source, _each(caller, "output_size", output_size, len(source)), strict=True)
     target = [size if new is None else _integer(caller, "output_size", new, 0) for size, new in wanted]
+    check_extent(caller, target)
     return {"source": source, "target": tuple(target), "window": ()}

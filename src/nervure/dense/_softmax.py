@@ -9,7 +9,7 @@ from nervure._frameworks.casts import widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.dense._activations import overwrite
-from nervure.dense._checks import axis_of, check_saved
+from nervure.dense._checks import axis_of, check_saved, real
 from nervure.dense._cpu import lines
 from nervure.dense._cpu import softmax as cpu
 from nervure.errors import ArgumentError
@@ -64,7 +64,7 @@ def softmax(input: Array, dim: int | None = None, *, scale: float = 1.0, inplace
     `dim` may be left out for a vector or a matrix, and is then the last. A line that holds NaN or +inf, or
     nothing but -inf, becomes NaN.
     """
-    if not 0 < scale < math.inf:
+    if not 0 < real("softmax", "scale", scale) < math.inf:
         raise ArgumentError(f"softmax: scale must be positive and finite, got {scale}.")
     return _run("softmax", input, dim, float(scale), False, inplace)
 

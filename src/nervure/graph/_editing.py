@@ -153,7 +153,13 @@ class Editing(GraphBase):
                 names = f"feature {name!r}", ""
                 loops[name] = send("add_self_loop", relation, "copy", x, None, "e", fill_data, names=names)
             else:
-                loops[name] = filled(x, count, fill_data)
+                try:
+                    loops[name] = filled(x, count, fill_data)
+                except OverflowError:
+                    raise ArgumentError(
+                        f"add_self_loop: fill_data is {fill_data}, which feature {name!r} of {x.dtype} "
+                        "cannot hold. Choose another, or cast the feature."
+                    ) from None
         new = self.clone()
         new.add_edges(np.arange(count), np.arange(count), loops, etype)
         return new

@@ -277,7 +277,8 @@ def identity(
 ) -> SparseMatrix:
     """`diag` of ones, by default float32. With `d`, each is a vector of that length."""
     xp, count = named(framework).namespace, min(from_coo([], [], shape=shape or ()).shape)
-    size = (count,) if d is None else (count, _parts.whole("identity", "d", d))
+    size = (count,) if d is None else (count, _parts.whole("identity", "d", d, most=2**40))
+    _parts.check_room("identity", count * size[-1] if d else count, "values", 4)
     return diag(xp.ones(size, dtype=xp.float32 if dtype is None else dtype), shape).to(device)
 
 

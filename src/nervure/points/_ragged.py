@@ -126,7 +126,7 @@ def reduce_subarrays_sum(values: Array, row_splits: Array) -> Array:
 
 @np.errstate(invalid="ignore")
 def check_default(default: np.ndarray, integers: np.dtype) -> None:
-    if (default.astype(integers) != default).any():
+    if default.dtype == object or (default.astype(integers) != default).any():
         raise ArgumentError(
             f"ragged_to_dense: default_value is {default}, which values of {integers} cannot hold. "
             "Choose another, or cast the values."

@@ -145,7 +145,7 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
 
     def __init__(self, num_layers: int, **options: Any) -> None:
         super().__init__(
-            [-1] * whole("MultiLayerFullNeighborSampler", "num_layers", num_layers, 1), **options
+            [-1] * whole("MultiLayerFullNeighborSampler", "num_layers", num_layers, 1, 2**16), **options
         )
 
 

@@ -52,7 +52,7 @@ def assigned(
     caller: str, g: Graph, k: Any, balance_ntypes: Any = None, balance_edges: bool = False,
     mode: str = "k-way", objtype: str = "cut",
 ) -> np.ndarray:  # fmt: skip
-    relation, k = _parts.homogeneous(caller, g), _parts.whole(caller, "k", k, 1)
+    relation, k = _parts.homogeneous(caller, g), _parts.whole(caller, "k", k, 1, 2**63 - 1)
     check_choice(caller, "mode", mode, tuple(_metis.MODES))
     check_choice(caller, "objtype", objtype, ("cut", "vol"))
     if (mode, objtype) == ("recursive", "vol"):

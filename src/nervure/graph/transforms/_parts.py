@@ -44,13 +44,15 @@ def homogeneous(caller: str, g: Graph) -> Relation:
     return g._relations[0]
 
 
-def whole(caller: str, name: str, value: Any, least: int = 0) -> int:
+def whole(caller: str, name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     try:
         count = operator.index(value)
     except TypeError:
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.") from None
     if count < least:
         raise ArgumentError(f"{caller}: {name} must be {least} or more, got {count}.")
+    if most is not None and count > most:
+        raise ArgumentError(f"{caller}: {name} must be at most {most:,}, got {count}.")
     return count
 
 
