@@ -24,6 +24,12 @@ def weighted(g, weights):
     return g
 
 
+def featured(g):
+    g.ndata["x"], g.edata["x"] = normal(5, 2), normal(11, 2)
+    g.edata["kind"] = SRC
+    return g
+
+
 def compressed(_, ptr, ends, eids):
     g = nv.graph.graph(("csr", (ptr, ends, eids)), num_nodes=3)
     nv.graph.ops.copy_u_sum(g, normal(3, 2))
@@ -84,4 +90,22 @@ STRUCTURE = [
         lambda g, ids, p: sampling.node2vec_random_walk(weighted(g, p), ids, 0.5, 2, 3, prob="p"),
         *(NODES, WEIGHTS),
     ),
+    # These take no ids, only counts.
+    *(
+        on_graph(name, lambda g, name=name: getattr(nv.graph, name)(g, 2))
+        for name in ("add_nodes", "khop_adj", "khop_graph", "lap_pe", "random_walk_pe")
+    ),
+    *(
+        on_graph(name, lambda g, name=name: getattr(nv.graph, name)(featured(g), "x", 2, sortby=0))
+        for name in ("topk_nodes", "topk_edges")
+    ),
+    on_graph("add_self_loop", lambda g: nv.graph.add_self_loop(featured(g))),
+    on_graph("khop_out_subgraph", lambda g: nv.graph.khop_out_subgraph(g, NODES, 2)),
+    on_graph("partition_graph_with_halo", lambda g: nv.graph.partition_graph_with_halo(g, SRC[:5] % 2, 1)),
+    on_graph("slice_batch", lambda g: nv.graph.slice_batch(nv.graph.batch([g, g]), 1)),
+    on_graph("rand_graph", lambda _: nv.graph.rand_graph(5, 3)),
+    on_graph("rand_bipartite", lambda _: nv.graph.rand_bipartite("u", "e", "v", 5, 4, 3)),
+    on_graph("create_block", lambda _: nv.graph.create_block((SRC, DST), 5, 5)),
+    on_graph("negative sampling", lambda g: sampling.global_uniform_negative_sampling(g, 3)),
+    on_graph("PinSAGE", lambda g: sampling.RandomWalkNeighborSampler(g, 2, 0.5, 3, 2)(NODES)),
 ]
