@@ -82,7 +82,7 @@ PCD = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 {}\nPOINTS {}\nDATA {}\n"
         ("a.ply", PLY.format("ascii", 0).replace(" z", " w"), "needs the numbers x, y and z"),
         ("a.pcd", PCD.format(1, 10**12, "ascii") + "1 2 3\n", "but it holds 1"),
         ("a.pcd", PCD.format(1, 1, "binary") + "x" * 24, "but it holds 2"),
-        ("a.pcd", PCD.format(10**9, 1, "binary"), "do not describe"),
+        ("a.pcd", PCD.format(10**9, 1, "binary"), "limit is 65,536"),
         ("a.pcd", "WIDTH 2\n" + PCD.format(1, 1, "ascii") + "1 2 3\n", "WIDTH times HEIGHT is 2"),
         (
             "a.pcd",

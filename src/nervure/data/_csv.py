@@ -14,7 +14,7 @@ from nervure.data._splits import Subset
 from nervure.errors import ArgumentError
 from nervure.io._checkpoint import to_host
 from nervure.io._files import File, quoted
-from nervure.io._ids import locate_ends, positions, read_ids, read_unique_ids
+from nervure.io._ids import Lookup, locate_ends, positions, read_ids, read_unique_ids
 from nervure.io._table import STRING, first, key
 from nervure.io._text_table import TextTable
 
@@ -50,7 +50,7 @@ class _Nodes:
     def __init__(self, source: _Rows, graph_of: np.ndarray, count: int) -> None:
         ids, codes = read_ids(source.table, source.ids, strings=False, mixed=True)
         by_id = np.argsort(ids)
-        self.source, self.ids = source, ids[by_id]
+        self.source, self.known = source, Lookup(ids[by_id])
         keys = graph_of * len(ids) + np.argsort(by_id)[codes[:, 0]]
         self.order = np.argsort(keys, kind="stable")
         self.keys = keys[self.order]
@@ -62,9 +62,10 @@ class _Nodes:
 
     def numbers(self, edges: TextTable, column: int, graph_of: np.ndarray) -> np.ndarray:
         """The number, within its graph, of the node in each cell of a column."""
-        keys = graph_of * len(self.ids) + locate_ends(edges, [column], self.ids, self.source.table)[:, 0]
+        ends = locate_ends(edges, [column], self.known, self.source.table)[:, 0]
+        keys = graph_of * len(self.known.ids) + ends
         places = np.searchsorted(self.keys, keys)
-        if (bad := np.append(self.keys, -1)[places] != keys).any():
+        if (bad := self.keys.take(places, mode="clip") != keys).any():
             raise edges.error(first(bad), column, "is not a node of this row's graph")
         return places - self.starts[graph_of]
 

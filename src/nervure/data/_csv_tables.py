@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,14 +26,30 @@ _DEFAULTS: dict[str, Entry] = {
     },
     "graph_data": _GRAPH_ID,
 }
+_MOST_VALUES = 1_000_000
 _BRACKETS = str.maketrans("()", "[]")
 _PAIR = re.compile(r"-?[0-9]+,(?:0|[1-9][0-9]*)")
+
+
+def _unfolded_size(node: Any, sizes: dict[int, int]) -> int:
+    """The values under a YAML node, or a pair of them. An alias counts as all that it repeats."""
+    if isinstance(node, tuple):
+        return sum(_unfolded_size(part, sizes) for part in node)
+    if id(node) not in sizes:
+        parts = node.value if node and isinstance(node.value, list) else ()
+        sizes[id(node)] = 1 + _unfolded_size(tuple(parts), sizes)
+    return sizes[id(node)]
 
 
 def read_meta(file: File, yaml: Any) -> Entry:
     """The checked content, with every default filled in and a list of entries under each kind of table."""
     with file.reading("is not valid YAML"):
-        meta = yaml.safe_load(file.read_text())
+        text = file.read_text()
+        if (values := _unfolded_size(yaml.compose(text, yaml.SafeLoader), {})) > _MOST_VALUES:
+            raise file.error(
+                f"stands for {values:,} values, but the limit is {_MOST_VALUES:,}; use fewer aliases"
+            )
+        meta = yaml.safe_load(text)
     if not isinstance(meta, dict) or not isinstance(meta.get("dataset_name"), str):
         raise file.error("needs a line such as 'dataset_name: my_graphs'")
     if meta.get("version", "1.0.0") != "1.0.0":
@@ -48,11 +65,11 @@ def read_meta(file: File, yaml: Any) -> Entry:
         meta[kind] = [_entry(file, kind, entry, defaults) for entry in meta[kind]]
     ntypes, etypes = [e["ntype"] for e in meta["node_data"]], [tuple(e["etype"]) for e in meta["edge_data"]]
     for names in (ntypes, etypes):
-        if len(set(names)) < len(names):
-            raise file.error(
-                f"gives the type {max(names, key=names.count)!r} to two files; join them or rename one"
-            )
-    if unknown := [name for etype in etypes for name in etype[::2] if name not in ntypes]:
+        [(name, times)] = Counter(names).most_common(1)
+        if times > 1:
+            raise file.error(f"gives the type {name!r} to two files; join them or rename one")
+    known = set(ntypes)
+    if unknown := [name for etype in etypes for name in etype[::2] if name not in known]:
         raise file.error(
             f"an etype names the node type {quoted(unknown[0])}, but node_data has only {ntypes}"
         )

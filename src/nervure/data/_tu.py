@@ -177,7 +177,7 @@ class GINDataset(Published):
         file = self._raw("dataset", self.name, f"{self.name}.txt")
         self.glabel_dict: dict[int, int] = {}
         self.nlabel_dict: dict[int, int] = {}
-        classes, parts, seen = [], [], set[int]()
+        classes, parts, seen, self.n = [], [], set[int](), 0
         for written, rows in _gin_graphs(file):
             classes.append(self.glabel_dict.setdefault(written, len(self.glabel_dict)))
             label = [self.nlabel_dict.setdefault(row[0], len(self.nlabel_dict)) for row in rows]
@@ -186,12 +186,13 @@ class GINDataset(Published):
             dst = np.fromiter(chain.from_iterable(targets), np.int64, len(src))
             label = np.bincount(dst, minlength=len(rows)).tolist() if self.degree_as_nlabel else label
             parts.append((src, dst, label))
-            seen = seen | set(label)
+            seen, self.n = seen | set(label), self.n + len(label)
+            file.check_fits("its one-hot labels", 4 * self.n * len(seen))
         # A checkpoint from DGL needs DGL's columns. Labels from 0 without gaps, if all are also labels as
         # written, go through the renumbering once more. Others take the order of a Python set.
         again = seen <= self.nlabel_dict.keys() and seen == set(range(len(seen)))
         column = self.nlabel_dict if again else {label: i for i, label in enumerate(seen)}
-        self.N, self.n, self.m = len(parts), sum(len(p[2]) for p in parts), sum(len(p[0]) for p in parts)
+        self.N, self.m = len(parts), sum(len(p[0]) for p in parts)
         file.check_fits("its one-hot labels", 4 * (self.n + len(column)) * len(column))
         hot = np.eye(len(column), dtype=np.float32)
         self.graphs = [

@@ -12,10 +12,10 @@ import numpy as np
 from nervure.errors import ArgumentError, DTypeError
 from nervure.io._checkpoint import to_host, write_together
 from nervure.io._files import File, quoted
-from nervure.io._table import NUMBER
+from nervure.io._table import HASH, NUMBER
 
 _DELIMITERS = (",", ";", "|", "\t", " ", "\n")
-_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]{3,5}[!?])")  # a spreadsheet's #REF! is a cell
+_COMMENT = re.compile(rf"\s*{HASH}")
 _QUOTED = re.compile(r'"([^"]*)"')
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _FLOAT = re.compile(rf"{NUMBER.pattern}|[-+]?(?i:nan|inf|infinity)")

@@ -10,6 +10,8 @@ from nervure.io._files import File
 from nervure.io._images import Images, checked_labels
 from nervure.io._pickles import as_array, as_integers, as_text, read_pickle
 
+ClassNames = dict[str, list[str]]  # by the column of labels
+
 NAMES = {
     "train": re.compile(r"(?:data_batch_\d+|train)(?:\.bin)?"),
     "test": re.compile(r"test(?:_batch)?(?:\.bin)?"),
@@ -26,7 +28,8 @@ def is_pickle(data: bytes) -> bool:
     return data[:1] == b"\x80" and b"\2" <= data[1:2] <= b"\5"
 
 
-def read_cifar(file: File, data: bytes, label: str | None) -> Images:
+def read_cifar(file: File, data: bytes, label: str | None, names: ClassNames) -> Images:
+    """The batches of a folder share `names`, so that it is not listed again for each."""
     pixels, columns = _unpickled(file, data) if is_pickle(data) else _records(file, data)
     images = np.array(pixels, order="C").reshape(-1, *_SHAPE)
     if not columns:
@@ -40,7 +43,9 @@ def read_cifar(file: File, data: bytes, label: str | None) -> Images:
     chosen = f"{label}_labels" if label else next(reversed(columns))
     if chosen not in columns:
         raise file.error(f"has no {label} labels; only CIFAR-100 has two kinds")
-    return Images(images, columns[chosen], _class_names(file, chosen))
+    if chosen not in names:
+        names[chosen] = _class_names(file, chosen)
+    return Images(images, columns[chosen], names[chosen])
 
 
 def _records(file: File, data: bytes) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -220,13 +220,13 @@ class File:
 
     def read_bytes(self, *, share: int = 4) -> bytes:
         """The content, decompressed. It may take one `share`-th of the machine's memory."""
-        compression = self.compression
-        chunks: list[bytes] = []
-        with self.reading("cannot be read"), self._stream(compression) as stream:
+        chunks, total = [], 0
+        with self.reading("cannot be read"), self._stream(self.compression) as stream:
             self.check_fits("the file", size := self.fs.size(self.path) or 0, share=share)
-            while chunk := stream.read(_CHUNK if compression or not size else min(max(size, 4096), _CHUNK)):
+            step = max(size, 4096) if self.is_plain else _CHUNK  # a single chunk is joined without a copy
+            while chunk := stream.read(step):
                 chunks.append(chunk)
-                self.check_fits("what is unpacked so far", sum(map(len, chunks)), share=share)
+                self.check_fits("what is unpacked so far", total := total + len(chunk), share=share)
         return b"".join(chunks)
 
     def read_text(self) -> str:

@@ -96,6 +96,12 @@ def zero_features(file: File, rows: int, width: int) -> np.ndarray:
     return np.zeros((rows, width), np.float32)
 
 
+def side_by_side(file: File, parts: list[np.ndarray]) -> np.ndarray:
+    """Matrices (R, ...) as one of float32, if memory allows."""
+    features = zero_features(file, len(parts[0]), sum(part.shape[1] for part in parts))
+    return np.concatenate(parts, axis=1, out=features)
+
+
 def densified(
     file: File, name: str, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: np.ndarray
 ) -> np.ndarray:

@@ -1,15 +1,16 @@
 """Node ids: reading them from table columns, and numbering them."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import count
+from typing import Any
 
 import numpy as np
 
 from nervure.errors import FileError
 from nervure.io._files import quoted
-from nervure.io._table import NUMBER, STRING, Table, distinct, first
+from nervure.io._table import NUMBER, STRING, Table, distinct, first, normalised
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _AS_WRITTEN = re.compile(r"[-+]?(?:0[0-9].*|[0-9]{19,})|\+[0-9]+|-0")
@@ -32,7 +33,7 @@ def read_ids(
 
     names, codes = distinct(np.stack([table.text(column) for column in columns], axis=1).ravel())
     if not "".join(names).isascii():  # é is one character or two; the first spelling stands for both
-        _, merged = distinct(np.array(list(map(_composed, names)), object))
+        _, merged = distinct(np.array(list(map(normalised, names)), object))
         names, codes = [names[at] for at in np.unique(merged, return_index=True)[1]], merged[codes]
 
     def error(name: str, cause: str) -> FileError:
@@ -57,10 +58,6 @@ def read_ids(
         elif not mixed and not any(map(_AS_WRITTEN.fullmatch, names)):
             raise error(names[integers.index(None)], f"is not a whole number, so not an id; {advice}")
     return np.array(names, STRING), codes.reshape(shape)
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
 
 
 def _integer(number: str) -> int | None:
@@ -98,19 +95,35 @@ def read_unique_ids(table: Table, column: int, *, strings: bool, mixed: bool = F
     return ids[codes]
 
 
+class Lookup:
+    """Distinct ids (N,), which are hashed once however many tables refer to them."""
+
+    def __init__(self, ids: np.ndarray) -> None:
+        self.ids = ids
+        self._indexes: dict[np.dtype, dict[Any, int]] = {}
+
+    def positions(self, wanted: np.ndarray) -> np.ndarray:
+        """The index of each of `wanted` (K,), or -1."""
+        dtype = wanted.dtype if wanted.dtype == self.ids.dtype else STRING
+
+        def keys(ids: np.ndarray) -> Iterable[Any]:
+            values = ids.astype(dtype, copy=False).tolist()
+            return map(normalised, values) if dtype == STRING else values
+
+        if (index := self._indexes.get(dtype)) is None:
+            index = self._indexes[dtype] = dict(zip(keys(self.ids), count()))
+        return np.array([index.get(one, -1) for one in keys(wanted)], np.int64)
+
+
 def positions(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The index in `ids` (N,) of each of `wanted` (K,), or -1."""
-    if ids.dtype != wanted.dtype:
-        ids, wanted = ids.astype(STRING), wanted.astype(STRING)
-    known, asked = (map(_composed, x.tolist()) if x.dtype == STRING else x.tolist() for x in (ids, wanted))
-    index = dict(zip(known, range(len(ids)), strict=True))
-    return np.array([index.get(one, -1) for one in asked], np.int64)
+    return Lookup(ids).positions(wanted)
 
 
-def locate_ends(edges: Table, columns: Sequence[int], ids: np.ndarray, nodes: Table) -> np.ndarray:
-    """The index in `ids`, which come from `nodes`, of each end of each edge (E, 2)."""
-    wanted, codes = read_ids(edges, columns, strings=ids.dtype == STRING, mixed=True)
-    ends = positions(ids, wanted)[codes]
+def locate_ends(edges: Table, columns: Sequence[int], known: Lookup, nodes: Table) -> np.ndarray:
+    """The index among the `known` ids, which come from `nodes`, of each end of each edge (E, 2)."""
+    wanted, codes = read_ids(edges, columns, strings=known.ids.dtype == STRING, mixed=True)
+    ends = known.positions(wanted)[codes]
     if (ends < 0).any():
         row, at = divmod(first(ends < 0), len(columns))
         maybe_header = row == 0 and edges.names is None

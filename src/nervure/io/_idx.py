@@ -7,13 +7,12 @@ import numpy as np
 
 from nervure.io._files import File, quoted
 from nervure.io._images import Images, checked_labels
-from nervure.io._table import first
+from nervure.io._table import MAX_CLASSES, first
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _CHANNELS = (1, 3, 4)
 _DIGITS = 10
 _RARE = 0.02
-MAX_CLASSES = 1 << 20
 
 
 def is_named_idx(file: File) -> bool:

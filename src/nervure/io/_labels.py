@@ -1,7 +1,6 @@
 """Class labels, from table columns and from a `<stem>_labels.txt` file."""
 
 import re
-import unicodedata
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from nervure.io._files import File, quoted
 from nervure.io._graph_data import GraphData, Options
 from nervure.io._ids import positions, read_unique_ids
-from nervure.io._table import MISSING, NUMBER, STRING, Table, distinct, first, key
+from nervure.io._table import MISSING, NUMBER, STRING, Table, distinct, first, key, normalised
 from nervure.io._text_table import read_text_table
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "classlabel", "target", "category"}
@@ -26,7 +25,7 @@ def read_labels(table: Table, column: int, unlabelled: str | None) -> tuple[np.n
         return values.astype(bool), list(map(str, range(values.shape[1])))
 
     cells, codes = distinct(table.text(column))
-    cells = one_spelling(table, column, [unicodedata.normalize("NFC", cell) for cell in cells], unlabelled)
+    cells = one_spelling(table, column, list(map(normalised, cells)), unlabelled)
     named = [cell for cell in cells if cell not in ("", unlabelled)]
     numbers = {cell: float(cell) for cell in named if NUMBER.fullmatch(cell)}
 
@@ -58,7 +57,7 @@ def one_spelling(table: Table, column: int, cells: list[str], unlabelled: str | 
     """`cells` with "Cat", "CAT" and "cat." as the first of them. Short codes, such as a and A, stay apart."""
     spellings: dict[str, str] = {}
     unified = [
-        spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold().removesuffix("."), cell)
+        spellings.setdefault(normalised(cell, "NFKC").casefold().removesuffix("."), cell)
         if sum(map(str.isalpha, cell)) >= 3
         else cell
         for cell in [unlabelled or "", *cells]
@@ -95,12 +94,13 @@ def add_sibling_labels(data: GraphData, beside: File, options: Options) -> None:
         lines = {number: line for number, line in lines.items() if number > top}
     if len(lines) != len(ids):  # an empty line is a node without a label only where the count says so
         spare = [number for number, line in lines.items() if not line.strip(",;|")]
-        while (
-            len(lines) > len(ids)
-            and spare
-            and (spare[-1] == next(reversed(lines)) or len(filled) >= len(ids))
-        ):
-            del lines[spare.pop()]
+        while len(lines) > len(ids) and spare:
+            if len(filled) >= len(ids):
+                del lines[spare.pop()]
+            elif spare.pop() == next(reversed(lines)):
+                lines.popitem()  # `del` would leave a gap, over which `reversed` steps every time
+            else:
+                break
     in_order = ids.dtype != STRING and (not len(ids) or ids[-1] - ids[0] == len(ids) - 1)
     if len(lines) != len(ids) or not in_order:
         cause = f"has {len(lines):,} labels for {len(ids):,} nodes" if in_order else "has labels without ids"

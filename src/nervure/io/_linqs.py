@@ -2,7 +2,7 @@
 
 from nervure.io._files import File
 from nervure.io._graph_data import GraphData, Options
-from nervure.io._ids import locate_ends, read_unique_ids
+from nervure.io._ids import Lookup, locate_ends, read_unique_ids
 from nervure.io._labels import read_labels
 from nervure.io._table_folder import read_features
 from nervure.io._text_table import read_text_table
@@ -26,7 +26,7 @@ def read_linqs(file: File, options: Options) -> GraphData:
         raise edges.error(0, 0, f"starts a line of {len(edges.columns)} cell(s); expected two ids")
 
     ids = read_unique_ids(nodes, 0, strings=False, mixed=True)  # CiteSeer has both numbers and names
-    ends = locate_ends(edges, [0, 1], ids, nodes)
+    ends = locate_ends(edges, [0, 1], Lookup(ids), nodes)
     data = GraphData(ends[:, 0], ends[:, 1], {"id": ids})
     if last > 1:
         data.ndata["feat"] = read_features(nodes, list(range(1, last)), "correct it")[0]

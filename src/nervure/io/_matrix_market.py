@@ -62,7 +62,7 @@ def _checked_body(file: File, body: str, form: str, field: str, symmetry: str) -
         raise file.error(f"holds a {nodes:,} x {columns:,} matrix, but a graph's matrix is square")
 
     cells = [_INDEX, _INDEX] * sparse + _VALUES[field]
-    if fault := re.compile(rf"\n(?! *(?:{' +'.join(cells)} *)?(?:\n|\Z))(.*)").search(body, size.end()):
+    if fault := re.compile(rf"\n(?! *+(?:{' +'.join(cells)} *)?(?:\n|\Z))(.*)").search(body, size.end()):
         expected = ["two indices from 1"] * sparse + [f"a finite {field} value"] * (field != "pattern")
         raise file.error(
             f"line {line_at(body, fault.start(1))}: {quoted(fault[1])} is not {' and '.join(expected)}"

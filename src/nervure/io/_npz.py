@@ -18,7 +18,7 @@ from nervure.io._graph_data import (
 )
 from nervure.io._labels import read_labels
 from nervure.io._npy import list_npz, read_members, read_npy
-from nervure.io._table import STRING, Table, first
+from nervure.io._table import MAX_CLASSES, STRING, Table, first
 
 _ALIASES = {
     "feat": "x",
@@ -31,7 +31,6 @@ _ALIASES = {
 }
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _KEYS = {"src", "dst", "edge_index", "weight", "num_nodes", "id", "x", "label", "class_names", *_CSR, *MASKS}
-_MAX_CLASSES = 1 << 20
 
 
 def read_npz(file: File, options: Options) -> GraphData:
@@ -149,17 +148,17 @@ def checked_labels(file: File, label: np.ndarray, names: np.ndarray | None) -> t
         raise file.error(
             f"label must have shape (N,), or (N, C) of 0 and 1, got {label.dtype} of shape {label.shape}"
         )
-    if label.ndim == 2 and label.shape[1] > _MAX_CLASSES:  # each gets a name, even if there are no rows
-        raise file.error(f"label has {label.shape[1]:,} classes, but the limit is {_MAX_CLASSES:,}")
+    if label.ndim == 2 and label.shape[1] > MAX_CLASSES:  # each gets a name, even if there are no rows
+        raise file.error(f"label has {label.shape[1]:,} classes, but the limit is {MAX_CLASSES:,}")
     if text or label.ndim == 2:
         column = np.array(_strings(file, label), object) if text else label
         label, class_names = read_labels(Table(file, ["label"], [column]), 0, None)
     else:
         values = np.where(np.isnan(label), -1.0, label.astype(np.float64))
-        if (bad := (values != np.floor(values)) | (values < -1) | (values >= _MAX_CLASSES)).any():
+        if (bad := (values != np.floor(values)) | (values < -1) | (values >= MAX_CLASSES)).any():
             at = first(bad)
             raise file.error(
-                f"label[{at}] is {label[at]}; labels are integers below {_MAX_CLASSES:,}, or -1 for none"
+                f"label[{at}] is {label[at]}; labels are integers below {MAX_CLASSES:,}, or -1 for none"
             )
         label = values.astype(np.int64)
         class_names = list(map(str, range(label.max(initial=-1) + 1)))

@@ -9,9 +9,9 @@ import numpy as np
 
 from nervure.io._files import File
 from nervure.io._points import PointCloud, from_columns, library, to_columns
-from nervure.io._points_records import check_count, filled_lines, from_lines, joined
+from nervure.io._points_records import LONGEST_HEADER, check_count, filled_lines, from_lines, joined
 
-_LONGEST_HEADER, _MOST_VALUES = 1 << 20, 1 << 16
+_MOST_VALUES = 1 << 16
 # Where lines end with a lone CR, a line feed after the header is the first byte of the data.
 _END = re.compile(rb"(?m)^DATA[ \t]+\w+[ \t]*\r?\n|\rDATA[ \t]+\w+[ \t]*\r")
 _PADDING = "_"
@@ -30,8 +30,12 @@ def _header(file: File, pypcd4: Any, text: bytes) -> tuple[list[str], Any]:
             raise file.error(f"is damaged: its header has no {needed}")
     names = lines["FIELDS"]
     sizes, types, counts = lines["SIZE"], lines["TYPE"], lines.get("COUNT", ["1"] * len(names))
-    if not len(names) == len(sizes) == len(types) == len(counts) or sum(map(int, counts)) > _MOST_VALUES:
+    if not len(names) == len(sizes) == len(types) == len(counts):
         raise file.error(f"is damaged: SIZE, TYPE and COUNT do not describe its {len(names)} FIELDS")
+    if (values := sum(map(int, counts))) > _MOST_VALUES:
+        raise file.error(
+            f"has {values:,} values for each point, but the limit is {_MOST_VALUES:,}; correct its COUNT"
+        )
     if len(real := [name for name in names if name != _PADDING]) != len(set(real)):
         raise file.error("is damaged: two of its FIELDS have the same name")
     grid = int(lines["WIDTH"][0]) * int(lines.get("HEIGHT", "1")[0]) if "WIDTH" in lines else None
@@ -52,8 +56,8 @@ def _header(file: File, pypcd4: Any, text: bytes) -> tuple[list[str], Any]:
 
 def read(file: File) -> PointCloud:
     pypcd4, data = library(file, "pypcd4"), file.read_bytes()
-    if not (end := _END.search(data, 0, _LONGEST_HEADER)):
-        raise file.error("is not PCD, or is cut short: its header has no DATA line")
+    if not (end := _END.search(data, 0, LONGEST_HEADER)):
+        raise file.error("is not PCD, or is cut short: its header has no DATA line in the first MiB")
     with file.reading("is damaged"):
         names, meta = _header(file, pypcd4, data[: end.end()])
         body, dtype, packed = data[end.end() :], meta.build_dtype(), meta.data not in ("ascii", "binary")

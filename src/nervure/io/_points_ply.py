@@ -8,9 +8,8 @@ import numpy as np
 
 from nervure.io._files import File, quoted
 from nervure.io._points import PointCloud, from_columns, library, misfit, to_columns
-from nervure.io._points_records import check_count, filled_lines, from_lines, joined
+from nervure.io._points_records import LONGEST_HEADER, check_count, filled_lines, from_lines, joined
 
-_LONGEST_HEADER = 1 << 20
 _END = re.compile(rb"(?<=[\r\n])end_header[ \t]*(?:\r\n|\r|\n)")
 _COUNT = re.compile(rb"(?m)^(element\s+\S+\s+)(\d+)$")
 
@@ -28,8 +27,8 @@ def _header(file: File, data: bytes) -> tuple[bytes, bytes]:
     """The header, without the comments, which are in any encoding, and the body."""
     if data.removeprefix(b"\xef\xbb\xbf")[:3].lower() != b"ply":
         raise file.error("is not PLY: it does not start with 'ply'")
-    if not (end := _END.search(data, 0, _LONGEST_HEADER)):
-        raise file.error("is cut short or damaged: its header has no end_header")
+    if not (end := _END.search(data, 0, LONGEST_HEADER)):
+        raise file.error("is cut short or damaged: its header has no end_header in the first MiB")
     # A binary body may start with a line feed, which belongs to the header only if its other lines end so.
     stop = end.end() - (end[0].endswith(b"\r\n") and data[end.start() - 1] == ord("\r"))
     lines = [line.strip() for line in filled_lines(data[:stop])[1:]]

@@ -6,6 +6,8 @@ import numpy as np
 
 from nervure.io._files import File
 
+LONGEST_HEADER = 1 << 20
+
 
 def check_count(file: File, counted: int, held: int) -> None:
     if held != counted:

@@ -16,7 +16,7 @@ from nervure.io._table import inert, key
 from nervure.io._text_table import TextTable, read_text_table
 
 _AXES = [("x", "y", "z"), ("easting", "northing", "elevation"), ("easting", "northing", "height")]
-_UNIT = re.compile(r"\s*[(\[](?:m|cm|mm|ft)[)\]]$", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[](?:m|cm|mm|ft)[)\]]$", re.IGNORECASE)
 _COUNT = re.compile(r"\n[ \t]*(\d{1,18})[ \t,;]*(?=\n)")
 _PTS = [[], ["intensity"], ["red", "green", "blue"], ["intensity", "red", "green", "blue"]]
 _EXACT = 2**53

@@ -12,6 +12,7 @@ from nervure.errors import ArgumentError, FileError
 from nervure.io import _cifar, _idx
 from nervure.io._files import File, quoted
 from nervure.io._images import Images
+from nervure.io._table import MAX_CLASSES
 
 _IDX_SPLITS = {"train": re.compile("train"), "test": re.compile("t10k|test")}
 _BATCHES = {f"data_batch_{number}" for number in range(1, 6)}
@@ -45,19 +46,15 @@ def read_images(
     for name, value, choices in (("split", split, ("train", "test")), ("label", label, ("fine", "coarse"))):
         if value not in (None, *choices):
             raise ArgumentError(f"read_images: {name}= is {' or '.join(map(repr, choices))}, got {value!r}")
-    if num_classes is not None and not (
-        isinstance(num_classes, Integral) and 0 < num_classes <= _idx.MAX_CLASSES
-    ):
-        raise ArgumentError(
-            f"read_images: num_classes= is from 1 to {_idx.MAX_CLASSES:,}, got {num_classes!r}"
-        )
+    if num_classes is not None and not (isinstance(num_classes, Integral) and 0 < num_classes <= MAX_CLASSES):
+        raise ArgumentError(f"read_images: num_classes= is from 1 to {MAX_CLASSES:,}, got {num_classes!r}")
     place = File.at(path)
     if not place.is_folder():
         if split is not None:
             with place.reading("cannot be opened"):
                 place.fs.info(place.path)  # a mistyped folder is missing, not a file
             raise ArgumentError(f"read_images: split= applies to a folder, and {str(place)!r} is not one")
-        return _read_file(place, label, num_classes)
+        return _read_file(place, label, num_classes, {})
     splits = find_splits(place)
     if (split or "train") not in splits:
         raise place.error(f"has no {split or 'train'} images, only {next(iter(splits))} images")
@@ -65,7 +62,8 @@ def read_images(
     stems = {file.stem for file in files}
     if stems & _BATCHES and (missing := sorted(_BATCHES - stems)):
         warnings.warn(str(place.error(f"read without {', '.join(missing)}, not found")), stacklevel=2)
-    return _joined(files, [_read_file(file, label, num_classes) for file in files])
+    names: _cifar.ClassNames = {}
+    return _joined(files, [_read_file(file, label, num_classes, names) for file in files])
 
 
 def _joined(files: list[File], parts: list[Images]) -> Images:
@@ -79,7 +77,7 @@ def _joined(files: list[File], parts: list[Images]) -> Images:
     return Images(images, np.concatenate(labels) if labels else None, parts[0].class_names)
 
 
-def _read_file(file: File, label: str | None, num_classes: int | None) -> Images:
+def _read_file(file: File, label: str | None, num_classes: int | None, names: _cifar.ClassNames) -> Images:
     data = file.read_bytes()
     named_cifar = file.suffix == ".bin" or any(name.fullmatch(file.name) for name in _cifar.NAMES.values())
     if _idx.is_named_idx(file) or (_idx.starts_as_idx(data) and not named_cifar):
@@ -90,7 +88,7 @@ def _read_file(file: File, label: str | None, num_classes: int | None) -> Images
         raise file.error("is not an IDX or CIFAR file of images; an archive must be unpacked first")
     if num_classes is not None:
         raise ArgumentError(f"read_images: num_classes= does not apply to the CIFAR file {str(file)!r}")
-    return _cifar.read_cifar(file, data, label)
+    return _cifar.read_cifar(file, data, label, names)
 
 
 def find_splits(folder: File) -> dict[str, list[File]]:
@@ -98,7 +96,7 @@ def find_splits(folder: File) -> dict[str, list[File]]:
     place = folder
     for _ in range(_DEEPEST + 1):
         children = place.children()
-        inner = [child for child in children if child.is_folder()]
+        inner = set(filter(File.is_folder, children))
         # A gzipped file and its unpacked copy have one name.
         files = list({file.name: file for file in reversed(children) if file not in inner}.values())
         if splits := {split: found for split in _IDX_SPLITS if (found := _of_split(place, files, split))}:

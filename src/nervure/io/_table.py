@@ -5,27 +5,40 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count, groupby, takewhile
+from typing import Literal
 
 import numpy as np
 
 from nervure.errors import FileError
 from nervure.io._files import File, quoted
 
+MAX_CLASSES = 1 << 20  # where labels are numbers, since each number up to the greatest gets a name
 STRING = np.dtypes.StringDType()
 NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
+HASH = r"#(?!N/A|[A-Z/0]{3,5}[!?])"  # the mark of a comment; a spreadsheet's #REF! is a cell
 
 # What a person means as numbers, well formed or not: "1.5", "[1, 2]", "1 234,5", "(3)". A date is not.
 _NUMERIC = re.compile(r"(?!\d+[-/.]\d+[-/.]\d+$|\d{4}-\d\d-)(?=\D*\d)[-+−\d\s.,;eE()\[\]%$€£]+")
 _ONE_NUMBER = re.compile(r"[-+]?(?:\d+,\d+|[1-9]\d{0,2}(?:[,.\s]\d{3})+(?:[.,]\d+)?)")
+_SHORT = 256
 _FORMULA = tuple("=+-@\t\r")
 VECTOR_NAMES = {"feat", "feats", "feature", "features", "embedding", "vector"}
 
 
+def normalised(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
+    """`unicodedata.normalize`, which orders a run of accents by insertion. So long text is ordered first."""
+    if len(text) > _SHORT and not unicodedata.is_normalized(form, text):
+        apart = "".join(unicodedata.normalize("NFD" if form == "NFC" else "NFKD", c) for c in text)
+        runs = groupby(apart, lambda c: unicodedata.combining(c) > 0)
+        text = "".join(c for _, run in runs for c in sorted(run, key=unicodedata.combining))
+    return unicodedata.normalize(form, text)
+
+
 def key(name: str) -> str:
     """A column name without case, spaces and punctuation: "Train Mask" and "train_mask" are one name."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name)).casefold()
+    return re.sub(r"[\W_]+", "", normalised(name)).casefold()
 
 
 def inert(cell: str) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 from nervure.io import _parquet
 from nervure.io._edge_list import add_kept, check_named_rows, edge_columns, read_edge_list, read_edge_table
 from nervure.io._files import File, quoted
-from nervure.io._graph_data import GraphData, Options, checked_features, zero_features
-from nervure.io._ids import locate_ends, read_unique_ids
+from nervure.io._graph_data import GraphData, Options, checked_features, side_by_side
+from nervure.io._ids import Lookup, locate_ends, read_unique_ids
 from nervure.io._labels import LABEL_NAMES, read_labels
 from nervure.io._npy import read_npy
 from nervure.io._split_columns import take_masks
@@ -18,6 +18,7 @@ from nervure.io._text_table import read_text_table
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
 _ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first that is there wins
+_LONGEST_NAME = 1024  # of a column of vectors, since the name of each of its features repeats it
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 EDGES = "edges?|edge_?list|links"
 _FEATURES = r"(?:node_?)?(?:x|feats?|features)\.npy"
@@ -83,7 +84,7 @@ def _read_tables(folder: File, node_file: File | None, edge_file: File, options:
 
     nodes = _read_node_table(node_file)
     chosen = None if options.features is None else nodes.named(options.features, "features")
-    free = dict.fromkeys(column for column in range(len(nodes.columns)) if column not in (chosen or ()))
+    free = dict.fromkeys(sorted(set(range(len(nodes.columns))).difference(chosen or ())))
     label = _take_label(nodes, free, options.label)
     masks = take_masks(nodes, free)
     ids = _take_ids(nodes, free, options.string_ids)
@@ -93,7 +94,7 @@ def _read_tables(folder: File, node_file: File | None, edge_file: File, options:
     if ids.dtype == STRING:
         check_named_rows(nodes)
         check_named_rows(edges)
-    ends = locate_ends(edges, columns, ids, nodes)
+    ends = locate_ends(edges, columns, Lookup(ids), nodes)
     last = len(ids) - 1
     if key(str(ids[last])) in _TOTALS and not (ends == last).any():
         raise node_file.error(
@@ -103,7 +104,7 @@ def _read_tables(folder: File, node_file: File | None, edge_file: File, options:
     if label is not None:
         data.set_labels(*read_labels(nodes, label, options.unlabelled))
     if chosen is None:
-        vectors = nodes.find(VECTOR_NAMES)
+        vectors = set(nodes.find(VECTOR_NAMES))
         chosen = [column for column in free if column in vectors or nodes.is_numeric(column)]
     if chosen:
         advice = "correct it, or list the feature columns in features="
@@ -118,10 +119,13 @@ def read_features(table: Table, columns: list[int], advice: str) -> tuple[np.nda
     names: list[str] = []
     for column, part in zip(columns, parts, strict=True):
         name = table.names[column] if table.names else str(column)
+        if part.ndim > 1 and len(name) > _LONGEST_NAME:
+            raise table.file.error(
+                f"{table.title(column)} has a name of {len(name):,} characters, but the limit for a column "
+                f"of vectors is {_LONGEST_NAME:,}; shorten it"
+            )
         names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
-    features = zero_features(table.file, len(table), len(names))
-    np.concatenate([part if part.ndim == 2 else part[:, None] for part in parts], axis=1, out=features)
-    return features, names
+    return side_by_side(table.file, [part if part.ndim == 2 else part[:, None] for part in parts]), names
 
 
 def _is_header(cells: list[str]) -> bool:

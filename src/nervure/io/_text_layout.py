@@ -58,6 +58,11 @@ def rows_of(file: File, text: str, separator: str) -> Iterator[Row]:
             if any(cells):
                 yield Row(line, end, cells)
     except csv.Error as error:
+        if "limit" in str(error):
+            raise file.error(
+                f"line {end + 1} has a quote that is not closed, or a cell over the limit of "
+                f"{csv.field_size_limit():,} characters; close it, or save long cells as Parquet"
+            ) from None
         raise file.error(
             f"line {end + 1} has a quote that is not closed, or a damaged cell ({error})"
         ) from None

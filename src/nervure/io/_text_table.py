@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -12,17 +12,18 @@ import numpy as np
 
 from nervure.io._decimal_commas import DOTTED_THOUSANDS, has_decimal_commas, with_point
 from nervure.io._files import File, line_at, quoted
-from nervure.io._table import NUMBER, VECTOR_NAMES, Table
+from nervure.io._table import HASH, NUMBER, VECTOR_NAMES, Table
 from nervure.io._text_layout import SPACES, Layout, Row, find_layout, rows_of
 
 # Every pattern that scans a whole file starts with a literal, which `re` skips to quickly.
-_COMMENT = r"[ \t]*(?:%|#(?!N/A|[A-Z/0]{3,5}[!?])).*"  # a spreadsheet's #REF! is a cell
+_COMMENT = rf"[ \t]*(?:%|{HASH}).*"
 _NO_DATA = re.compile(rf"\n(?=[#% \t,;|])(?:{_COMMENT}|[ \t,;|]+(?=\n))")
 _NO_DATA_OR_QUOTED = re.compile(rf'("(?<![^\n\t ,;|]")(?:[^"]|"")*+")|{_NO_DATA.pattern}')
-_AFTER_NUMBER = re.compile(r"(\n[-+.\deE \t,;|]+)(?<=[ \t])#(?!N/A|[A-Z/0]{3,5}[!?])[ \t].*")
+_AFTER_NUMBER = re.compile(r"(\n[-+.\deE \t,;|]+)(?<=[ \t])#[ \t].*")
 _NETWORKX = re.compile(r"\{(?<=\s\{)(?:'weight': ([^,{}\n]+))?\}(?=\n)")
 # Integers that int64 would not give back as written: 007, +7 and -0.
 _PADDED = [re.compile(p) for p in (r"0(?<![\d.]0)(?<![eE][-+]0)\d", r"\+(?<![eE]\+)", r"-0(?![.\d])")]
+_MOST_PASSES = 8  # over the source for one column each; the next one reads all the others
 
 
 @dataclass
@@ -32,16 +33,26 @@ class TextTable(Table):
     source: str  # with comments blanked, so lines keep their numbers
     layout: Layout
     doubtful_comment: str | None  # the place and text of a comment that has the shape of a row
+    # Every column of a wide table may ask for these, and each pass over the source costs all its columns.
+    _lines: list[int] = field(default_factory=list)
+    _texts: dict[int, np.ndarray] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
+        self._lines += islice(self._further_lines, max(0, row + 1 - len(self._lines)))
         # The two parsers may count rows differently where quotes stand in odd places.
-        found = next(islice(_data_rows(self.file, self.source, self.layout), row, None), None)
-        return super().place(row) if found is None else f"line {found.line}"
+        return f"line {self._lines[row]}" if row < len(self._lines) else super().place(row)
+
+    @cached_property
+    def _further_lines(self) -> Iterator[int]:
+        return (row.line for row in _data_rows(self.file, self.source, self.layout))
 
     def text(self, column: int) -> np.ndarray:
         if self.columns[column].dtype == object:
             return self.columns[column]
-        return _loadtxt(self.source, self.layout, np.dtype(object), column)
+        if column not in self._texts:
+            few = len(self._texts) < _MOST_PASSES
+            self._texts |= self.texts([column] if few else list(range(len(self.columns))))
+        return self._texts[column]
 
     def texts(self, columns: list[int]) -> dict[int, np.ndarray]:
         """`text` of several columns, in one pass over the source."""
@@ -152,13 +163,13 @@ def _doubtful_comment(text: str, layout: Layout) -> str | None:
     return None
 
 
-def _loadtxt(text: str, layout: Layout, dtype: np.dtype, column: int | list[int] | None = None) -> np.ndarray:
+def _loadtxt(text: str, layout: Layout, dtype: np.dtype, columns: list[int] | None = None) -> np.ndarray:
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     delimiter = None if layout.separator == SPACES else layout.separator
     with warnings.catch_warnings():
         warnings.simplefilter("error", DeprecationWarning)  # before 2.3, NumPy cuts 1.5 to 1 with a warning
         return np.loadtxt(
-            stream, dtype, None, delimiter, skiprows=layout.skip, usecols=column, quotechar='"', ndmin=1
+            stream, dtype, None, delimiter, skiprows=layout.skip, usecols=columns, quotechar='"', ndmin=1
         )
 
 

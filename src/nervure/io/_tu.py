@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nervure.io._files import File, quoted
-from nervure.io._graph_data import GraphData, Options, zero_features
+from nervure.io._graph_data import GraphData, Options, side_by_side, zero_features
 from nervure.io._labels import read_labels
 from nervure.io._table import Table, first
 from nervure.io._table_folder import read_features
@@ -108,7 +108,7 @@ def _features(files: TUFiles, kind: str) -> dict[str, np.ndarray]:
         columns = [integers(table, column) for column in range(len(table.columns))]
         found[f"{kind}_label"] = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
         if "feat" not in found:
-            found["feat"] = np.hstack([one_hot(table, column) for column in range(len(columns))])
+            found["feat"] = side_by_side(table.file, [one_hot(table, i) for i in range(len(columns))])
     return found
 
 
