@@ -15,6 +15,7 @@ from benchmarks import (
     options,
     overhead,
     points,
+    readers,
     recurrent,
     report,
     sampling,
@@ -33,6 +34,7 @@ WORKLOADS = [
     *ctc.WORKLOADS,
     *recurrent.WORKLOADS,
     *sparse.WORKLOADS,
+    *readers.WORKLOADS,
     *overhead.WORKLOADS,
 ]
 
