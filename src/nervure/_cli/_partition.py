@@ -13,7 +13,6 @@ import numpy as np
 
 from nervure._cli import _graphs, _networks
 from nervure._cli._output import result, say
-from nervure._secrets import redacted
 from nervure.distributed import _format
 from nervure.distributed._cutting import LOADS, partition_graph
 from nervure.errors import FileError
@@ -32,9 +31,7 @@ def partition_file(
         report = partition_graph(g, parts, out)
     seconds = round(time.monotonic() - began, 3)
     if as_json:
-        return result(
-            json.dumps({"version": _format.VERSION, "data": redacted(path), **report, "seconds": seconds})
-        )
+        return result(json.dumps({"version": _format.VERSION, "data": path, **report, "seconds": seconds}))
     names = (*LOADS, "halo_nodes")
     rows = [
         ["part", *(name.replace("_", " ") for name in names)],

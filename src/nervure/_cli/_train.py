@@ -20,7 +20,6 @@ from nervure._cli._output import result, say
 from nervure._cli._plot import learning_curve
 from nervure._cli._settings import Settings, choose
 from nervure._cli._task import Task, kind_of
-from nervure._secrets import redacted
 from nervure._training import History, fit
 from nervure._training._engine import Engine
 from nervure._training._replica import evaluate
@@ -207,7 +206,7 @@ def _report(
         "version": _folder.VERSION,
         "nervure": nervure.__version__,
         "model": settings.model,
-        "data": redacted(source),
+        "data": source,
         **{f"test_{name}": value for name, value in test.items()},
         **{f"val_{name}": history[f"val_{name}"][kept] for name in ("loss", *task.metrics)},
         "epochs": history.epochs,
