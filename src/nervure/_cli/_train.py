@@ -22,7 +22,7 @@ from nervure._cli._settings import Settings, choose
 from nervure._cli._task import Task, kind_of
 from nervure._training import History, fit
 from nervure._training._engine import Engine
-from nervure._training._replica import evaluate
+from nervure._training._evaluation import evaluate
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import File
 from nervure.io._read_images import holds_images

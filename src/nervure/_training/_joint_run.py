@@ -22,11 +22,12 @@ from nervure._training import _replica
 from nervure._training._batches import counted_target, measure, number, run_batch
 from nervure._training._buckets import Buckets
 from nervure._training._draws import TwoStreams
+from nervure._training._evaluation import joint_means
 from nervure._training._history import History
 from nervure._training._norms import Bystander, Norms
 from nervure._training._progress import Bar
 from nervure._training._run import Run
-from nervure._training._shares import Share, Shares, is_sharded
+from nervure._training._shares import Share, Shares, is_sharded, own_or_lent
 from nervure._training._weighing import divisor
 
 
@@ -165,13 +166,7 @@ class JointRun(Run):
         stand_in = None
         if self._training.sharded and (self._norms.layers or self._in_parts):
             first = list(islice(shares, 1))
-            stand_in = first[0].batch if first else None
-            holders = _ranks.all_gather(bool(first))
-            if any(holders) and not all(holders):
-                giver = holders.index(True)
-                lent = _ranks.all_gather(stand_in if _ranks.rank() == giver else None)[giver]
-                stand_in = stand_in if first else lent
-            shares = chain(first, shares)
+            stand_in, shares = own_or_lent([share.batch for share in first]), chain(first, shares)
         yield from shares
         while (joint := _Tally(*self._sum(*_Tally())())).ranks:
             if not self._training.sharded:
@@ -269,4 +264,4 @@ class JointRun(Run):
         self.draws.use(own=False)
 
     def _validated(self) -> dict[str, float]:
-        return _replica.joint_means(self.engine, self._validation, {"loss": self.loss, **self.metrics})
+        return joint_means(self.engine, self._validation, {"loss": self.loss, **self.metrics})

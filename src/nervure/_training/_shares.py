@@ -37,6 +37,16 @@ def is_sharded(thing: Any) -> bool:
     )
 
 
+def own_or_lent(first: list[Any]) -> Any:
+    """The one batch in `first`. A rank with none gets another's, or None if no rank has one. Collective."""
+    own, holders = first[0] if first else None, _ranks.all_gather(bool(first))
+    if all(holders) or not any(holders):
+        return own
+    giver = holders.index(True)
+    lent = _ranks.all_gather(own if _ranks.rank() == giver else None)[giver]
+    return own if first else lent
+
+
 def _own_rows(count: int) -> slice:
     return slice(*(count * edge // _ranks.world_size() for edge in (_ranks.rank(), _ranks.rank() + 1)))
 
