@@ -29,7 +29,7 @@ def is_device(value: object) -> bool:
 
 def resolve(caller: str, device: Any) -> Any:
     """The `torch.device`, with its index, of a GPU that exists. For None and the CPU, None."""
-    if device is None or device == "cpu" or re.fullmatch(r"cpu(:\d+)?", name := str(device)):
+    if device is None or (name := str(device)) == "cpu" or re.fullmatch(r"cpu:\d+", name):
         return None
     found = re.fullmatch(rf"(?:cuda|{KIND})(?::(\d{{1,3}}))?|(\d{{1,3}})", name)
     if found is None:

@@ -151,7 +151,6 @@ def host(function: Any, describe: Any, updates: Any, arguments: Any, options: An
         options = options | {"seed": seed()}
     inputs: list[tf.Tensor] = []
     slots: dict[int, _Slot] = {}  # a tensor that is given twice stays one, which saves work
-    foreign = {}
 
     def slot(x: Any) -> Any:
         if x is None or isinstance(x, (str, int, float)):
@@ -160,7 +159,10 @@ def host(function: Any, describe: Any, updates: Any, arguments: Any, options: An
             return x if tf.executing_eagerly() else x.copy()  # a graph must not see later writes
         if not is_tensor_type(type(x)):
             if owner(x) is not None:
-                foreign[id(x)] = x
+                leaves = {
+                    name: y for name, value in given.items() for y in tf.nest.flatten(value) if owner(y)
+                }
+                bridge_of(function.__name__, **leaves)  # raises, and names the two frameworks' arguments
             return np.dtype(x.as_numpy_dtype) if isinstance(x, tf.DType) else x
         if id(x) not in slots:
             slots[id(x)] = _Slot(len(inputs))
@@ -168,9 +170,6 @@ def host(function: Any, describe: Any, updates: Any, arguments: Any, options: An
         return slots[id(x)]
 
     tree = _map(slot, (arguments, options))
-    if foreign:
-        leaves = {name: x for name, value in given.items() for x in tf.nest.flatten(value) if owner(x)}
-        bridge_of(function.__name__, **leaves)  # raises
     changed = () if updates is None else updates(given)
     if not tf.executing_eagerly() and any(isinstance(given.get(name), np.ndarray) for name in changed):
         raise DTypeError(f"{function.__name__}: in a graph, {' and '.join(changed)} must be tf.Variables.")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nervure._device import is_resident
 from nervure._frameworks import owner
 from nervure._runtime.precision import BFLOAT16
 from nervure._training._engine import Engine
@@ -86,7 +85,7 @@ def number(name: str, value: Any) -> float:
     if owner(value) is None or any(size != 1 for size in value.shape):
         got = type(value).__name__ if owner(value) is None else f"shape {tuple(value.shape)}"
         raise ArgumentError(f"fit: {name} must return one number, its mean over the batch, got {got}.")
-    return float((to_host(value) if is_resident(value) else value).item())  # ours raises a GPU's late errors
+    return float(to_host(value).item())  # which raises a GPU's late errors, as PyTorch's `item` would not
 
 
 class Means:

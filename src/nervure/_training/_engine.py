@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import numpy as np
-
 from nervure import _autograd
 from nervure._frameworks import named, owner
 from nervure._frameworks.placement import gpu_of
@@ -81,9 +79,9 @@ class Engine:
 
     def placed(self, value: Any) -> Any:
         """`value` on the model's GPU, if it has one. A NumPy array becomes a tensor of this engine."""
-        if self.gpu is None:
-            return self.bridge.from_numpy(value) if isinstance(value, np.ndarray) else value
-        return transferred(value, self.gpu, self.bridge)
+        return (
+            self.bridge.from_numpy(value) if self.gpu is None else transferred(value, self.gpu, self.bridge)
+        )
 
     def forward(self, inputs: Any) -> Any:
         """The model's output. Under mixed precision it is made float32, for losses and metrics."""
