@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nervure as nv
+from nervure._device import tensors
 from tests.cli.conftest import nervure  # noqa: F401
 from tests.cli.samples import rows_of, write_graph, write_images
 from tests.gpu.device import DEVICE, SIMULATED
@@ -70,3 +71,23 @@ def test_points(nervure, model):  # noqa: F811
     here, there = (json.loads(nervure(f"{line} --out {x[:2]} --device {x}").out) for x in ("cpu", DEVICE))
     assert there["val_loss"] == pytest.approx(here["val_loss"], rel=1e-2)
     assert "200 points" in nervure(f"predict cp a.ply --out b.ply --device {DEVICE}").out
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """The shape of each array that is copied to the device."""
+    shapes, upload = [], tensors.upload
+    monkeypatch.setattr(tensors, "upload", lambda x, device: shapes.append(x.shape) or upload(x, device))
+    return shapes
+
+
+def test_a_part_s_degrees_go_to_the_device_once(tmp_path, uploads):
+    g = nv.graph.graph(([0, 0, 0, 0, 1], [1, 1, 2, 0, 2]))
+    nv.distributed.partition_graph(g, 1, tmp_path / "parts", node_part=[0, 0, 0])
+    block = nv.distributed.load_partition(tmp_path / "parts").block.to(DEVICE)
+    layer = nv.nn.GraphConv(1, 1, "left", weight=False, bias=False)
+    x = nv.tensor(np.ones((3, 1), np.float32), device=DEVICE)
+    layer(block, x)
+    uploads.clear()
+    assert layer(block, x).cpu().numpy().ravel().tolist() == [1 / 4, 2 / 4, 1 / 4 + 1]
+    assert not uploads

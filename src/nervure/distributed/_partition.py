@@ -17,6 +17,7 @@ from nervure.distributed._shard import GIVEN, MISSING, REPEATED, Shard, read_sha
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph import EID, ETYPE, NID, Graph, _ids, create_block
 from nervure.graph._relation import Relation
+from nervure.graph.transforms._cpu.rows import offsets_of
 
 Reverse = Literal["missing", "all"] | None
 _KINDS = {None: GIVEN, "missing": MISSING, "all": REPEATED}
@@ -44,18 +45,17 @@ def load_partition(
 class _Cut(Relation):
     """The in-edges of a part. Its sources have further edges elsewhere, which their norms count."""
 
-    out_degrees: np.ndarray
+    def __init__(self, src: Array, dst: Array, num_own: int, halo: Request, out_offsets: np.ndarray) -> None:
+        super().__init__(src, dst, len(out_offsets) - 1, num_own)
+        self.halo, self._out_offsets = halo, out_offsets
 
-    def to(self, device: Any) -> Relation:
-        new: Any = super().to(device)
-        new.__class__, new.out_degrees = _Cut, self.out_degrees
-        return new
+    def _with_ends(self, src: Array, dst: Array) -> Relation:
+        return _Cut(src, dst, self.num_dst, self.halo, self._out_offsets)
 
-    def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> Array:
-        if side == "in":
-            return super().norm(bridge, side, like, root=root)
-        degrees = self.out_degrees.clip(1).astype(np.float64 if like.dtype.itemsize == 8 else np.float32)
-        return moved(np.sqrt(degrees) if root else degrees, self.device)
+    def _degree_offsets(self, bridge: Bridge, side: str) -> Array:
+        return (
+            super()._degree_offsets(bridge, side) if side == "in" else moved(self._out_offsets, self.device)
+        )
 
 
 class _OwnBatches(list[Any]):
@@ -155,15 +155,14 @@ class Partition:
         Its sources are the own nodes and then the halo, with the job's numbers as `NID`. `GraphConv` divides
         by the degrees in the whole graph, so a layer gives the own rows of what it would give there.
         """
-        counts = len(self._ids), self.num_own
-        relation = _Cut(self._sources, self._destinations(), *counts)
+        out_offsets = offsets_of(self.with_halo(self.out_degrees()))
+        relation = _Cut(self._sources, self._destinations(), self.num_own, self._halo, out_offsets)
         relation.derived["in"] = (
             self._offsets,
             self._sources,
             np.arange(relation.num_edges, dtype=relation.src.dtype),
         )
-        relation.out_degrees = self.with_halo(self.out_degrees())
-        block = create_block(([], []), 0, 0)._like([relation], counts)
+        block = create_block(([], []), 0, 0)._like([relation], (len(self._ids), self.num_own))
         block.srcdata[NID], block.dstdata[NID] = self._ids.copy(), self._ids[: self.num_own].copy()
         return block
 
@@ -189,11 +188,11 @@ class Partition:
         Leave out the first layer and give it `with_halo(features)`, so that those travel only once. The
         layers are unchanged on other graphs. Returns the hooks, which have `remove()`. Collective.
         """
-        mark = self.block._relation.out_degrees
+        halo = self.block._relation.halo
 
         def hook(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
             relations = getattr(inputs[0], "_relations", ()) if len(inputs) > 1 else ()
-            if not any(getattr(each, "out_degrees", None) is mark for each in relations):  # on any device
+            if not any(isinstance(each, _Cut) and each.halo is halo for each in relations):
                 return None
             return inputs[0], self.with_halo(inputs[1]), *inputs[2:]
 

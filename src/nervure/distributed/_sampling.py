@@ -23,6 +23,7 @@ from nervure.graph.sampling._arguments import EVERY
 from nervure.graph.sampling._cpu import uniform
 from nervure.graph.sampling._picks import Picks
 from nervure.graph.sampling._results import block
+from nervure.graph.transforms._cpu.rows import offsets_of
 from nervure.graph.transforms._parts import index_type, selection, whole
 from nervure.io._checkpoint import to_host
 
@@ -55,11 +56,11 @@ class Sampler:
         request = Request(nodes, self._part._starts)
         ptr, columns = self._drawn(request.rows, most, key)
         counts = request.answer(np.diff(ptr).astype(self._numbers.dtype if most < 2**31 else np.int64))
-        starts = _offsets(counts)
-        sent, received = np.diff(ptr[_offsets(request.received)]), np.diff(starts[_offsets(request.sent)])
+        starts = offsets_of(counts)
+        sent, received = np.diff(ptr[offsets_of(request.received)]), np.diff(starts[offsets_of(request.sent)])
         places = request.places
         order = _ids.runs(starts[places], counts := counts[places])
-        return _offsets(counts), [send(x, sent, received)[0].take(order, axis=0) for x in columns]
+        return offsets_of(counts), [send(x, sent, received)[0].take(order, axis=0) for x in columns]
 
     def blocks(self, rows: np.ndarray, fanouts: Sequence[int], key: Sequence[int] = (0,)) -> list[Graph]:
         """As `NeighborSampler`'s, with the job's numbers as `NID`. Collective, but for a single layer."""
@@ -74,10 +75,6 @@ class Sampler:
             made.edata.update(zip(self._edata, columns[1:], strict=True))
             nodes, blocks = sources[0], [made, *blocks]
         return blocks
-
-
-def _offsets(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
 class NeighborLoader:

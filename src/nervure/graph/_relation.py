@@ -158,17 +158,20 @@ class Relation:
         _warn_of_host()
         return getattr(self.to(None), name)
 
+    def _with_ends(self, src: Array, dst: Array) -> Relation:
+        """The same relation, of the same class, on copies of its ends."""
+        return Relation(src, dst, self.num_src, self.num_dst)
+
     def to(self, device: Any) -> Relation:
         """On a resolved device, with any lists that are built. On a GPU it remembers its twin on the host."""
         if device == self.device:
             return self
         if device is None and self._host is not None:
             return self._host
-        new = Relation(*[moved(x, device) for x in self.ends], self.num_src, self.num_dst)  # type: ignore[call-arg]
+        new = self._with_ends(moved(self.ends[0], device), moved(self.ends[1], device))
         for side in [side for side in ("in", "out") if side in self.derived]:
-            copies = {
-                id(x): y for x, y in zip(self.ends, new.ends, strict=True)
-            }  # a block's lists hold an end
+            # A block's lists hold one of its ends.
+            copies = {id(x): y for x, y in zip(self.ends, new.ends, strict=True)}
             new.derived[side] = tuple(
                 copies[id(x)] if id(x) in copies else moved(x, device) for x in self.derived[side]
             )
@@ -180,11 +183,8 @@ class Relation:
 
     @staticmethod
     def checked(bridge: Bridge, src: Array, dst: Array, num_src: int, num_dst: int) -> Relation:
-        if bridge.NAME == "tensorflow":
-            src, dst = (
-                bridge.to_numpy(src),
-                bridge.to_numpy(dst),
-            )  # `hosted` functions cannot see into a graph
+        if bridge.NAME == "tensorflow":  # `hosted` functions cannot see into a graph
+            src, dst = bridge.to_numpy(src), bridge.to_numpy(dst)
         if src.shape != dst.shape:
             raise ArgumentError(
                 f"src has shape {tuple(src.shape)} but dst has {tuple(dst.shape)}. Give one of each per edge."
@@ -254,13 +254,16 @@ class Relation:
             self.derived["pairs"] = self.src[eids].astype(np.int64) * self.num_dst + self.dst[eids], eids
         return self.derived["pairs"]
 
+    def _degree_offsets(self, bridge: Bridge, side: str) -> Array:
+        return self.lists(bridge, side)[0]
+
     def norm(self, bridge: Bridge, side: str, like: Array, *, root: bool = False) -> Array:
         """The "in" or "out" degrees, at least 1, or their roots: float64 if `like` is, else float32."""
         dtype = "float64" if like.dtype.itemsize == 8 else "float32"
         key = f"{side} {dtype} {root}"
         if key in self.derived:
             return self.derived[key]
-        norm = build(bridge, degree_norm, self.lists(bridge, side)[0], root=root, dtype=dtype)
+        norm = build(bridge, degree_norm, self._degree_offsets(bridge, side), root=root, dtype=dtype)
         if isinstance(norm, np.ndarray) or self.device is not None:  # a traced one may not outlive its trace
             self.derived[key] = norm
         return norm
