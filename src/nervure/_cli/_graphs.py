@@ -7,7 +7,7 @@ import numpy as np
 
 from nervure import _ranks, dense, nn, tensor
 from nervure._cli import _features, _networks, _splits
-from nervure._cli._blocks import Neighbourhoods
+from nervure._cli._blocks import Layerwise, Neighbourhoods
 from nervure._cli._networks import read, sample
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
@@ -150,7 +150,7 @@ def _loader(
 
 
 def tested(
-    model: Any, around: Neighbourhoods, label: np.ndarray, nodes: np.ndarray, figures: dict[str, Any]
+    model: Any, around: Layerwise, label: np.ndarray, nodes: np.ndarray, figures: dict[str, Any]
 ) -> dict[str, float]:
     """The figures of what `predict` would write: no neighbour is left out."""
     scores, means = around.outputs(model), Means()

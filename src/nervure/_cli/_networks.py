@@ -29,6 +29,7 @@ _MODELS = {
     "rgcn": models.RGCN,
 }
 LOOPED = ("gcn", "gat", "gatv2")  # the others have a term of their own for the node itself
+WEIGHTED = ("gcn", "gin")  # they sum, so a block's weights make up for the edges that it lacks
 _EMBEDDING, _WIDEST, _BASES = 64, 256, 30
 _HEADS = 8  # as the attention models have by default
 
@@ -211,14 +212,14 @@ def network(recipe: dict[str, Any], outputs: int, dropout: float | None = None) 
         options = {"num_rels": count, "num_bases": _BASES if count > _BASES else None}
     sizes = plan.get("width", _EMBEDDING), settings["hidden"], outputs, settings["layers"]
     model = _MODELS[name](*sizes, settings["dropout"] if dropout is None else dropout, **options)
-    if name in ("gcn", "gin"):
+    if name in WEIGHTED:
         for layer in model.layers:
             layer.register_forward_pre_hook(_weighted)
     return Embedded(plan["nodes"], model) if plan["scaling"] == "ids" else model
 
 
 def _weighted(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Pass on a block's edge weights, which make up for the edges that it lacks."""
+    """Pass on a block's edge weights."""
     weight = inputs[0].edata.get(WEIGHT)
     return (*inputs, None, weight) if isinstance(layer, nn.GraphConv) else (*inputs, weight)
 

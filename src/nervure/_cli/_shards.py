@@ -1,8 +1,7 @@
 """Classifying the nodes of a partitioned graph, of which each rank has one part."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from nervure import _ranks
 from nervure._cli import _features, _graphs, _networks, _splits
-from nervure._cli._blocks import Neighbourhoods, layer_output
+from nervure._cli._blocks import Layerwise, batch_rows
 from nervure._cli._networks import TYPE, WEIGHT, Embedded
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task, check_finite
@@ -26,8 +25,6 @@ from nervure.graph import NID, Graph
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import MASKS, GraphData
 
-_NUMBERS = 1 << 21  # in a layer's input for one batch of inference, which is held several times on its way
-
 
 def _everywhere(job: Callable[[], Any]) -> list[Any]:
     return _ranks.all_gather(together(job))
@@ -40,15 +37,12 @@ def _as_data(shard: Shard) -> GraphData:
     return GraphData(types, types, {"id": shard.nodes, **shard.ndata}, {TYPE: types}, metadata)
 
 
-class _Part(Neighbourhoods):
+class _Part(Layerwise):
     """A rank's nodes, whose neighbours and their features come from any rank."""
 
     def __init__(self, source: str, shard: Shard, recipe: dict[str, Any], notes: list[str]) -> None:
+        super().__init__(recipe)
         settings, data = recipe["settings"], _as_data(shard)
-        self._model = settings["model"]
-        self._widest = max(
-            _networks.hidden_width(recipe), recipe["features"].get("width", 0), len(recipe["class_names"])
-        )
         typed = self._model == "rgcn"
         known = _networks.edge_types(source, data, recipe["relations"]) if typed else None
         if typed and not len(data.src) and shard.manifest["edges"]:
@@ -64,43 +58,38 @@ class _Part(Neighbourhoods):
             types = part.edge_data(TYPE) if len(known) else np.zeros(0, np.int64)
             self.edata[TYPE] = together(lambda: _renumbered(source, types, known))
             self.edata[TYPE] += len(recipe["relations"]) * part.reversed_edges()
-        if self._model in ("gcn", "gin"):  # a cache of the whole halo makes a first hop's degrees free
+        if self._model in _networks.WEIGHTED:  # a cache of the whole halo makes a first hop's degrees free
             self._in = self._out = ShardedArray(part, part.in_degrees(), part.num_nodes)
         if self._model == "gcn":
             self._out = ShardedArray(part, part.out_degrees(), part.num_nodes)
 
-    def weighted(self, blocks: list[Graph]) -> list[Graph]:
-        for block in blocks if self._model in ("gcn", "gin") else ():
-            block.edata[WEIGHT] = self._weights(block)
-        return blocks
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.part, self.edata)
 
     def read_features(self, source: str, data: GraphData, plan: dict[str, Any], notes: list[str]) -> None:
         self.x = _features.prepared(source, data, plan, notes, _everywhere, partial(ShardedArray, self.part))
 
     def outputs(self, model: Any, batch_size: int | None = None) -> np.ndarray:
-        """The output (own, F) for every own node from all its neighbours, a layer at a time."""
-        engine, x, sampler = Engine("predict", model), self.x, Sampler(self.part, self.edata)
+        engine, x = Engine("predict", model), self.x
         with engine.mode(False), engine.no_grad():
             for index in range(model.num_layers):
                 if index:  # most of the halo is read once, so a cache would save little
                     x = ShardedArray(self.part, x, cache_rows=0)
                     set_aside(self.part.ndata.get("feat"))
                 memory.empty_cache()  # no earlier block has a size that is of use here
-                with tempfile.TemporaryFile() as file:
-                    for seeds in self._batches(batch_size, x.shape[1] if index else self._widest):
-                        [block] = self.weighted(sampler.blocks(seeds, [-1]))
-                        out = layer_output(engine, index, block, x[block.srcdata[NID]])
-                        out.tofile(file)
-                    file.flush()
-                    shape = self.part.num_own, out.shape[1]
-                    x = np.memmap(file, out.dtype, "r", shape=shape) if self.part.num_own else out
+                x = self._layer(engine, index, x, batch_size)
         return x
+
+    def _full_block(self, seeds: np.ndarray) -> Graph:
+        return self.weighted(self._sampler.blocks(seeds, [-1]))[0]
 
     def _batches(self, size: int | None, width: int) -> Iterator[np.ndarray]:
         """Equally many runs of own nodes on every rank, each with at most about so much input."""
         work = np.cumsum(np.ones(self.part.num_own, np.int64) if size else self.part.in_degrees() + 1)
         total = int(work.max(initial=0))
-        count = max(1, *_ranks.all_gather(-(-total // (size or max(1, _NUMBERS // width)))))
+        most = size or batch_rows(2 * width)  # the input is held several times on its way here
+        count = max(1, *_ranks.all_gather(-(-total // most)))
         stops = np.searchsorted(work, np.linspace(0, total, count + 1), "right")
         return map(np.arange, stops[:-1], stops[1:])
 
