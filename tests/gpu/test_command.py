@@ -4,8 +4,11 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import nervure as nv
+from nervure._cli import _graphs, _links
+from nervure._cli._settings import choose
 from nervure._device import tensors
 from tests.cli.conftest import nervure  # noqa: F401
 from tests.cli.samples import rows_of, write_graph, write_images
@@ -91,3 +94,16 @@ def test_a_part_s_degrees_go_to_the_device_once(tmp_path, uploads):
     uploads.clear()
     assert layer(block, x).cpu().numpy().ravel().tolist() == [1 / 4, 2 / 4, 1 / 4 + 1]
     assert not uploads
+
+
+@pytest.mark.parametrize(("kind", "name"), [(_graphs, "node"), (_links, "link")])
+def test_a_whole_graph_goes_to_the_device_once(tmp_path, kind, name):
+    write_graph(tmp_path / "data")
+    task = kind.prepare("data", kind.read(str(tmp_path / "data"), {}), choose("sage", task=name))
+    [((_, expected, *_), *_)] = task.train
+    task.move_to(torch.device(DEVICE))
+    steps = [batch[0][:2] for batches in (task.train, task.validation, task.train) for batch in batches]
+    g, x = steps[0]
+    assert [(id(g), id(x))] * 3 == [tuple(map(id, inputs)) for inputs in steps]
+    assert (str(g.device), str(x.device)) == (DEVICE, DEVICE)
+    np.testing.assert_array_equal(x.cpu().numpy(), expected)

@@ -115,7 +115,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
                 train,
                 validation,
                 test,
-                fitting={"optimizer": _networks.adam(model, settings), "patience": settings.patience},
+                fitting=_networks.fitting(model, settings),
                 loss=dense.cross_entropy,
                 metrics={"accuracy": dense.accuracy},
                 split={**{part: len(rows) for part, rows in parts.items()}, "made": list(_splits.PARTS)},

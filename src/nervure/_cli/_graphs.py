@@ -1,5 +1,6 @@
 """Classifying the nodes of one graph, all at once or in sampled batches."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,8 @@ from nervure._cli._blocks import Layerwise, Neighbourhoods
 from nervure._cli._networks import read, sample
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
+from nervure._frameworks.transfer import transferred
 from nervure._training._batches import Means, measure
-from nervure.data import DataLoader
 from nervure.distributed._shard import Shard
 from nervure.errors import FileError
 from nervure.io._checkpoint import to_host
@@ -79,7 +80,7 @@ def split(
     return parts, made
 
 
-def objective(label: np.ndarray) -> tuple[Any, dict[str, Any]]:
+def _objective(label: np.ndarray) -> tuple[Any, dict[str, Any]]:
     """The loss and the metrics."""
     if label.ndim == 2:
         return _summed_over_labels, {"accuracy": _top_is_a_label, "micro_f1": _micro_f1}
@@ -109,47 +110,54 @@ def prepare(source: str, data: GraphData | Shard, settings: Settings) -> Task:
     recipe |= {"class_names": names, "several": several}
 
     around, model = _neighbourhoods(source, data, recipe, notes), build(recipe)
-    loss, metrics = objective(label)
-    train: Any
-    validation: Any
-    if settings.fanouts:
-        loader = partial(_loader, around, label, settings)
-        train, validation = loader(parts["train"], shuffle=True), loader(parts["val"], shuffle=False)
-        test: Any = partial(tested, model, around, label, parts["test"], {"loss": loss, **metrics})
+    if fanouts := settings.fanouts:
+
+        def sampled(seeds: np.ndarray) -> Any:
+            return around.around(seeds, fanouts), as_target(label[seeds])
+
+        def batches(part: str) -> Any:
+            return _splits.loader(parts[part], settings.batch_size or 1, sampled, shuffle=part == "train")
     else:
         arguments, target = (around.g, around.x[:]), as_target(label)
-        train, validation, test = ([(arguments, target, rows)] for rows in parts.values())
-    return Task(
-        recipe,
-        model,
-        train,
-        validation,
-        test,
-        fitting={"optimizer": _networks.adam(model, settings), "patience": settings.patience},
-        loss=loss,
-        metrics=metrics,
-        split={**sizes, "made": made},
-        arrays=[*_networks.content(data), label, *parts.values()],
-        notes=notes,
-    )
+
+        def batches(part: str) -> Any:
+            return [(arguments, target, parts[part])]
+
+    arrays = [*_networks.content(data), label, *parts.values()]
+    return node_task(
+        recipe, model, settings, around, label, parts["test"], batches,
+        split={**sizes, "made": made}, arrays=arrays, notes=notes,
+    )  # fmt: skip
+
+
+def node_task(
+    recipe: dict[str, Any], model: Any, settings: Settings, around: Layerwise, label: np.ndarray,
+    test_nodes: np.ndarray, batches: Callable[[str], Any], **facts: Any,
+) -> Task:  # fmt: skip
+    """`batches` gives those of a part of the split: with fanouts a loader, and else a list of one."""
+    (loss, metrics), train, validation = _objective(label), batches("train"), batches("val")
+    test: Any
+    if settings.fanouts:
+        test, move = partial(_tested, model, around, label, test_nodes, {"loss": loss, **metrics}), None
+    else:
+        test = batches("test")
+        move = partial(_move_graph, [train, validation, test])
+    fitting = _networks.fitting(model, settings)
+    return Task(recipe, model, train, validation, test, fitting, loss, metrics, move_graph=move, **facts)
+
+
+def _move_graph(parts: list[list[Any]], gpu: Any) -> None:
+    """The parts' batches differ only in their masks, so they share one copy of the rest."""
+    moved = transferred(parts[0][0][:2], gpu)
+    for batches in parts:
+        batches[0] = *moved, batches[0][2]
 
 
 def as_target(label: np.ndarray) -> np.ndarray:
     return label.astype(np.float32) if label.ndim == 2 else label
 
 
-def _loader(
-    around: Neighbourhoods, label: np.ndarray, settings: Any, nodes: np.ndarray, *, shuffle: bool
-) -> DataLoader:
-    return _splits.loader(
-        nodes,
-        settings.batch_size,
-        lambda seeds: (around.around(seeds, settings.fanouts), as_target(label[seeds])),
-        shuffle=shuffle,
-    )
-
-
-def tested(
+def _tested(
     model: Any, around: Layerwise, label: np.ndarray, nodes: np.ndarray, figures: dict[str, Any]
 ) -> dict[str, float]:
     """The figures of what `predict` would write: no neighbour is left out."""

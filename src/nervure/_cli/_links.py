@@ -11,6 +11,7 @@ from nervure._cli._blocks import Neighbourhoods
 from nervure._cli._networks import TYPE, Edges, read, sample
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
+from nervure._frameworks.transfer import transferred
 from nervure._runtime.random import generator
 from nervure.errors import FileError
 from nervure.graph import Graph, ops
@@ -72,19 +73,23 @@ def _truth(count: int) -> np.ndarray:
     return np.repeat(np.array([1, 0], np.float32), count)
 
 
-def _batcher(around: Neighbourhoods, settings: Settings, typed: bool) -> Callable[[Edges, Edges], Any]:
-    """What makes a batch of some edges and as many decoys."""
-    whole = None if settings.fanouts else (around.g, around.x[:])
+class _Batcher:
+    """Makes a batch of some edges and as many decoys."""
 
-    def batch(edges: Edges, decoys: Edges) -> Any:
-        pairs = edges + decoys
-        if whole is not None:
-            return (*whole, pairs.on(around.g.num_nodes(), typed=typed)), _truth(len(edges))
+    def __init__(self, around: Neighbourhoods, settings: Settings, typed: bool) -> None:
+        self._around, self._fanouts, self._typed = around, settings.fanouts, typed
+        self._whole = () if settings.fanouts else (around.g, around.x[:])
+
+    def move_graph(self, gpu: Any) -> None:
+        self._whole = transferred(self._whole, gpu)
+
+    def __call__(self, edges: Edges, decoys: Edges) -> Any:
+        pairs, truth = edges + decoys, _truth(len(edges))
+        if not self._fanouts:
+            return (*self._whole, pairs.on(self._around.g.num_nodes(), typed=self._typed)), truth
         seeds, ends = np.unique(np.stack([pairs.src, pairs.dst]), return_inverse=True)
-        local = Edges(ends[0], ends[1], pairs.types).on(len(seeds), typed=typed)
-        return (*around.around(seeds, settings.fanouts or ()), local), _truth(len(edges))
-
-    return batch
+        local = Edges(ends[0], ends[1], pairs.types).on(len(seeds), typed=self._typed)
+        return (*self._around.around(seeds, self._fanouts), local), truth
 
 
 def check_keys(source: str, nodes: int, recipe: dict[str, Any]) -> None:
@@ -114,7 +119,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     notes.append("Messages pass along the training edges only.")
     g = _networks.structure(parts["train"], nodes, recipe, notes)
     around = Neighbourhoods(g, _features.prepared(source, data, plan, notes), recipe)
-    batch = _batcher(around, settings, bool(model.types))
+    batch = _Batcher(around, settings, bool(model.types))
 
     def training(rows: np.ndarray) -> Any:
         # These decoys are not checked against the edges, which would tell of the hidden ones.
@@ -130,17 +135,17 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
         truth = _truth(sizes["test"])
         return {"loss": float(np.logaddexp(0, scores * (1 - 2 * truth)).mean()), "auc": auc(scores, truth)}
 
-    fitting = {"patience": settings.patience, "monitor": "val_auc", "mode": "max"}
     return Task(
         recipe,
         model,
         loader("train", training),
         loader("val", lambda rows: batch(links["val"][rows], decoys["val"][rows])),
         tested,
-        fitting={"optimizer": _networks.adam(model, settings), **fitting},
+        fitting={**_networks.fitting(model, settings), "monitor": "val_auc", "mode": "max"},
         loss=dense.binary_cross_entropy_with_logits,
         metrics={"auc": auc},
         split={**sizes, "made": made},
         arrays=[*_networks.content(data), _links_split.given_parts(source, data)],
         notes=notes,
+        move_graph=batch.move_graph,
     )

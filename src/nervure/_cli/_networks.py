@@ -171,12 +171,14 @@ class Embedded(nn.Module):
         return self.model(g, self.embedding(places))
 
 
-def adam(model: nn.Module, settings: Settings) -> optim.Adam:
-    """One node's gradient is so small that weight decay would keep its vector at 0, so it has none."""
+def fitting(model: nn.Module, settings: Settings) -> dict[str, Any]:
+    """The optimiser and the patience, as arguments of `fit`."""
+    # One node's gradient is so small that weight decay would keep its vector at 0, so it has none.
     vectors = [part.embedding.weight for part in model.modules() if isinstance(part, Embedded)]
     others = [weight for weight in model.parameters() if not any(weight is one for one in vectors)]
     groups = [{"params": others}, *([{"params": vectors, "weight_decay": 0}] if vectors else [])]
-    return optim.Adam(groups, settings.lr, weight_decay=settings.weight_decay)
+    optimizer = optim.Adam(groups, settings.lr, weight_decay=settings.weight_decay)
+    return {"optimizer": optimizer, "patience": settings.patience}
 
 
 def recipe_of(

@@ -165,39 +165,29 @@ def prepare(source: str, shard: Shard, settings: Settings) -> Task:
         model, around.x = _Sharded(part, model.model), _Numbers()
     else:
         around.read_features(source, data, plan, notes)
-    (loss, metrics), target = _graphs.objective(label), _graphs.as_target(np.array(label))
-    train: Any
-    validation: Any
-    if settings.fanouts:
+    target = _graphs.as_target(np.array(label))
+    if fanouts := settings.fanouts:
         size = -(-settings.batch_size // len(counts))  # type: ignore[operator]
 
         def arguments(blocks: list[Graph], nodes: np.ndarray) -> tuple[list[Graph], np.ndarray]:
             return around.weighted(blocks), around.x[nodes]
 
-        loader = partial(NeighborLoader, part, edata=around.edata, prefetch=1, transform=arguments)
-        train, validation = (
-            loader(parts[name], settings.fanouts, None, target, size, name == "train")
-            for name in ("train", "val")
-        )
-        test: Any = partial(_graphs.tested, model, around, label, parts["test"], {"loss": loss, **metrics})
+        def batches(name: str) -> Any:
+            options: dict[str, Any] = {"edata": around.edata, "prefetch": 1, "transform": arguments}
+            return NeighborLoader(part, parts[name], fanouts, None, target, size, name == "train", **options)
     else:
         part.block.edata.update(around.edata)
         part.exchange_before(list(layers)[1:])
         inputs = around.x[part.block.srcdata[NID]]
-        train, validation, test = (part.full_batch(inputs, target, rows) for rows in parts.values())
-    return Task(
-        recipe,
-        model,
-        train,
-        validation,
-        test,
-        fitting={"optimizer": _networks.adam(model, settings), "patience": settings.patience},
-        loss=loss,
-        metrics=metrics,
-        split={**sizes, "made": made},
-        arrays=[np.array([[entry["bytes"], entry["crc32"]] for entry in manifest["parts"]])],
-        notes=notes,
-    )
+
+        def batches(name: str) -> Any:
+            return part.full_batch(inputs, target, parts[name])
+
+    arrays = [np.array([[entry["bytes"], entry["crc32"]] for entry in manifest["parts"]])]
+    return _graphs.node_task(
+        recipe, model, settings, around, label, parts["test"], batches,
+        split={**sizes, "made": made}, arrays=arrays, notes=notes,
+    )  # fmt: skip
 
 
 def scored(

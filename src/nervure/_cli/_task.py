@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nervure._cli._settings import MODELS, TASKS, Settings
-from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import machine_memory
 
@@ -18,7 +17,7 @@ from nervure.io._files import machine_memory
 class Task:
     """Data that is ready for `fit`.
 
-    `recipe` is stored with the weights: from it, `build` makes the model and `inputs` prepares new data.
+    `recipe` is stored with the weights: from it, `build` makes the model and `predict` prepares new data.
     """
 
     recipe: dict[str, Any]
@@ -32,17 +31,15 @@ class Task:
     split: dict[str, Any]
     arrays: Sequence[np.ndarray]  # whose content tells this data from any other
     notes: list[str]
+    move_graph: Callable[[Any], None] | None = None  # to a GPU, if every step is on a whole graph
     folds: Iterable["Task"] = ()  # the others of a cross-validation
 
     def move_to(self, gpu: Any) -> None:
-        """Move the model, and batches that are the whole graph. `fit` copies the others as they come."""
-        if gpu is None:
-            return
-        self.model.to(gpu)
-        if isinstance(self.train, list):
-            moved = transferred(self.train[0][:2], gpu)
-            for batches in (self.train, self.validation, self.test):
-                batches[0] = *moved, batches[0][2]
+        """Move the model, and the data that every step reads. `fit` copies the rest as it comes."""
+        if gpu is not None:
+            self.model.to(gpu)
+            if self.move_graph is not None:
+                self.move_graph(gpu)
 
 
 def check_fits(settings: Settings, rows: int, inputs: int, outputs: int, heads: int = 1) -> None:
