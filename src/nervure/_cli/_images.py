@@ -9,13 +9,13 @@ import numpy as np
 
 from nervure import dense, models, nn, optim
 from nervure._cli import _splits
-from nervure._cli._output import flag
+from nervure._cli._output import check_flags
 from nervure._cli._settings import Settings
 from nervure._cli._task import Task, check_fits
 from nervure._runtime.random import generator
 from nervure._training import predict
 from nervure.data import DataLoader
-from nervure.errors import ArgumentError, FileError
+from nervure.errors import FileError
 from nervure.io import Images, read_images
 from nervure.io._files import File
 from nervure.io._read_images import find_splits
@@ -29,8 +29,7 @@ _MEASURED = 10000  # images from which the mean and the spread are taken
 
 def read(path: str, options: dict[str, Any]) -> ImageSplits:
     """Each split of a folder, or the one that `options` names. A single file counts as "train"."""
-    for name in sorted(options.keys() - {"label", "num_classes", "split"}):
-        raise ArgumentError(f"{flag(name)} does not apply to images")
+    check_flags(options, ["label", "num_classes", "split"], "images")
     place = File.at(path)
     if "split" in options or not place.is_folder():
         return {options.get("split", "train"): read_images(path, **options)}

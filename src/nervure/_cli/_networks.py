@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure import models, nn, optim
-from nervure._cli._output import flag
+from nervure._cli._output import check_flags
 from nervure._cli._settings import Settings
 from nervure._cli._task import check_fits
 from nervure.distributed._format import holds_partitions
@@ -37,11 +37,9 @@ _HEADS = 8  # as the attention models have by default
 def read(path: str, options: dict[str, Any]) -> Any:
     """A `GraphData`, or from a folder of partitions this rank's `Shard`."""
     if holds_partitions(File.at(path)):
-        for name in sorted(options.keys() - {"mmap"}):
-            raise ArgumentError(f"{flag(name)} does not apply to partitions; give it to nervure partition")
+        check_flags(options, ["mmap"], "partitions; give it to nervure partition")
         return read_shard(path)
-    for name in sorted(options.keys() - vars(Options()).keys()):
-        raise ArgumentError(f"{flag(name)} does not apply to graphs")
+    check_flags(options, vars(Options()), "graphs")
     return read_graph_data(path, Options(**options))
 
 

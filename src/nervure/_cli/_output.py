@@ -6,7 +6,7 @@ Of several ranks, only the first speaks.
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
 from nervure import _ranks
@@ -35,6 +35,11 @@ _FLAGS = {
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def check_flags(options: Iterable[str], allowed: Iterable[str], data: str) -> None:
+    if others := set(options).difference(allowed):
+        raise ArgumentError(f"{flag(min(others))} does not apply to {data}")
 
 
 def in_flags(message: str) -> str:

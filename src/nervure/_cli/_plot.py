@@ -1,16 +1,30 @@
-"""The learning curve."""
+"""Figures as PNG files: the learning curve, and what any other needs."""
 
 import io
 from importlib.util import find_spec
+from typing import Any
 
 from nervure._cli._output import say
 from nervure._training import History
 
 
+def can_draw(what: str) -> bool:
+    """Whether matplotlib is installed. If not, the user is told."""
+    if find_spec("matplotlib") is None:
+        say(f"Skipped {what}, which needs matplotlib: pip install 'nervure[demo]'")
+        return False
+    return True
+
+
+def png_of(figure: Any) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png")
+    return stream.getvalue()
+
+
 def learning_curve(history: History, title: str, metric: str) -> bytes | None:
     """A PNG of the loss and of `metric` by epoch, or None without matplotlib."""
-    if find_spec("matplotlib") is None:
-        say("Skipped the learning-curve plot, which needs matplotlib: pip install 'nervure[demo]'")
+    if not can_draw("the learning-curve plot"):
         return None
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -27,6 +41,4 @@ def learning_curve(history: History, title: str, metric: str) -> bytes | None:
         axes.set(xlabel="epoch", title=name)
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.legend(loc="lower right")
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png")
-    return stream.getvalue()
+    return png_of(figure)

@@ -9,9 +9,10 @@ import numpy as np
 from nervure import dense, nn, optim
 from nervure._cli import _points_geometry as geometry
 from nervure._cli import _splits
+from nervure._cli._output import check_flags
 from nervure._cli._points_blocks import NONE, Scene, fixed_blocks, random_blocks, votes
 from nervure._cli._points_networks import FlatPointNet2, PointUNet
-from nervure._cli._points_tiles import ATTRIBUTES, Tile, check_flags, read_tiles
+from nervure._cli._points_tiles import ATTRIBUTES, Tile, read_tiles
 from nervure._cli._settings import Settings
 from nervure._cli._task import Task
 from nervure.errors import ArgumentError, FileError
@@ -33,7 +34,7 @@ class Tiles(NamedTuple):
 
 
 def read(path: str, options: dict[str, Any]) -> Tiles:
-    check_flags(options, "label", "features", "unlabelled", "test")
+    check_flags(options, ["label", "features", "unlabelled", "test"], "point clouds")
     return Tiles(read_tiles(path), read_tiles(options["test"]) if "test" in options else [], options)
 
 

@@ -1,11 +1,8 @@
 """A labelled cloud, seen from above."""
 
-import io
-from importlib.util import find_spec
-
 import numpy as np
 
-from nervure._cli._output import say
+from nervure._cli._plot import can_draw, png_of
 
 _MOST_PIXELS, _MOST_NAMED = 1200, 24
 _LAS_CLASSES = {
@@ -35,8 +32,7 @@ def _highest(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, tuple[
 
 def top_view(points: np.ndarray, codes: np.ndarray, classes: np.ndarray, *, las: bool) -> bytes | None:
     """A PNG, or None without matplotlib. With `las`, the codes have the names that LAS gives them."""
-    if find_spec("matplotlib") is None:
-        say("Skipped the top view, which needs matplotlib: pip install 'nervure[demo]'")
+    if not can_draw("the top view"):
         return None
     from matplotlib import colormaps
     from matplotlib.colors import to_rgb
@@ -59,6 +55,4 @@ def top_view(points: np.ndarray, codes: np.ndarray, classes: np.ndarray, *, las:
     names = (f"{classes[i]} {styles[i][0]}".strip() + f": {counts[i]:,}" for i in shown)
     patches = [Patch(color=colours[i], label=name) for i, name in zip(shown, names, strict=True)]
     figure.legend(handles=patches, loc="outside right upper", title="class: points")
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png")
-    return stream.getvalue()
+    return png_of(figure)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nervure._cli import _points_geometry as geometry
-from nervure._cli._output import result, say
+from nervure._cli._output import check_flags, result, say
 from nervure._cli._points import scene_of
 from nervure._cli._points_blocks import Scene, votes
 from nervure._cli._points_plot import top_view
-from nervure._cli._points_tiles import LABELS, Tile, check_flags, read_tiles
+from nervure._cli._points_tiles import LABELS, Tile, read_tiles
 from nervure.errors import ArgumentError
 from nervure.io._checkpoint import write_together
 from nervure.io._files import File, quoted
@@ -25,7 +25,7 @@ _OTHER_SPACING, _OTHER_MEAN = 2.0, 2.5  # a ratio, and a number of spreads
 
 
 def label_file(model: Any, recipe: dict[str, Any], path: str, options: dict[str, Any], out: str) -> None:
-    check_flags(options, "label")
+    check_flags(options, ["label"], "point clouds")
     file = _destination(File.at(path), out)
     (tile,) = read_tiles(path)
     name = _label_name(tile, file, options.get("label"), recipe["reading"].get("label"))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nervure._cli import _points_geometry as geometry
-from nervure._cli._output import flag
 from nervure._cli._points_blocks import NONE
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import File, quoted
@@ -19,11 +18,6 @@ ATTRIBUTES = ("intensity", "return_number", "number_of_returns", "red", "green",
 _ZERO_IS_NONE = (".las", ".laz", ".bin")
 _WIDEST = 2**30  # voxels
 _NAME_IT = "name the attribute that holds the classes with --label"
-
-
-def check_flags(options: dict[str, Any], *allowed: str) -> None:
-    for name in sorted(options.keys() - set(allowed)):
-        raise ArgumentError(f"{flag(name)} does not apply to point clouds")
 
 
 @dataclass
