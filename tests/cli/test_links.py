@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from nervure._cli import _links, _links_split, _networks
+from nervure._cli import _edges, _links, _links_split
 from nervure._cli._settings import choose
 from nervure.errors import FileError
 from nervure.io._graph_data import GraphData
@@ -47,7 +47,7 @@ def undirected(edges):
 def test_no_pair_is_in_two_parts_and_no_decoy_is_an_edge(rows, masked):
     src, dst, types, part = np.array(rows).T
     masks = {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2} if masked else {}
-    data, edges = GraphData(src, dst, {"id": np.arange(8)}, masks), _networks.Edges(src, dst, types)
+    data, edges = GraphData(src, dst, {"id": np.arange(8)}, masks), _edges.Edges(src, dst, types)
     rng = np.random.default_rng(0)
     try:
         parts, _ = _links_split.split("data", data, edges, rng, [])
@@ -92,7 +92,7 @@ def test_a_type_that_mirrors_another_does_not_give_its_hidden_edges_away(masks):
     src, dst, types = np.append(users, items + 20), np.append(items + 20, users), np.repeat([0, 1], 200)
     part = np.append(np.arange(200) % 3, np.full(200, -1))  # only the first type has masks
     given = {name: part == ("train_mask", "val_mask", "test_mask").index(name) for name in masks}
-    data, edges = GraphData(src, dst, {"id": np.arange(40)}, given), _networks.Edges(src, dst, types)
+    data, edges = GraphData(src, dst, {"id": np.arange(40)}, given), _edges.Edges(src, dst, types)
     parts, _ = _links_split.split("data", data, edges, np.random.default_rng(0), notes := [])
     train, val, test = ({pair[:2] for pair in undirected(found)} for found in parts.values())
     assert len(train) + len(val) + len(test) == 200
@@ -166,7 +166,7 @@ def test_types_that_no_edge_has_take_no_weights():
     data = GraphData(
         *np.zeros((2, 3), int), {}, {"_TYPE": np.array([1000, 2, 1000])}, {"relation_names": names}
     )
-    found, places = _networks.relations(data)
+    found, places = _edges.relations(data)
     assert (found, places.tolist()) == (["2", "1000"], [1, 0, 1])
 
 

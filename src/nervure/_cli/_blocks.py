@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nervure._cli._networks import WEIGHT, WEIGHTED, hidden_width
+from nervure._cli._edges import WEIGHT
+from nervure._cli._networks import WEIGHTED, hidden_width
 from nervure._training._engine import Engine
 from nervure.graph import NID, Graph
 from nervure.graph.dataloading import NeighborSampler

@@ -8,13 +8,13 @@ import numpy as np
 
 import nervure
 from nervure import dense, models, nn
-from nervure._cli import _features, _networks, _splits
-from nervure._cli._networks import read
+from nervure._cli import _edges, _features, _graph_data, _networks, _splits
+from nervure._cli._graph_data import read
 from nervure._cli._settings import Settings
 from nervure._cli._task import Task
 from nervure._training import predict
 from nervure.errors import ArgumentError, FileError
-from nervure.graph import Graph, batch, unbatch
+from nervure.graph import ETYPE, Graph, batch, unbatch
 from nervure.io._graph_data import GraphData
 
 __all__ = ["build", "prepare", "read", "sample", "scored"]
@@ -29,7 +29,7 @@ def sample(settings: Settings, classes: int) -> GraphData:
     data = GraphData(
         nodes, nodes // 20 * 20 + (nodes + 1) % 20, {"id": nodes, "feat": x}, batch=(sizes, sizes)
     )
-    data.edata[_networks.TYPE] = nodes % 4
+    data.edata[ETYPE] = nodes % 4
     data.set_graph_labels(np.arange(len(sizes)) % classes, list(map(str, range(classes))))
     return data
 
@@ -54,7 +54,7 @@ def _members(source: str, data: GraphData, recipe: dict[str, Any], notes: list[s
     nodes, plan = len(data.ndata["id"]), recipe["features"]
     sizes = np.array([nodes]) if data.batch is None else data.batch[0]
     x = _features.prepared(source, _by_degree(data) if plan["degrees"] else data, plan, notes)
-    edges = _networks.routes(_networks.edges_of(source, data, recipe, notes), nodes, recipe, notes)
+    edges = _edges.routes(_edges.edges_of(source, data, recipe, notes), nodes, recipe, notes)
     owner = np.repeat(np.arange(len(sizes)), sizes)[edges.dst]
     g = edges[np.argsort(owner, kind="stable")].on(nodes, typed=bool(recipe["relations"]))
     g.ndata["x"] = x[:]
@@ -87,7 +87,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     rows = len(data.ndata["id"]) * min(size, len(label)) // len(label)
     recipe = {**_networks.recipe_of(source, data, settings, plan, len(names), rows), "class_names": names}
     counts: dict[str, Any] = {"first": f"{len(label):,} graphs", "last": f"{len(names):,} classes"}
-    notes = _networks.described(source, data, {**plan, "width": 0} if plan["degrees"] else plan, **counts)
+    notes = _graph_data.described(source, data, {**plan, "width": 0} if plan["degrees"] else plan, **counts)
     if plan["degrees"]:
         notes.append("The nodes have no features, so the model takes their degrees.")
     members = _members(source, data, recipe, notes)
@@ -119,7 +119,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
                 loss=dense.cross_entropy,
                 metrics={"accuracy": dense.accuracy},
                 split={**{part: len(rows) for part, rows in parts.items()}, "made": list(_splits.PARTS)},
-                arrays=[*_networks.content(data), *(data.batch or ()), label, *parts.values()],
+                arrays=[*_graph_data.content(data), *(data.batch or ()), label, *parts.values()],
                 notes=notes,
             )
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nervure import _ranks, dense, nn, tensor
-from nervure._cli import _features, _networks, _splits
+from nervure._cli import _edges, _features, _graph_data, _networks, _splits
 from nervure._cli._blocks import Layerwise, Neighbourhoods
-from nervure._cli._networks import read, sample
+from nervure._cli._graph_data import read, sample
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
 from nervure._frameworks.transfer import transferred
@@ -97,7 +97,7 @@ def prepare(source: str, data: GraphData | Shard, settings: Settings) -> Task:
     label, names = data.ndata["label"], data.metadata["class_names"]
     several = label.ndim == 2
     plan = _features.describe(source, data)
-    notes = _networks.described(source, data, plan, last=f"{len(names):,} classes")
+    notes = _graph_data.described(source, data, plan, last=f"{len(names):,} classes")
     if several:
         notes.append("Nodes have several labels: accuracy counts those whose likeliest label is right.")
     notes += of_split
@@ -123,7 +123,7 @@ def prepare(source: str, data: GraphData | Shard, settings: Settings) -> Task:
         def batches(part: str) -> Any:
             return [(arguments, target, parts[part])]
 
-    arrays = [*_networks.content(data), label, *parts.values()]
+    arrays = [*_graph_data.content(data), label, *parts.values()]
     return node_task(
         recipe, model, settings, around, label, parts["test"], batches,
         split={**sizes, "made": made}, arrays=arrays, notes=notes,
@@ -179,9 +179,9 @@ def build(recipe: dict[str, Any]) -> nn.Module:
 def _neighbourhoods(source: str, data: GraphData, recipe: dict[str, Any], notes: list[str]) -> Neighbourhoods:
     x, edges = (
         _features.prepared(source, data, recipe["features"], notes),
-        _networks.edges_of(source, data, recipe, notes),
+        _edges.edges_of(source, data, recipe, notes),
     )
-    return Neighbourhoods(_networks.structure(edges, len(data.ndata["id"]), recipe, notes), x, recipe)
+    return Neighbourhoods(_edges.structure(edges, len(data.ndata["id"]), recipe, notes), x, recipe)
 
 
 def scored(

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from nervure import dense, nn, no_grad, tensor
-from nervure._cli import _features, _links_split, _networks, _splits
+from nervure._cli import _edges, _features, _graph_data, _links_split, _networks, _splits
 from nervure._cli._blocks import Neighbourhoods
-from nervure._cli._networks import TYPE, Edges, read, sample
+from nervure._cli._edges import Edges
+from nervure._cli._graph_data import read, sample
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task
 from nervure._frameworks.transfer import transferred
 from nervure._runtime.random import generator
 from nervure.errors import FileError
-from nervure.graph import Graph, ops
+from nervure.graph import ETYPE, Graph, ops
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import GraphData
 
@@ -39,7 +40,7 @@ class Predictor(nn.Module):
         h = self.encoder(g, x)
         if not self.types:
             return ops.u_dot_v(pairs, h, h)[:, 0] + self.bias
-        queries = self.query(ops.copy_u(pairs, h), tensor(pairs.edata[TYPE]))
+        queries = self.query(ops.copy_u(pairs, h), tensor(pairs.edata[ETYPE]))
         return ops.e_dot_v(pairs, queries, h)[:, 0] + self.bias
 
     def queries(self, h: np.ndarray, nodes: np.ndarray, types: np.ndarray) -> np.ndarray:
@@ -103,8 +104,8 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     recipe = _networks.recipe_of(source, data, settings, plan, 1, min(nodes, settings.batch_size or nodes))
     check_keys(source, nodes, recipe)
     model, names = build(recipe), recipe["relations"]
-    notes = _networks.described(source, data, plan, last=f"{len(names):,} edge types" if names else "")
-    edges, rng = _networks.edges_of(source, data, recipe, notes), np.random.default_rng(settings.seed)
+    notes = _graph_data.described(source, data, plan, last=f"{len(names):,} edge types" if names else "")
+    edges, rng = _edges.edges_of(source, data, recipe, notes), np.random.default_rng(settings.seed)
     parts, made = _links_split.split(source, data, edges, rng, notes)
     links = {part: _links_split.targets(parts[part], nodes, ordered=bool(model.types)) for part in parts}
     known, decoys = np.unique(_links_split.keys(edges, nodes, ordered=False)), {}
@@ -117,7 +118,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
     sizes = {part: len(found) for part, found in links.items()}
     notes.append(_splits.described(sizes, made, settings.seed, "edges"))
     notes.append("Messages pass along the training edges only.")
-    g = _networks.structure(parts["train"], nodes, recipe, notes)
+    g = _edges.structure(parts["train"], nodes, recipe, notes)
     around = Neighbourhoods(g, _features.prepared(source, data, plan, notes), recipe)
     batch = _Batcher(around, settings, bool(model.types))
 
@@ -145,7 +146,7 @@ def prepare(source: str, data: GraphData, settings: Settings) -> Task:
         loss=dense.binary_cross_entropy_with_logits,
         metrics={"auc": auc},
         split={**sizes, "made": made},
-        arrays=[*_networks.content(data), _links_split.given_parts(source, data)],
+        arrays=[*_graph_data.content(data), _links_split.given_parts(source, data)],
         notes=notes,
         move_graph=batch.move_graph,
     )

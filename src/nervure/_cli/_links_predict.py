@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from nervure._cli import _features, _links_split, _networks
+from nervure._cli import _edges, _features, _links_split
 from nervure._cli._blocks import Neighbourhoods
+from nervure._cli._edges import Edges
 from nervure._cli._links import Predictor, check_keys
-from nervure._cli._networks import Edges
 from nervure._cli._task import check_finite
 from nervure.errors import ArgumentError, FileError
 from nervure.io._files import quoted
@@ -37,9 +37,9 @@ def scored(
     ids, names = data.ndata["id"], recipe["relations"]
     check_keys(source, len(ids), recipe)
     asked = None if pairs is None else _asked(pairs, source, ids, names)
-    edges = _links_split.visible(source, data, _networks.edges_of(source, data, recipe, notes), notes)
+    edges = _links_split.visible(source, data, _edges.edges_of(source, data, recipe, notes), notes)
     x = _features.prepared(source, data, recipe["features"], notes)
-    around = Neighbourhoods(_networks.structure(edges, len(ids), recipe, notes), x, recipe)
+    around = Neighbourhoods(_edges.structure(edges, len(ids), recipe, notes), x, recipe)
     check_finite(source, h := around.outputs(model.encoder, batch_size))
     if asked is None:
         found = _candidates(model, h, edges, top or _TOP, typed=bool(names))
@@ -62,7 +62,7 @@ def _asked(path: str, source: str, ids: np.ndarray, names: list[str] | None) -> 
         header = "source,relation,target" if names else "source,target"
         fix = f"; a header must be {header}" if places[data.src[0]] < 0 else ""
         raise FileError(f"{path}: {quoted(data.ndata['id'][places.argmin()])} is not a node of {source}{fix}")
-    return Edges(places[data.src], places[data.dst], _networks.edge_types(path, data, names))
+    return Edges(places[data.src], places[data.dst], _edges.edge_types(path, data, names))
 
 
 def _candidates(model: Predictor, h: np.ndarray, edges: Edges, top: int, *, typed: bool) -> Iterator[Edges]:

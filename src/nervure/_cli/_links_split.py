@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nervure._cli._networks import Edges, among
+from nervure._cli._edges import Edges, among
 from nervure._cli._splits import PARTS
 from nervure.errors import FileError
 from nervure.io._graph_data import GraphData

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nervure._cli import _graphs, _networks
+from nervure._cli import _edges, _graph_data, _graphs
 from nervure._cli._output import result, say
 from nervure.distributed import _format
 from nervure.distributed._cutting import LOADS, partition_graph
 from nervure.errors import FileError
-from nervure.graph import Graph, graph
+from nervure.graph import ETYPE, Graph, graph
 from nervure.io._files import File
 
 
@@ -50,7 +50,7 @@ def partition_file(
 
 def _graph(path: str, reading: dict[str, Any], seed: int) -> Graph:
     """The graph with all that no rank could work out from its part: the split, and the types of edges."""
-    data = _networks.read(path, reading)
+    data = _graph_data.read(path, reading)
     if "graph_labels" in data.metadata:
         raise FileError(
             f"{path}: is a set of graphs, which needs no partitions; give it to train under torchrun"
@@ -66,8 +66,8 @@ def _graph(path: str, reading: dict[str, Any], seed: int) -> Graph:
             data.ndata[f"{part}_mask"] = np.bincount(rows, minlength=count) > 0
     else:
         notes.append("The nodes have no labels, so these partitions are for predict alone.")
-    if (found := _networks.relations(data)) is not None:
-        data.metadata["relation_names"], data.edata[_networks.TYPE] = found
+    if (found := _edges.relations(data)) is not None:
+        data.metadata["relation_names"], data.edata[ETYPE] = found
     g = graph((np.ascontiguousarray(data.src), np.ascontiguousarray(data.dst)), num_nodes=count)
     g.ndata.update(data.ndata)
     g.edata.update(data.edata)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nervure import _ranks
-from nervure._cli import _features, _graphs, _networks, _splits
+from nervure._cli import _edges, _features, _graph_data, _graphs, _networks, _splits
 from nervure._cli._blocks import Layerwise, batch_rows
-from nervure._cli._networks import TYPE, WEIGHT, Embedded
+from nervure._cli._edges import WEIGHT
+from nervure._cli._networks import Embedded
 from nervure._cli._settings import Settings, for_examples
 from nervure._cli._task import Task, check_finite
 from nervure._runtime import memory
@@ -21,7 +22,7 @@ from nervure.distributed._format import set_aside
 from nervure.distributed._sampling import Sampler
 from nervure.distributed._shard import Shard
 from nervure.errors import FileError
-from nervure.graph import NID, Graph
+from nervure.graph import ETYPE, NID, Graph
 from nervure.io._checkpoint import to_host
 from nervure.io._graph_data import MASKS, GraphData
 
@@ -33,8 +34,8 @@ def _everywhere(job: Callable[[], Any]) -> list[Any]:
 def _as_data(shard: Shard) -> GraphData:
     """The own nodes, and in place of the edges one of each type in the whole graph."""
     metadata = shard.manifest["metadata"]
-    types = np.arange(len(metadata.get("relation_names", ())) if TYPE in shard.edata else 0)
-    return GraphData(types, types, {"id": shard.nodes, **shard.ndata}, {TYPE: types}, metadata)
+    types = np.arange(len(metadata.get("relation_names", ())) if ETYPE in shard.edata else 0)
+    return GraphData(types, types, {"id": shard.nodes, **shard.ndata}, {ETYPE: types}, metadata)
 
 
 class _Part(Layerwise):
@@ -44,20 +45,20 @@ class _Part(Layerwise):
         super().__init__(recipe)
         settings, data = recipe["settings"], _as_data(shard)
         typed = self._model == "rgcn"
-        known = _networks.edge_types(source, data, recipe["relations"]) if typed else None
+        known = _edges.edge_types(source, data, recipe["relations"]) if typed else None
         if typed and not len(data.src) and shard.manifest["edges"]:
             raise FileError(
                 f"{source}: has no edge types, but the model was trained on {len(recipe['relations']):,}"
             )
         reverse: Any = None if settings["directed"] else "all" if len(data.src) and typed else "missing"
-        self.part = part = Partition(shard, reverse, self._model in _networks.LOOPED)
+        self.part = part = Partition(shard, reverse, self._model in _edges.LOOPED)
         if WEIGHT in shard.edata:
-            notes.append(_networks.UNWEIGHTED)
+            notes.append(_edges.UNWEIGHTED)
         self.edata = {}
         if known is not None:
-            types = part.edge_data(TYPE) if len(known) else np.zeros(0, np.int64)
-            self.edata[TYPE] = together(lambda: _renumbered(source, types, known))
-            self.edata[TYPE] += len(recipe["relations"]) * part.reversed_edges()
+            types = part.edge_data(ETYPE) if len(known) else np.zeros(0, np.int64)
+            self.edata[ETYPE] = together(lambda: _renumbered(source, types, known))
+            self.edata[ETYPE] += len(recipe["relations"]) * part.reversed_edges()
         if self._model in _networks.WEIGHTED:  # a cache of the whole halo makes a first hop's degrees free
             self._in = self._out = ShardedArray(part, part.in_degrees(), part.num_nodes)
         if self._model == "gcn":
@@ -146,7 +147,7 @@ def prepare(source: str, shard: Shard, settings: Settings) -> Task:
         raise FileError(f"{source}: has no nodes in the {min(sizes, key=sizes.__getitem__)} split")
     plan = _plan(source, shard, data)
     last = f"{len(names):,} classes, in {len(counts)} parts"
-    notes = _networks.described(source, data, plan, last=last, sizes=(manifest["nodes"], manifest["edges"]))
+    notes = _graph_data.described(source, data, plan, last=last, sizes=(manifest["nodes"], manifest["edges"]))
     notes.append(_splits.described(sizes, made, data.metadata.get("split_seed", 0), "nodes"))
     settings, largest = for_examples(settings, sizes["train"]), int(np.diff(shard.starts).max())
     rows = min(largest, settings.batch_size or largest)

@@ -49,7 +49,7 @@ def train_file(
             raise ArgumentError(f"{path} is a point cloud; choose --model unet or pointnet2") from None
         raise
     if settings.kind == "graphs":
-        from nervure._cli._networks import suited
+        from nervure._cli._graph_data import suited
 
         task, default = suited(data, settings)
         settings = choose(model or default, **{**flags, "task": task})

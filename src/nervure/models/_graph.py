@@ -12,6 +12,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph._arguments import relation_of
 from nervure.graph._graph import Graph
+from nervure.graph._types import ETYPE
 from nervure.models._base import Model
 from nervure.nn._graph_kinds import Pairs, pairs
 from nervure.nn._graph_layer import dropout_layer
@@ -146,11 +147,11 @@ class RGCN(_Convolutions):
 
     def _step(self, layer: Any, graph: Graph, x: Array, last: bool, *edge_inputs: Array) -> Array:
         relation = relation_of("RGCN", graph)
-        if "_TYPE" not in graph.edata:
+        if ETYPE not in graph.edata:
             raise MissingFieldError(
                 "RGCN: the graph has no edata[ETYPE]. Store each edge's type there, as to_homogeneous does."
             )
-        etypes, wide = graph.edata["_TYPE"], layer.h_bias.dtype.itemsize == 8
+        etypes, wide = graph.edata[ETYPE], layer.h_bias.dtype.itemsize == 8
         found = pairs(self, "edata[ETYPE]", relation, etypes, self.num_rels, "in")
         return super()._step(layer, graph, x, last, etypes, self._array(_shares(found, wide)))
 
