@@ -12,7 +12,8 @@ from nervure.distributed._format import Column
 from nervure.distributed._shard import EDGE, GIVEN, MISSING, NODE, REPEATED
 from nervure.errors import ArgumentError
 from nervure.graph import ETYPE, Graph, _metis
-from nervure.graph._relation import Relation
+from nervure.graph._arguments import homogeneous, whole
+from nervure.graph._relation import Relation, index_type
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._partition import checked_parts, type_loads
 from nervure.io._checkpoint import to_host
@@ -48,7 +49,7 @@ def partition_graph(
         The counts of `nodes`, `edges` and `cut_edges`; for each of the `parts`, its `nodes`, `edges`,
         `training_nodes` and `halo_nodes`; and the `imbalance` of the first three, largest over mean.
     """
-    relation, count = _parts.homogeneous(_CALLER, g), _parts.whole(_CALLER, "num_parts", num_parts, 1)
+    relation, count = homogeneous(_CALLER, g), whole(_CALLER, "num_parts", num_parts, 1)
     if count > MOST_PARTS:
         raise ArgumentError(f"{_CALLER}: num_parts must be at most {MOST_PARTS}, got {count}.")
     if node_part is not None and balance_ntypes is not None:
@@ -125,7 +126,7 @@ def _structures(
 ) -> Iterator[dict[str, np.ndarray]]:
     """The arrays of each shard but its features."""
     total, turned = relation.num_dst, np.flatnonzero(kinds != GIVEN)
-    index = _parts.index_type(total, relation.num_edges + len(turned))
+    index = index_type(total, relation.num_edges + len(turned))
     order, new = np.argsort(parts, kind="stable"), np.empty(total, index)
     new[order] = np.arange(total)
     ends = (relation.src, relation.dst[turned]), (relation.dst, relation.src[turned])

@@ -12,8 +12,9 @@ from nervure.distributed._channels import Request
 from nervure.distributed._partition import Partition
 from nervure.errors import DTypeError
 from nervure.graph import _ids
+from nervure.graph._arguments import whole
+from nervure.graph._relation import index_type
 from nervure.graph.transforms._cpu.numbering import Numbering
-from nervure.graph.transforms._parts import index_type, whole
 from nervure.io._checkpoint import to_host
 
 

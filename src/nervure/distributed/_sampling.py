@@ -17,14 +17,15 @@ from nervure.distributed._partition import Partition
 from nervure.distributed._rows import ShardedArray
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import EID, NID, Graph, _ids, graph
-from nervure.graph._relation import check_ids
+from nervure.graph._arguments import whole
+from nervure.graph._relation import check_ids, index_type
 from nervure.graph.dataloading._blocks import checked_fanouts
 from nervure.graph.sampling._arguments import EVERY
 from nervure.graph.sampling._cpu import uniform
 from nervure.graph.sampling._picks import Picks
 from nervure.graph.sampling._results import block
 from nervure.graph.transforms._cpu.rows import offsets_of
-from nervure.graph.transforms._parts import index_type, selection, whole
+from nervure.graph.transforms._selections import selection
 from nervure.io._checkpoint import to_host
 
 

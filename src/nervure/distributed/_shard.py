@@ -10,7 +10,7 @@ from nervure import _ranks
 from nervure.distributed import _format
 from nervure.distributed._channels import together
 from nervure.graph._ids import MOST_NODES
-from nervure.graph.transforms._parts import index_type
+from nervure.graph._relation import index_type
 from nervure.io._files import File
 
 NODE, EDGE = "ndata.", "edata."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.eager import eager
-from nervure.graph._arguments import check_choice, check_graph
+from nervure.graph._arguments import check_choice, check_graph, homogeneous
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sparse import SparseMatrix
@@ -37,7 +37,7 @@ def inc(g: Graph, typestr: str, ctx: Any = None, etype: EdgeType = None) -> Any:
     """
     one = check_graph("inc", g)._one(etype)
     check_choice("inc", "typestr", typestr, ("in", "out", "both"))
-    edges = _parts.homogeneous("inc with 'both'", one) if typestr == "both" else one._relation
+    edges = homogeneous("inc with 'both'", one) if typestr == "both" else one._relation
     if typestr == "both":
         eids = np.flatnonzero(edges.src != edges.dst)
         rows, columns = np.concatenate([edges.src[eids], edges.dst[eids]]), np.tile(eids, 2)

@@ -1,8 +1,11 @@
-"""Checks that the graph ops share."""
+"""Checks that the graph ops, transforms and samplers share."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import math
+import operator
+import os
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,20 +14,24 @@ from nervure._frameworks import Bridge, tracing
 from nervure._frameworks.placement import gpu_of
 from nervure._op import FLOAT32, Array, Spec, any_float_dtype
 from nervure._runtime.precision import HALVES
-from nervure.errors import ArgumentError, DTypeError
+from nervure.errors import ArgumentError, DTypeError, TooLargeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
+
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 _Graph = TypeVar("_Graph")
 _ROWS = {"u": "source nodes", "v": "destination nodes", "e": "edges"}
 
 
-def check_graph(caller: str, graph: _Graph) -> _Graph:
+def check_graph(caller: str, graph: _Graph, *, block: bool = True) -> _Graph:
     if not isinstance(graph, GraphBase):
         raise DTypeError(
             f"{caller}: the first argument must be a Graph, got {type(graph).__name__}. "
             "Build one with graph((src, dst))."
         )
+    if not block and graph.is_block:
+        raise ArgumentError(f"{caller} does not take a block. Convert it with block_to_graph.")
     return graph
 
 
@@ -35,6 +42,17 @@ def relation_of(caller: str, graph: Any) -> Relation:
             f"{caller} works on one edge type, but the graph has {graph.etypes}. Pass g[etype]."
         )
     return relations[0]
+
+
+def homogeneous(caller: str, g: GraphBase) -> Relation:
+    """The relation of a graph that has one, among one set of nodes."""
+    check_graph(caller, g, block=False)
+    if not g.is_homogeneous:
+        raise ArgumentError(
+            f"{caller} needs one node type and one edge type, but the graph has {g.canonical_etypes} among "
+            f"{g.ntypes}. Pick one with g[etype], or merge them with to_homogeneous."
+        )
+    return g._relations[0]
 
 
 def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:
@@ -49,6 +67,31 @@ def number(caller: str, name: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError):
         raise DTypeError(f"{caller}: {name} must be a number, got {value!r}.") from None
+
+
+def whole(caller: str, name: str, value: Any, least: int = 0) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.") from None
+    if count < least:
+        raise ArgumentError(f"{caller}: {name} must be {least} or more, got {count}.")
+    return count
+
+
+def listed(caller: str, name: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise DTypeError(f"{caller}: {name} must be a list, got {values!r}. Put a single one in brackets.")
+    return list(values)
+
+
+def check_room(caller: str, count: float, what: str, itemsize: int) -> None:
+    """The system grants an array that is too large, then kills whoever fills it."""
+    if not count * itemsize <= MEMORY:
+        raise TooLargeError(
+            f"{caller}: the result would have {count:.3g} {what}, which this machine's "
+            f"{MEMORY / 1e9:,.1f} GB cannot hold. Work on subgraphs."
+        )
 
 
 def shared_dtype(caller: str, arrays: Mapping[str, Spec | None], single: Collection[str]) -> np.dtype:

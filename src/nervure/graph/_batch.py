@@ -10,14 +10,14 @@ import numpy as np
 
 from nervure._frameworks import NUMPY, bridge_of
 from nervure._frameworks.eager import eager
-from nervure._op import INT32, INT64, Array
+from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph
 from nervure.graph._frame import Frame, join, put
 from nervure.graph._graph import Graph
 from nervure.graph._ids import ALL, is_all
-from nervure.graph._relation import Relation, is_wide
+from nervure.graph._relation import Relation, index_type
 from nervure.graph._types import EID
 
 
@@ -69,7 +69,7 @@ def _stacked(caller: str, frames: Sequence[Frame], names: Any = ALL) -> dict[str
 def _side_by_side(parts: Sequence[Relation], sizes: np.ndarray, src: np.ndarray, dst: np.ndarray) -> Relation:
     """`sizes`, `src` and `dst` count each part's edges, sources and destinations."""
     counts = int(src.sum()), int(dst.sum())
-    dtype = INT64 if is_wide(int(sizes.sum()), *counts) else INT32
+    dtype = index_type(int(sizes.sum()), *counts)
     ends = [np.concatenate(ids, dtype=dtype) for ids in ([p.src for p in parts], [p.dst for p in parts])]
     for ids, nodes in zip(ends, (src, dst), strict=True):
         np.add(ids, np.repeat((np.cumsum(nodes) - nodes).astype(dtype), sizes), out=ids)
@@ -126,7 +126,7 @@ def _member(caller: str, g: Graph, offsets: list[list[list[int]]], k: int) -> Gr
                 f"{caller}: an edge of member {k} ends outside it. Each member's nodes and edges must be "
                 "consecutive, in the numbers that batch_num_nodes and batch_num_edges give."
             )
-        dtype = INT64 if is_wide(len(src), counts[u], counts[v]) else INT32
+        dtype = index_type(len(src), counts[u], counts[v])
         relations.append(Relation(src.astype(dtype), dst.astype(dtype), counts[u], counts[v]))
     return g._like(relations, counts)
 

@@ -38,9 +38,14 @@ def as_array(ids: Any, name: str) -> Array:
     return array if array.size else array.astype(np.int64)
 
 
+def on_host(values: Any, name: str) -> np.ndarray:
+    """`as_array` in NumPy, of any dtype and shape."""
+    array = as_array(values, name)
+    return owner(array).to_numpy(array)  # type: ignore[union-attr]
+
+
 def as_numpy(ids: Any, name: str) -> np.ndarray:
-    array = as_array(ids, name)
-    array = owner(array).to_numpy(array)  # type: ignore[union-attr]
+    array = on_host(ids, name)
     if array.size and array.dtype.kind not in "iu":
         if not array.ndim:
             raise DTypeError(

@@ -52,6 +52,10 @@ def is_wide(*counts: int) -> bool:
     return any(count > _LARGEST_NARROW for count in counts)
 
 
+def index_type(*counts: int) -> np.dtype:
+    return INT64 if is_wide(*counts) else INT32
+
+
 def _out_of_range(ids: np.ndarray, count: int, name: str, what: str) -> ArgumentError:
     position = int(np.argmax((ids < 0) | (ids >= count)))
     valid = f"Use ids from 0 to {count - 1}" if count else "No id is valid"

@@ -9,13 +9,13 @@ import numpy as np
 from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import bare, build, gpu_of, moved
-from nervure._op import INT32, INT64, Array, Cost, Spec, any_float_dtype, op
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._arguments import check_choice, check_floats
 from nervure.graph._cpu import typed
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._ids import as_array
-from nervure.graph._relation import Edges, Relation, checked_ids, is_wide
+from nervure.graph._relation import Edges, Relation, checked_ids, index_type, is_wide
 from nervure.graph._softmax import normalise
 
 
@@ -48,7 +48,7 @@ def segment_rows(lengths: Spec, *, rows: int, name: str) -> tuple[Spec, Spec, Sp
         raise DTypeError(
             f"{name} must be a 1-D array of integers, got {lengths.dtype} with shape {lengths.shape}."
         )
-    dtype = INT64 if is_wide(rows, lengths.shape[0]) else INT32
+    dtype = index_type(rows, lengths.shape[0])
     return Spec((lengths.shape[0] + 1,), dtype), Spec((rows,), dtype), Spec((rows,), dtype)
 
 

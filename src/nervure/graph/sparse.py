@@ -15,12 +15,12 @@ from nervure._frameworks.placement import beside, gpu_of, namespace_of, onto
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, check_room, whole
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import check_columns, join, put, take
 from nervure.graph._generalised import send
 from nervure.graph._precision import reduced
-from nervure.graph._relation import Relation
+from nervure.graph._relation import Relation, index_type
 from nervure.graph._softmax import normalise
 from nervure.graph._types import PLAIN
 from nervure.graph.transforms import _parts
@@ -115,7 +115,7 @@ class SparseMatrix:
     def to_dense(self) -> Array:
         """The whole matrix. As in DGL, the last of repeated entries wins: `coalesce` first to add them."""
         rows, columns = self.shape
-        _parts.check_room("to_dense", rows * columns, "entries", 12)
+        check_room("to_dense", rows * columns, "entries", 12)
         places = self._entries.src * np.int64(columns) + self._entries.dst
         return put("val", None, rows * columns, places, self._val).reshape(
             (*self.shape, *self._val.shape[1:])
@@ -164,8 +164,8 @@ class SparseMatrix:
             raise ArgumentError(f"cannot multiply sparse matrices of shapes {self.shape} and {other.shape}.")
         ptr, columns, places = other._entries.grouped(self._bridge, "out")
         starts, offsets = spans(ptr, self._entries.dst)
-        _parts.check_room("the product of sparse matrices", offsets[-1], "terms", 48)
-        wide = _parts.index_type(self.nnz, other.nnz, other.shape[1])
+        check_room("the product of sparse matrices", offsets[-1], "terms", 48)
+        wide = index_type(self.nnz, other.nnz, other.shape[1])
         left, columns, right = pack(
             starts, offsets, np.arange(self.nnz), columns.astype(wide, copy=False), places
         )
@@ -277,8 +277,8 @@ def identity(
 ) -> SparseMatrix:
     """`diag` of ones, by default float32. With `d`, each is a vector of that length."""
     xp, count = named(framework).namespace, min(from_coo([], [], shape=shape or ()).shape)
-    size = (count,) if d is None else (count, _parts.whole("identity", "d", d, most=2**40))
-    _parts.check_room("identity", count * size[-1] if d else count, "values", 4)
+    size = (count,) if d is None else (count, whole("identity", "d", d, most=2**40))
+    check_room("identity", count * size[-1] if d else count, "values", 4)
     return diag(xp.ones(size, dtype=xp.float32 if dtype is None else dtype), shape).to(device)
 
 

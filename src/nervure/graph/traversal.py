@@ -16,11 +16,12 @@ from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
+from nervure.graph._arguments import check_graph, homogeneous
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.transforms._cpu import walks
 from nervure.graph.transforms._cpu.rows import offsets_of
-from nervure.graph.transforms._parts import NO_IDS, check_graph, homogeneous
+from nervure.graph.transforms._parts import NO_IDS
 
 __all__ = [
     "bfs_edges_generator",

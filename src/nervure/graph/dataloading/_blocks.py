@@ -10,6 +10,7 @@ import numpy as np
 from nervure._device import resolve
 from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
+from nervure.graph._arguments import check_graph, whole
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
@@ -22,7 +23,6 @@ from nervure.graph.sampling._arguments import (
 from nervure.graph.sampling._labor import labors
 from nervure.graph.sampling._picks import Picks, barred, drawn, picked, seed_side
 from nervure.graph.sampling._results import block, exported
-from nervure.graph.transforms._parts import check_graph, whole
 
 Blocks: TypeAlias = tuple[Any, Any, list[Graph]]
 

@@ -11,13 +11,13 @@ import numpy as np
 from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, check_graph
 from nervure.graph._graph import Graph
 from nervure.graph.dataloading._blocks import Sampler
 from nervure.graph.sampling._arguments import Ids, edge_ids, samples
 from nervure.graph.sampling._picks import NO_IDS
 from nervure.graph.sampling._results import exported
-from nervure.graph.transforms._parts import assemble, check_graph, ends_among, inherit, numberings
+from nervure.graph.transforms._parts import assemble, ends_among, inherit, numberings
 
 _Pairs = list[tuple[np.ndarray, np.ndarray]]  # the two ends of each relation's edges
 

@@ -14,10 +14,10 @@ from nervure._frameworks.transfer import transferred
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_graph
+from nervure.graph._arguments import check_graph, whole
 from nervure.graph._batch import batch
 from nervure.graph._graph import Graph
-from nervure.graph.transforms._parts import selection, whole
+from nervure.graph.transforms._selections import selection
 
 
 def place_in_group() -> tuple[int, int]:

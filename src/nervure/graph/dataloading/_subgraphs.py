@@ -11,7 +11,7 @@ import numpy as np
 from nervure._frameworks.transfer import transferred
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, check_graph, homogeneous, whole
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph._types import EID
@@ -28,7 +28,6 @@ from nervure.graph.sampling._arguments import (
 from nervure.graph.sampling._picks import barred, neighbours, picked
 from nervure.graph.sampling._results import reached
 from nervure.graph.transforms._partition import type_loads
-from nervure.graph.transforms._parts import check_graph, homogeneous, whole
 from nervure.graph.transforms._subgraphs import edge_subgraph, induced
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nervure._op import Array
+from nervure.graph._arguments import whole
 from nervure.graph._graph import Graph
 from nervure.graph.sampling import global_uniform_negative_sampling
 from nervure.graph.sampling._arguments import check_size, edge_ids, fresh_generator, samples
-from nervure.graph.transforms._parts import whole
 
 __all__ = ["GlobalUniform", "PerSourceUniform", "Uniform"]
 

@@ -19,9 +19,8 @@ from nervure._runtime.random import generator
 from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError, TooLargeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_graph
+from nervure.graph._arguments import MEMORY, check_graph, whole
 from nervure.graph._graph import Graph
-from nervure.graph.transforms._parts import _MEMORY, whole
 
 Ids: TypeAlias = dict[int, np.ndarray]  # checked ids, by node set or by relation
 
@@ -66,9 +65,9 @@ def fresh_generator() -> np.random.Generator:
 
 def check_size(what: str, count: int) -> None:
     """Refuse `count` ids that cannot fit. The system would grant the memory, then kill whoever fills it."""
-    if 16 * count > _MEMORY:
+    if 16 * count > MEMORY:
         raise TooLargeError(
-            f"{count:,} {what} would not fit in this machine's {_MEMORY / 1e9:,.1f} GB. Ask for fewer."
+            f"{count:,} {what} would not fit in this machine's {MEMORY / 1e9:,.1f} GB. Ask for fewer."
         )
 
 

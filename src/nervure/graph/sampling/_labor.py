@@ -15,7 +15,7 @@ from nervure._frameworks.transfer import transferred
 from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
-from nervure.graph._arguments import number
+from nervure.graph._arguments import number, whole
 from nervure.graph._graph import Graph
 from nervure.graph.sampling._arguments import (
     EVERY,
@@ -37,7 +37,6 @@ from nervure.graph.sampling._picks import (
     with_weights,
 )
 from nervure.graph.sampling._results import frontier
-from nervure.graph.transforms._parts import whole
 
 _MOST_ROUNDS, _SETTLED = 100, 1e-4
 

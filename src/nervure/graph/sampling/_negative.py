@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nervure._op import Array
+from nervure.graph._arguments import whole
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sampling._arguments import check_size, fresh_generator, samples
-from nervure.graph.transforms._parts import whole
 
 
 def _gaps(g: Graph, index: int, loops: bool) -> np.ndarray:

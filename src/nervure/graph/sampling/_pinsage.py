@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_graph, number
+from nervure.graph._arguments import check_graph, number, whole
 from nervure.graph._graph import Graph
 from nervure.graph._ids import checked
 from nervure.graph._types import EdgeType, Types
@@ -16,7 +16,7 @@ from nervure.graph.sampling._arguments import check_size, samples
 from nervure.graph.sampling._cpu.weighted import best
 from nervure.graph.sampling._picks import Picks
 from nervure.graph.sampling._walks import random_walk, relations_of
-from nervure.graph.transforms._parts import assemble, whole
+from nervure.graph.transforms._parts import assemble
 
 
 class RandomWalkNeighborSampler:

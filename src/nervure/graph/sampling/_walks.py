@@ -14,7 +14,7 @@ from nervure._runtime import memory
 from nervure._runtime.launch import launch
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import number
+from nervure.graph._arguments import homogeneous, number, whole
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sampling._arguments import (
@@ -26,7 +26,6 @@ from nervure.graph.sampling._arguments import (
     samples,
 )
 from nervure.graph.sampling._cpu import walks
-from nervure.graph.transforms._parts import homogeneous, whole
 
 _WORK_PER_STEP = 64
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from nervure._frameworks.eager import eager
 from nervure.errors import ArgumentError
+from nervure.graph._arguments import check_graph
 from nervure.graph._graph import Graph
 from nervure.graph._types import EID
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._cpu.numbering import Numbering
 from nervure.graph.transforms._parts import G
+from nervure.graph.transforms._selections import chosen_nodes
 from nervure.graph.transforms._subgraphs import renumber
 
 
@@ -51,11 +53,11 @@ def to_block(g: G, dst_nodes: Any = None, include_dst_in_src: bool = True, src_n
     `src_nodes` lists them all. `srcdata[NID]`, `dstdata[NID]` and `edata[EID]` hold the ids in `g`, and other
     features are gathered when first read. Of several node types, one without destinations receives no edges.
     """
-    _parts.check_graph("to_block", g, block=False)
-    dst = _receivers(g) if dst_nodes is None else _parts.chosen_nodes(g, dst_nodes, "dst_nodes")
+    check_graph("to_block", g, block=False)
+    dst = _receivers(g) if dst_nodes is None else chosen_nodes(g, dst_nodes, "dst_nodes")
     src = dst if include_dst_in_src else [_parts.NO_IDS] * len(dst)
     if src_nodes is not None:
-        first, src = src, _parts.chosen_nodes(g, src_nodes, "src_nodes")
+        first, src = src, chosen_nodes(g, src_nodes, "src_nodes")
         if not all(np.array_equal(ids[: len(head)], head) for ids, head in zip(src, first, strict=True)):
             raise ArgumentError(
                 "to_block: src_nodes must begin with dst_nodes. Reorder, or pass include_dst_in_src=False."
@@ -101,7 +103,7 @@ def compact_graphs(
     single = isinstance(graphs, Graph) or not isinstance(graphs, Iterable)
     members: list[Any] = [graphs] if single else list(graphs)
     for i, g in enumerate(members):
-        _parts.check_graph("compact_graphs", g, block=False)
+        check_graph("compact_graphs", g, block=False)
         sizes = [{ntype: each.num_nodes(ntype) for ntype in each.ntypes} for each in (members[0], g)]
         if sizes[0] != sizes[1]:
             raise ArgumentError(
@@ -111,7 +113,7 @@ def compact_graphs(
     if not members:
         return []
     first = members[0]
-    kept = _parts.chosen_nodes(first, {} if always_preserve is None else always_preserve, "always_preserve")
+    kept = chosen_nodes(first, {} if always_preserve is None else always_preserve, "always_preserve")
     numbers = _parts.numberings(first, more=_parts.ends_among(first, [r.num_edges for r in first._relations]))
     for numbering, ids in zip(numbers, kept, strict=True):
         numbering.add(ids)

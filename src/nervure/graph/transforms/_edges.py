@@ -15,10 +15,10 @@ from nervure._runtime import memory
 from nervure._runtime.launch import launch
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, check_graph, check_room, homogeneous, whole
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
-from nervure.graph._relation import Relation
+from nervure.graph._relation import Relation, index_type
 from nervure.graph._types import EID, PLAIN, EdgeType
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._cpu.rows import count_forward, list_followers, offsets_of
@@ -26,7 +26,7 @@ from nervure.graph.transforms._parts import G
 
 
 def _check_turnable(caller: str, g: Graph, fix: str) -> None:
-    _parts.check_graph(caller, g, block=False)
+    check_graph(caller, g, block=False)
     for etype in g.canonical_etypes:
         if etype[0] != etype[2]:
             raise ArgumentError(
@@ -50,7 +50,7 @@ def add_reverse_edges(
     With `copy_edata`, a reverse has its edge's features, and `edata[EID]` that edge's id. `ignore_bipartite`
     lets relations between two node types stay as they are. `readonly` only holds DGL's position.
     """
-    _parts.check_graph("add_reverse_edges", g, block=False)
+    check_graph("add_reverse_edges", g, block=False)
     if not ignore_bipartite:
         _check_turnable("add_reverse_edges", g, "Pass ignore_bipartite=True, or use AddReverse")
     pairs, rows = [], []
@@ -128,7 +128,7 @@ def to_simple(
     first, whose id is `edata[EID]`. `writeback_mapping` adds a second result: the new id of each old edge, in
     a dict if there are several edge types.
     """
-    _parts.check_graph("to_simple", g, block=False)
+    check_graph("to_simple", g, block=False)
     check_choice("to_simple", "aggregator", aggregator, ("arbitrary", "sum", "mean"))
     merged = [Repeats(g._bridge, old, trace=writeback_mapping or copy_edata) for old in g._relations]
     new = _parts.assemble(g, [each.pair for each in merged])
@@ -161,7 +161,7 @@ def line_graph(g: G, backtracking: bool = True, shared: bool = False) -> G:
     Without `backtracking`, `j` may not end where `i` starts. Edges are in (i, j) order. With `shared`, the
     edge features become the node features.
     """
-    old = _parts.homogeneous("line_graph", g)
+    old = homogeneous("line_graph", g)
     ptr, others, eids = old.grouped(g._bridge, "out")
     src, dst, nodes = memory.contiguous(old.src), memory.contiguous(old.dst), old.num_edges
     counts = (ptr[1:] - ptr[:-1]).take(dst)
@@ -169,12 +169,12 @@ def line_graph(g: G, backtracking: bool = True, shared: bool = False) -> G:
         counts -= src == dst
     else:
         most = int(counts.sum())
-        _parts.check_room("line_graph", most, "edges, before returns are dropped", 4)
+        check_room("line_graph", most, "edges, before returns are dropped", 4)
         launch(count_forward, nodes, most + 16 * nodes, src, dst, ptr, others, counts)
     offsets = offsets_of(counts)
     edges = int(offsets[-1])
-    dtype = _parts.index_type(nodes, edges)
-    _parts.check_room("line_graph", edges, "edges", 2 * dtype.itemsize)
+    dtype = index_type(nodes, edges)
+    check_room("line_graph", edges, "edges", 2 * dtype.itemsize)
     pair = memory.empty((edges,), dtype), memory.empty((edges,), dtype)
     arguments = src, dst, ptr, others, eids, int(bool(backtracking)), offsets, *pair
     launch(list_followers, nodes, 2 * edges + 16 * nodes, *arguments)
@@ -186,16 +186,16 @@ def line_graph(g: G, backtracking: bool = True, shared: bool = False) -> G:
 
 def _walks(caller: str, g: Graph, k: int) -> Any:
     """The sparse matrix of the numbers of `k`-step walks. They are floats, which cannot wrap round."""
-    _parts.homogeneous(caller, g)
+    homogeneous(caller, g)
     adjacency = g.adj_external(scipy_fmt="coo")
     adjacency.data = adjacency.data.astype(np.float64)
-    return adjacency ** _parts.whole(caller, "k", k)
+    return adjacency ** whole(caller, "k", k)
 
 
 @eager
 def khop_adj(g: Graph, k: int) -> Array:
     """The `k`-th power of the adjacency matrix, dense and float32, with a row for each source."""
-    _parts.check_room("khop_adj", _parts.homogeneous("khop_adj", g).num_src ** 2, "entries", 4)
+    check_room("khop_adj", homogeneous("khop_adj", g).num_src ** 2, "entries", 4)
     return g._asarray(_walks("khop_adj", g, k).astype(np.float32).toarray())
 
 
@@ -203,7 +203,7 @@ def khop_adj(g: Graph, k: int) -> Array:
 def khop_graph(g: G, k: int, copy_ndata: bool = True) -> G:
     """A graph with one edge for each walk of `k` steps."""
     walks = _walks("khop_graph", g, k).tocoo()
-    _parts.check_room("khop_graph", walks.data.sum(), "edges", 8)
+    check_room("khop_graph", walks.data.sum(), "edges", 8)
     counts = walks.data.astype(np.int64)
     new = _parts.assemble(g, [(np.repeat(walks.row, counts), np.repeat(walks.col, counts))])
     if copy_ndata:
@@ -214,7 +214,7 @@ def khop_graph(g: G, k: int, copy_ndata: bool = True) -> G:
 @eager
 def norm_by_dst(g: Graph, etype: EdgeType = None) -> Array:
     """For each edge, one over the in-degree of its destination, in float32."""
-    _parts.check_graph("norm_by_dst", g)
+    check_graph("norm_by_dst", g)
     relation = g._relation_of(etype)
     degrees = np.diff(relation.grouped(g._bridge, "in")[0]).astype(np.float32)
     return g._asarray(1 / degrees[relation.dst])

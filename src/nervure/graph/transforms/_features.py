@@ -15,6 +15,7 @@ from nervure._frameworks.casts import rounded, widened
 from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure.errors import ArgumentError, MissingFieldError
+from nervure.graph._arguments import check_graph, listed
 from nervure.graph._frame import filled
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
@@ -28,10 +29,10 @@ def _replace(
     change: Callable[[Array], Array],
 ) -> Graph:  # fmt: skip
     """Change the named features in every type that has them."""
-    _parts.check_graph(caller, g)
+    check_graph(caller, g)
     results = []
     for frames, names, what in ((g._node_frames, node_names, "node"), (g._edge_frames, edge_names, "edge")):
-        for name in () if names is None else _parts.listed(caller, f"{what}_feat_names", names):
+        for name in () if names is None else listed(caller, f"{what}_feat_names", names):
             if not any(name in frame for frame in frames):
                 raise MissingFieldError(f"{caller}: the graph has no {what} feature {name!r}.")
             results += [(frame, name, change(frame[name])) for frame in frames if name in frame]

@@ -10,7 +10,7 @@ import numpy as np
 from nervure._frameworks.eager import eager
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, homogeneous
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._partition import assigned
 from nervure.graph.transforms._parts import G
@@ -43,7 +43,7 @@ def reorder_graph(
     A "custom" order is `permute_config["nodes_perm"]` or `["edges_perm"]`: the old id of each new one.
     `store_ids` keeps those as `ndata[NID]` and `edata[EID]`. Edges that tie keep their order.
     """
-    old = _parts.homogeneous("reorder_graph", g)
+    old = homogeneous("reorder_graph", g)
     if node_permute_algo is not None:
         check_choice("reorder_graph", "node_permute_algo", node_permute_algo, ("rcmk", "metis", "custom"))
     check_choice("reorder_graph", "edge_permute_algo", edge_permute_algo, ("src", "dst", "custom"))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import owner
 from nervure._frameworks.eager import eager
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids, _metis
-from nervure.graph._arguments import check_choice
+from nervure.graph._arguments import check_choice, homogeneous, whole
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph._types import EID, NID
@@ -23,8 +22,7 @@ _MOST_TYPES = 256  # METIS keeps a weight for each node and type, at every level
 
 
 def _for_each_node(caller: str, name: str, values: Any, count: int) -> np.ndarray:
-    array = _ids.as_array(values, name)
-    array = owner(array).to_numpy(array)  # type: ignore[union-attr]
+    array = _ids.on_host(values, name)
     if array.shape != (count,):
         raise ArgumentError(
             f"{caller}: {name} must have one value for each of the {count} nodes, got shape {array.shape}."
@@ -52,7 +50,7 @@ def assigned(
     caller: str, g: Graph, k: Any, balance_ntypes: Any = None, balance_edges: bool = False,
     mode: str = "k-way", objtype: str = "cut",
 ) -> np.ndarray:  # fmt: skip
-    relation, k = _parts.homogeneous(caller, g), _parts.whole(caller, "k", k, 1, 2**63 - 1)
+    relation, k = homogeneous(caller, g), whole(caller, "k", k, 1, 2**63 - 1)
     check_choice(caller, "mode", mode, tuple(_metis.MODES))
     check_choice(caller, "objtype", objtype, ("cut", "vol"))
     if (mode, objtype) == ("recursive", "vol"):
@@ -140,9 +138,9 @@ def partition_graph_with_halo(
     first numbers the nodes and edges part by part, and keeps their old ids as `orig_id`.
     """
     caller = "partition_graph_with_halo"
-    count = _parts.homogeneous(caller, g).num_dst
+    count = homogeneous(caller, g).num_dst
     parts = checked_parts(caller, "node_part", node_part, count, max(count, 1 << 16))
-    hops = _parts.whole(caller, "extra_cached_hops", extra_cached_hops)
+    hops = whole(caller, "extra_cached_hops", extra_cached_hops)
     return _subgraphs(g, parts, hops, reshuffle)
 
 
@@ -152,6 +150,6 @@ def metis_partition(
     balance_edges: bool = False, mode: str = "k-way",
 ) -> dict[int, G]:  # fmt: skip
     """The subgraphs of `partition_graph_with_halo`, for the parts of `metis_partition_assignment`."""
-    hops = _parts.whole("metis_partition", "extra_cached_hops", extra_cached_hops)
+    hops = whole("metis_partition", "extra_cached_hops", extra_cached_hops)
     parts = assigned("metis_partition", g, k, balance_ntypes, balance_edges, mode)
     return _subgraphs(g, parts, hops, reshuffle)[0]

@@ -11,6 +11,7 @@ from nervure._frameworks.eager import eager
 from nervure._op import Array
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError
+from nervure.graph._arguments import check_room, homogeneous, whole
 from nervure.graph._batch import unbatch
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
@@ -41,9 +42,9 @@ def _edge_scalars(caller: str, g: Graph, name: str) -> np.ndarray:
 @eager
 def random_walk_pe(g: Graph, k: int, eweight_name: str | None = None) -> Array:
     """(nodes, k) float32: the chances that a walk from each node is back there after 1 to `k` steps."""
-    old, k = _parts.homogeneous("random_walk_pe", g), _parts.whole("random_walk_pe", "k", k, 1)
+    old, k = homogeneous("random_walk_pe", g), whole("random_walk_pe", "k", k, 1)
     nodes = old.num_src
-    _parts.check_room("random_walk_pe", nodes * k, "entries", 4)
+    check_room("random_walk_pe", nodes * k, "entries", 4)
     step = _matrix(old.src, old.dst, np.ones(old.num_edges), nodes)
     if eweight_name is not None:  # as in DGL, the total weight of a repeated pair counts once for each repeat
         step = step * _matrix(old.src, old.dst, _edge_scalars("random_walk_pe", g, eweight_name), nodes)
@@ -86,7 +87,7 @@ def _eigenpairs(old: Relation, count: int, *, largest: bool) -> tuple[np.ndarray
     laplacian = _matrix(np.concatenate([loops, old.src]), np.concatenate([loops, old.dst]), values, nodes)
     symmetric = abs(laplacian - laplacian.T).max() < 1e-12
     if nodes <= _DENSE_UP_TO or 4 * count > nodes:
-        _parts.check_room("lap_pe", nodes**2, "entries in its workspace", 32)
+        check_room("lap_pe", nodes**2, "entries in its workspace", 32)
         dense = laplacian if nodes <= _DENSE_UP_TO else laplacian.toarray()
         values, vectors = (np.linalg.eigh if symmetric else np.linalg.eig)(dense)
     else:
@@ -106,8 +107,8 @@ def lap_pe(g: Graph, k: int, padding: bool = False, return_eigval: bool = False)
     With `return_eigval`, gives (vectors, values). A graph of `k` nodes or fewer has too few, and gets zero
     vectors and NaN values for the rest. As in DGL 2.3, that happens whatever `padding` says.
     """
-    old, k = _parts.homogeneous("lap_pe", g), _parts.whole("lap_pe", "k", k, 1)
-    _parts.check_room("lap_pe", (old.num_src + 1) * k, "entries", 4)
+    old, k = homogeneous("lap_pe", g), whole("lap_pe", "k", k, 1)
+    check_room("lap_pe", (old.num_src + 1) * k, "entries", 4)
     vectors, values = np.zeros((old.num_src, k), np.float32), np.full(k, np.nan, np.float32)
     if (found := min(k, old.num_src - 1)) > 0:
         lowest, modes = _eigenpairs(old, found + 1, largest=False)
@@ -119,6 +120,6 @@ def lap_pe(g: Graph, k: int, padding: bool = False, return_eigval: bool = False)
 @eager
 def laplacian_lambda_max(g: Graph) -> list[float]:
     """The largest eigenvalue of the normalised Laplacian of each graph in a batch, or 0 if it is empty."""
-    _parts.homogeneous("laplacian_lambda_max", g)
+    homogeneous("laplacian_lambda_max", g)
     members = [each._relation for each in unbatch(g)]
     return [float(_eigenpairs(each, 1, largest=True)[0][0]) if each.num_src else 0.0 for each in members]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import number
+from nervure.graph._arguments import check_graph, check_room, homogeneous, number
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.transforms import _edges, _parts
@@ -33,7 +33,7 @@ def check_probability(transform: BaseTransform, p: float) -> None:
 
 def own_etypes(transform: BaseTransform, g: Graph) -> list[tuple[str, str, str]]:
     """The relations whose two ends have one type."""
-    _parts.check_graph(type(transform).__name__, g, block=False)
+    check_graph(type(transform).__name__, g, block=False)
     return [etype for etype in g.canonical_etypes if etype[0] == etype[2]]
 
 
@@ -145,7 +145,7 @@ class AddMetaPaths(BaseTransform):
     keep_orig_edges: bool = True
 
     def __call__(self, g: Graph) -> Graph:
-        _parts.check_graph("AddMetaPaths", g, block=False)
+        check_graph("AddMetaPaths", g, block=False)
         edges = edges_by_type(g) if self.keep_orig_edges else {}
         for name, metapath in self.metapaths.items():
             first, last, relation = reachable("AddMetaPaths", g, metapath)
@@ -157,7 +157,7 @@ class ToLevi(BaseTransform):
     """A graph with the node types "node" and "edge", and the relations "n2e" and "e2n" between them."""
 
     def __call__(self, g: Graph) -> Graph:
-        old = _parts.homogeneous("ToLevi", g)
+        old = homogeneous("ToLevi", g)
         eids = np.arange(old.num_edges)
         leaving = _parts.relation(old.src, eids, old.num_src, len(eids))
         arriving = _parts.relation(eids, old.dst, len(eids), old.num_dst)
@@ -183,7 +183,7 @@ class DropNode(_Dropout):
     """Remove each node, and its edges, with probability `p`."""
 
     def __call__(self, g: Graph) -> Graph:
-        _parts.check_graph("DropNode", g, block=False)
+        check_graph("DropNode", g, block=False)
         g = g.clone()
         for ntype in g.ntypes:
             g.remove_nodes(self._dropped(g, g.num_nodes(ntype)), ntype)
@@ -194,7 +194,7 @@ class DropEdge(_Dropout):
     """Remove each edge with probability `p`."""
 
     def __call__(self, g: Graph) -> Graph:
-        _parts.check_graph("DropEdge", g)
+        check_graph("DropEdge", g)
         g = g.clone()
         for etype in g.canonical_etypes:
             g.remove_edges(self._dropped(g, g.num_edges(etype)), etype)
@@ -212,11 +212,11 @@ class AddEdge(BaseTransform):
             raise ArgumentError(f"AddEdge: ratio must be finite and 0 or more, got {self.ratio}.")
 
     def __call__(self, g: Graph) -> Graph:
-        _parts.check_graph("AddEdge", g)
+        check_graph("AddEdge", g)
         g, draw = g.clone(), _parts.random_numbers(g).integers
         for etype, old in zip(g._types.etypes, list(g._relations), strict=True):
             if count := int(old.num_edges * self.ratio):
-                _parts.check_room("AddEdge", count, "new edges", 32)
+                check_room("AddEdge", count, "new edges", 32)
                 g.add_edges(draw(old.num_src, size=count), draw(old.num_dst, size=count), etype=etype)
         return g
 
@@ -225,7 +225,7 @@ class NodeShuffle(BaseTransform):
     """Move the node features to random nodes of the same type, and keep the edges."""
 
     def __call__(self, g: Graph) -> Graph:
-        _parts.check_graph("NodeShuffle", g)
+        check_graph("NodeShuffle", g)
         g, shuffled = g.clone(), _parts.random_numbers(g).permutation
         for frame in g._node_frames:
             frame._become(frame._selected(shuffled(frame._rows)))

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure._frameworks.eager import eager
+from nervure.graph._arguments import check_graph, whole
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._cpu.numbering import Numbering
 from nervure.graph.transforms._cpu.rows import offsets_of, pack, spans
 from nervure.graph.transforms._parts import G
+from nervure.graph.transforms._selections import chosen_edges, chosen_nodes
 
 
 class Cut(NamedTuple):
@@ -85,8 +87,8 @@ def _incident(g: Graph, nodes: Sequence[np.ndarray], side: str) -> list[Cut]:
 
 
 def _seeds(caller: str, graph: Graph, nodes: Any) -> list[np.ndarray]:
-    _parts.check_graph(caller, graph, block=False)
-    return _parts.chosen_nodes(graph, nodes, "nodes")
+    check_graph(caller, graph, block=False)
+    return chosen_nodes(graph, nodes, "nodes")
 
 
 @eager
@@ -106,8 +108,8 @@ def edge_subgraph(
     graph: G, edges: Any, *, relabel_nodes: bool = True, store_ids: bool = True, output_device: Any = None
 ) -> G:
     """The `edges`, in the order given, and their ends. The arguments are like `node_subgraph`'s."""
-    _parts.check_graph("edge_subgraph", graph, block=not relabel_nodes)
-    cuts = list(map(_listed, graph._relations, _parts.chosen_edges(graph, edges, "edges")))
+    check_graph("edge_subgraph", graph, block=not relabel_nodes)
+    cuts = list(map(_listed, graph._relations, chosen_edges(graph, edges, "edges")))
     return _of_edges(graph, cuts, relabel_nodes, store_ids).to(output_device)
 
 
@@ -146,7 +148,7 @@ def _reach(g: Graph, seeds: Sequence[np.ndarray], hops: int, side: str) -> list[
 def _khop(side: str, g: Graph, nodes: Any, k: int, relabel: bool, store_ids: bool, output_device: Any) -> Any:
     caller = f"khop_{side}_subgraph"
     seeds = _seeds(caller, g, nodes)
-    reached = _reach(g, seeds, _parts.whole(caller, "k", k), side)
+    reached = _reach(g, seeds, whole(caller, "k", k), side)
     sub = induced(g, reached, relabel, store_ids).to(output_device)
     if not relabel:
         return sub

@@ -16,9 +16,10 @@ from nervure._frameworks.eager import eager
 from nervure._op import INT64, Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph import _ids
+from nervure.graph._arguments import check_graph, homogeneous, listed
 from nervure.graph._frame import Frame, join
 from nervure.graph._graph import Graph
-from nervure.graph._relation import Relation
+from nervure.graph._relation import Relation, index_type
 from nervure.graph._types import ETYPE, NID, NTYPE, PLAIN, EdgeType, Triple, Types
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._cpu.numbering import Numbering
@@ -48,7 +49,7 @@ def edges_by_type(g: Graph) -> dict[Triple, tuple[Relation, Frame | None]]:
 
 def _joined(frames: Sequence[Frame], names: Sequence[str], argument: str) -> dict[str, Array]:
     columns = {}
-    for name in _parts.listed("to_homogeneous", argument, names):
+    for name in listed("to_homogeneous", argument, names):
         holders = [frame for frame in frames if name in frame]
         if not holders:
             raise MissingFieldError(
@@ -74,10 +75,10 @@ def to_homogeneous(
     ids. The features listed in `ndata` and `edata` are joined. With `return_count`, gives (graph, nodes of
     each type, edges of each type).
     """
-    _parts.check_graph("to_homogeneous", G)
+    check_graph("to_homogeneous", G)
     counts = G._counts, [each.num_edges for each in G._relations]
     nodes, edges = map(sum, counts)
-    firsts, dtype = offsets_of(np.array(counts[0])), _parts.index_type(nodes, edges)
+    firsts, dtype = offsets_of(np.array(counts[0])), index_type(nodes, edges)
     src, dst = np.empty(edges, dtype), np.empty(edges, dtype)
     for old, (u, v), at in zip(G._relations, G._types.ends, offsets_of(np.array(counts[1])), strict=False):
         np.add(old.src, dtype.type(firsts[u]), out=src[at : at + old.num_edges])
@@ -116,10 +117,8 @@ def to_heterogeneous(
     `NID` and `EID` hold the ids in `G`. The relations are those that have edges, or those of `metagraph`, a
     NetworkX `MultiDiGraph` whose edge keys are edge types.
     """
-    old = _parts.homogeneous("to_heterogeneous", G)
-    ntypes, etypes = (
-        _parts.listed("to_heterogeneous", *pair) for pair in (("ntypes", ntypes), ("etypes", etypes))
-    )
+    old = homogeneous("to_heterogeneous", G)
+    ntypes, etypes = (listed("to_heterogeneous", *pair) for pair in (("ntypes", ntypes), ("etypes", etypes)))
     if len(set(ntypes)) != len(ntypes):
         raise ArgumentError(f"to_heterogeneous: ntypes must name each type once, got {ntypes}.")
     kinds = _ids.checked(G.ndata[ntype_field], len(ntypes), f"ndata[{ntype_field!r}]", "ntypes")
@@ -164,9 +163,9 @@ def to_heterogeneous(
 @eager
 def edge_type_subgraph(graph: G, etypes: Sequence[EdgeType], output_device: Any = None) -> G:
     """The listed relations and the node types at their ends. Features written to it appear in `graph`."""
-    _parts.check_graph("edge_type_subgraph", graph)
+    check_graph("edge_type_subgraph", graph)
     old = graph._types
-    chosen = list(dict.fromkeys(map(old.relation, _parts.listed("edge_type_subgraph", "etypes", etypes))))
+    chosen = list(dict.fromkeys(map(old.relation, listed("edge_type_subgraph", "etypes", etypes))))
     if not chosen:
         raise ArgumentError("edge_type_subgraph: etypes is empty. List at least one edge type.")
     sets = sorted({end for i in chosen for end in old.ends[i]})
@@ -182,8 +181,8 @@ def edge_type_subgraph(graph: G, etypes: Sequence[EdgeType], output_device: Any 
 
 def node_type_subgraph(graph: G, ntypes: Sequence[str], output_device: Any = None) -> G:
     """The `edge_type_subgraph` of the relations among the listed node types."""
-    _parts.check_graph("node_type_subgraph", graph)
-    ntypes = _parts.listed("node_type_subgraph", "ntypes", ntypes)
+    check_graph("node_type_subgraph", graph)
+    ntypes = listed("node_type_subgraph", "ntypes", ntypes)
     for ntype in ntypes:
         graph._types.node_set(ntype)
     etypes = [etype for etype in graph.canonical_etypes if etype[0] in ntypes and etype[2] in ntypes]
@@ -196,8 +195,8 @@ def node_type_subgraph(graph: G, ntypes: Sequence[str], output_device: Any = Non
 
 def reachable(caller: str, g: Graph, metapath: Sequence[EdgeType]) -> tuple[str, str, Relation]:
     """The node types at the two ends of a metapath, and the distinct pairs that it joins."""
-    _parts.check_graph(caller, g, block=False)
-    path = [g.to_canonical_etype(etype) for etype in _parts.listed(caller, "metapath", metapath)]
+    check_graph(caller, g, block=False)
+    path = [g.to_canonical_etype(etype) for etype in listed(caller, "metapath", metapath)]
     if not path or any(a[2] != b[0] for a, b in pairwise(path)):
         raise ArgumentError(
             f"{caller}: metapath must list edge types, each starting where the last one ends, got {path}."
@@ -218,7 +217,7 @@ def metapath_reachable_graph(g: G, metapath: Sequence[EdgeType]) -> G:
 @eager
 def block_to_graph(block: G) -> G:
     """A block as an ordinary graph, whose node types end in "_src" and "_dst"."""
-    _parts.check_graph("block_to_graph", block)
+    check_graph("block_to_graph", block)
     if not block.is_block:
         raise DTypeError("block_to_graph needs a block, got an ordinary graph. Make one with to_block.")
     old = block._types
