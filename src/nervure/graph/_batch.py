@@ -14,10 +14,11 @@ from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph
-from nervure.graph._frame import Frame, join, put
+from nervure.graph._frame import Frame
 from nervure.graph._graph import Graph
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._relation import Relation, index_type
+from nervure.graph._rows import join, put
 from nervure.graph._types import EID
 
 

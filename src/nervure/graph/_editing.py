@@ -14,9 +14,10 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice
 from nervure.graph._base import GraphBase, check_idtype
-from nervure.graph._frame import Frame, filled
+from nervure.graph._frame import Frame
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._relation import Relation
+from nervure.graph._rows import filled
 from nervure.graph._types import EID, EdgeType
 
 

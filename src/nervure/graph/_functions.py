@@ -16,10 +16,11 @@ from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._frame import LARGE, Features, Frame, check_columns, join, put, take
+from nervure.graph._frame import Features, Frame, check_columns
 from nervure.graph._generalised import send
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
+from nervure.graph._rows import LARGE, join, put, take
 from nervure.graph._views import Gathered, Rows
 
 _View = MutableMapping[str, Array]

@@ -14,10 +14,11 @@ from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice, check_graph
-from nervure.graph._frame import Frame, filled, put, take
+from nervure.graph._frame import Frame
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
+from nervure.graph._rows import filled, put, take
 from nervure.graph._segments import segments
 from nervure.graph._softmax import normalise
 from nervure.graph._types import EdgeType

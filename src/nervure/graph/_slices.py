@@ -10,8 +10,9 @@ import numpy as np
 from nervure._frameworks import NUMPY
 from nervure.errors import ArgumentError
 from nervure.graph._base import GraphBase
-from nervure.graph._frame import Frame, join
+from nervure.graph._frame import Frame
 from nervure.graph._relation import Relation
+from nervure.graph._rows import join
 from nervure.graph._types import NID, NTYPE, Types
 
 _Graph = TypeVar("_Graph", bound=GraphBase)

@@ -17,10 +17,10 @@ from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
-from nervure.graph._frame import LARGE, join, take
 from nervure.graph._ids import ALL, is_all
 from nervure.graph._messages import contract
 from nervure.graph._relation import Edges, Relation, is_wide
+from nervure.graph._rows import LARGE, join, take
 
 if TYPE_CHECKING:
     from nervure.graph._graph import Graph

@@ -9,7 +9,8 @@ import numpy as np
 
 from nervure._op import Array
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._frame import Features, Frame, check_columns, missing, put, take
+from nervure.graph._frame import Features, Frame, check_columns, missing
+from nervure.graph._rows import put, take
 
 
 class ByType(MutableMapping[str, dict[Any, Array]]):

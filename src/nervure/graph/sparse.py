@@ -17,10 +17,11 @@ from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_choice, check_room, whole
 from nervure.graph._forms import relations_from
-from nervure.graph._frame import check_columns, join, put, take
+from nervure.graph._frame import check_columns
 from nervure.graph._generalised import send
 from nervure.graph._precision import reduced
 from nervure.graph._relation import Relation, index_type
+from nervure.graph._rows import join, put, take
 from nervure.graph._softmax import normalise
 from nervure.graph._types import PLAIN
 from nervure.graph.transforms import _parts

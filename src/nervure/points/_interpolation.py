@@ -8,8 +8,8 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._frameworks.hosted import hosted
-from nervure._frameworks.placement import gpu_of
 from nervure._op import INT32, Array, Spec, float_dtype, op
+from nervure._primitives.constants import placing
 from nervure.errors import ArgumentError
 from nervure.points._arguments import allocate, check_indices, check_shape, count, required
 from nervure.points._cpu.interpolation import blend
@@ -119,8 +119,7 @@ def trilinear_devoxelize_forward(
     out = _blend(caller, 8, None, features=flat, indices=tables[0], weights=tables[1])
     if is_training:
         return out, *tables
-    place = {} if (device := gpu_of(out)) is None else {"device": device}
-    return out, *[bridge.namespace.zeros((1,), dtype=x.dtype, **place) for x in tables]
+    return out, *[bridge.namespace.zeros((1,), dtype=x.dtype, **placing(out)) for x in tables]
 
 
 @hosted

@@ -3,8 +3,8 @@
 import numpy as np
 
 from nervure._frameworks import apply
-from nervure.graph._frame import gather_rows
 from nervure.graph._relation import no_empty_rows
+from nervure.graph._rows import gather_rows
 from tests.conformance.sample import Sample, integers, normal
 
 SAMPLES = [

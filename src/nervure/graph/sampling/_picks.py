@@ -10,9 +10,9 @@ import numpy as np
 from nervure._op import INT64, Array
 from nervure._runtime import memory
 from nervure.graph._arguments import check_choice
-from nervure.graph._frame import take
 from nervure.graph._graph import Graph
 from nervure.graph._relation import is_wide
+from nervure.graph._rows import take
 from nervure.graph.sampling._arguments import (
     EVERY,
     Ids,

@@ -16,10 +16,10 @@ from nervure._frameworks.placement import beside
 from nervure._op import Array
 from nervure.errors import ArgumentError, MissingFieldError
 from nervure.graph._arguments import check_graph, listed
-from nervure.graph._frame import filled
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._precision import reduced
+from nervure.graph._rows import filled
 from nervure.graph.transforms import _parts, _spectra
 from nervure.graph.transforms._structural import BaseTransform, check_probability, own_etypes
 

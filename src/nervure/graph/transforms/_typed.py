@@ -17,9 +17,10 @@ from nervure._op import INT64, Array
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
 from nervure.graph import _ids
 from nervure.graph._arguments import check_graph, homogeneous, listed
-from nervure.graph._frame import Frame, join
+from nervure.graph._frame import Frame
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation, index_type
+from nervure.graph._rows import join
 from nervure.graph._types import ETYPE, NID, NTYPE, PLAIN, EdgeType, Triple, Types
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._cpu.numbering import Numbering
