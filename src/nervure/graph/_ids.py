@@ -113,6 +113,12 @@ def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
+def edges_at(lists: tuple[np.ndarray, np.ndarray, np.ndarray], nodes: np.ndarray) -> np.ndarray:
+    """The ids of the edges at checked `nodes`, node by node, from a relation's `grouped`."""
+    ptr, _, eids = lists
+    return eids[runs(ptr[nodes], ptr[nodes + 1] - ptr[nodes])]
+
+
 def _export_ids_cpu(out: np.ndarray, ids: np.ndarray, *, wide: bool) -> None:
     copy_ids(out, ids)
 

@@ -14,7 +14,7 @@ from nervure.errors import ArgumentError
 from nervure.graph._across import check_cross_reducer, combine
 from nervure.graph._frame import Features, Frame, check_columns
 from nervure.graph._functions import EdgeBatch, NodeBatch, Part, Reducer, call, reduce, rows_of
-from nervure.graph._ids import ALL, is_all, runs
+from nervure.graph._ids import ALL, edges_at, is_all
 from nervure.graph._queries import Queries
 from nervure.graph._relation import Relation
 from nervure.graph._types import EdgeType
@@ -112,8 +112,7 @@ class Passing(Queries):
         g = self._one(etype)
         nodes = np.unique(g._end_ids("in", v))
         if len(nodes):
-            ptr, _, eids = g._relation.grouped(g._bridge, "in")
-            part = Part(g, eids[runs(ptr[nodes], ptr[nodes + 1] - ptr[nodes])].astype(np.int64), nodes)
+            part = Part(g, edges_at(g._relation.grouped(g._bridge, "in"), nodes).astype(np.int64), nodes)
             self._pass(part, message_func, reduce_func, apply_node_func)
 
     @eager

@@ -14,7 +14,7 @@ from nervure._op import Array
 from nervure.errors import ArgumentError
 from nervure.graph._arguments import check_choice
 from nervure.graph._base import GraphBase
-from nervure.graph._ids import ALL, as_numpy, checked, is_all, pair_up, runs
+from nervure.graph._ids import ALL, as_numpy, checked, edges_at, is_all, pair_up, runs
 from nervure.graph._types import EdgeType
 from nervure.graph._views import Rows
 
@@ -109,9 +109,7 @@ class Queries(GraphBase):
 
     @eager
     def _incident(self, side: str, nodes: Any) -> np.ndarray:
-        ptr, _, eids = self._relation.grouped(self._bridge, side)
-        ids = self._end_ids(side, nodes)
-        return eids[runs(ptr[ids], ptr[ids + 1] - ptr[ids])]
+        return edges_at(self._relation.grouped(self._bridge, side), self._end_ids(side, nodes))
 
     def in_edges(self, v: Any, form: str = "uv", etype: EdgeType = None) -> Any:
         """The edges into the nodes `v`, node by node, in a `form` of `all_edges`."""

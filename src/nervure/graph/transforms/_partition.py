@@ -86,8 +86,7 @@ def _with_halo(g: Graph, relation: Relation, inner: np.ndarray, hops: int) -> tu
     """The nodes of a part, the inner ones first, and its edges, those that reach an inner node first."""
 
     def incident(nodes: np.ndarray, side: str) -> np.ndarray:
-        ptr, _, eids = relation.grouped(g._bridge, side)
-        return eids[_ids.runs(ptr[nodes], ptr[nodes + 1] - ptr[nodes])]
+        return _ids.edges_at(relation.grouped(g._bridge, side), nodes)
 
     nodes, found = Numbering(relation.num_dst, relation.src.dtype, inner), [incident(inner, "in")]
     if not hops:
