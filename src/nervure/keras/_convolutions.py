@@ -12,7 +12,7 @@ from nervure.keras._layer import HALVES, PointLayer, registered
 from nervure.points import Neighbors
 from nervure.points._arguments import count
 from nervure.points._continuous_layer import convolve_clouds, filter_layout
-from nervure.points._sparse_positions import convolve_positions
+from nervure.points._sparse_positions import convolve_positions, default_offset
 
 Shape = Sequence[int | None]
 
@@ -179,12 +179,8 @@ class _SparseConvolution(_Convolution):
             filters, kernel_size, activation, use_bias, kernel_initializer, bias_initializer,
             kernel_regularizer, bias_regularizer, normalize, offset, **kwargs,
         )  # fmt: skip
-        if len(set(self.kernel_size)) != 1:
-            raise ArgumentError(
-                f"{type(self).__name__}: kernel_size must be a cube, such as [3, 3, 3], got {kernel_size}."
-            )
-        if offset is None and self.kernel_size[0] % 2 == 0:
-            self.offset -= 0.5
+        default = default_offset(type(self).__name__, self.kernel_size)
+        self.offset = default if offset is None else self.offset
 
     def _convolve(self, features: Any, inputs: Any, outputs: Any, size: Any, importance: Any) -> Any:
         dtype = self.compute_dtype

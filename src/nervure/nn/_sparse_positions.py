@@ -11,7 +11,7 @@ from nervure.errors import ArgumentError
 from nervure.nn._module import Module
 from nervure.points._arguments import count
 from nervure.points._ragged_tensor import RaggedTensor
-from nervure.points._sparse_positions import convolve_positions
+from nervure.points._sparse_positions import convolve_positions, default_offset
 from nervure.points._sparse_voxels import window_of
 
 Initializer = Callable[[Any], Any] | None
@@ -45,13 +45,9 @@ class _PositionConv(Module):
         )
         sizes: Any = kernel_size.tolist() if hasattr(kernel_size, "tolist") else kernel_size
         self.kernel_size = list(window_of(caller, sizes, 1, 0, 1).size)
-        if len(set(self.kernel_size)) != 1:
-            raise ArgumentError(
-                f"{caller}: kernel_size must be a cube, such as [3, 3, 3], got {kernel_size}."
-            )
         self.activation, self.use_bias, self.normalize = activation, use_bias, normalize
-        if offset is None:
-            offset = [0 if self.kernel_size[0] % 2 else -0.5] * 3
+        default = default_offset(caller, self.kernel_size)
+        offset = default if offset is None else offset
         shift = np.array(bridge.to_numpy(offset) if (bridge := owner(offset)) else offset, np.float32)
         if shift.shape != (3,):
             raise ArgumentError(f"{caller}: offset must be three numbers, got {shift.tolist()}.")

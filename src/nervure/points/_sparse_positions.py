@@ -1,5 +1,6 @@
 """What Open3D's `SparseConv` and `SparseConvTranspose` compute: a convolution between two clouds."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,13 @@ _CLOUDS = Clouds._fields
 class _Batch(NamedTuple):
     values: Array
     row_splits: Array
+
+
+def default_offset(caller: str, kernel_size: Sequence[int]) -> np.ndarray:
+    """The offset (3,) that puts a window's cells on the lattice. A layer's kernel must be a cube."""
+    if len(set(kernel_size)) != 1:
+        raise ArgumentError(f"{caller}: kernel_size must be a cube, such as [3, 3, 3], got {[*kernel_size]}.")
+    return np.full(3, 0 if kernel_size[0] % 2 else -0.5, np.float32)
 
 
 def _taken_apart(array: Any) -> Any:
