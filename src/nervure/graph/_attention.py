@@ -150,7 +150,7 @@ def _(grad: Array) -> Array:
     return grad[0].sum(0)
 
 
-def _attention(
+def attention_on(
     form: str, relation: Relation, inputs: tuple[Array, ...], factor: float, dropout: float,
     bias: Array, edge_weight: Array, get_attention: bool, seed: int | Array | None = None,
 ) -> Any:  # fmt: skip
@@ -236,7 +236,7 @@ def gat_attention(
     relation = _check_ends(caller, g, feat_src=feat_src, feat_dst=feat_dst, attn_l=attn_l, attn_r=attn_r)
     vectors = _per_head(caller, "attn_l", attn_l, feat_src), _per_head(caller, "attn_r", attn_r, feat_src)
     inputs = (None if feat_dst is feat_src else feat_dst, None, feat_src, *vectors)
-    return _attention(
+    return attention_on(
         "gat", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention, seed
     )
 
@@ -251,7 +251,7 @@ def gatv2_attention(
     relation = _check_ends("gatv2_attention", g, feat_src=feat_src, feat_dst=feat_dst, attn=attn)
     vector = _per_head("gatv2_attention", "attn", attn, feat_src)
     inputs = (None if feat_dst is feat_src else feat_dst, None, feat_src, vector, None)
-    return _attention(
+    return attention_on(
         "gatv2", relation, inputs, negative_slope, dropout, bias, edge_weight, get_attention, seed
     )
 
@@ -273,4 +273,4 @@ def dot_attention(
         raise ArgumentError(f"dot_attention: key and value must have the same rows and heads, got {shapes}.")
     inputs = (None if query is key else query, None if key is value else key, value, None, None)
     factor = key.shape[2] ** -0.5 if scale is None else scale
-    return _attention("dot", relation, inputs, factor, dropout, bias, edge_weight, get_attention, seed)
+    return attention_on("dot", relation, inputs, factor, dropout, bias, edge_weight, get_attention, seed)

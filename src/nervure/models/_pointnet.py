@@ -11,8 +11,7 @@ from nervure._frameworks.placement import arange, bare, gpu_of, moved, namespace
 from nervure._op import Array
 from nervure.dense import embedding
 from nervure.errors import ArgumentError
-from nervure.models._base import Model
-from nervure.models._unet import _normalised
+from nervure.models._base import Model, cloud_norm
 from nervure.points import ball_query, furthest_point_sampling, three_nn
 from nervure.points._arguments import check_shape, number
 
@@ -72,14 +71,11 @@ class PointNet2(Model):
         neighbours: int = 16,
     ) -> None:
         super().__init__()
-        if not isinstance(widths, Sequence) or not widths:
-            raise ArgumentError(f"PointNet2: widths must list the channels of each level, got {widths!r}.")
+        self.widths = self._checked_widths(widths)
         if not 0 < number("PointNet2", "radius", radius) < math.inf:
             raise ArgumentError(f"PointNet2: radius must be a positive number, got {radius!r}.")
         self._check_sizes(in_channels=in_channels, num_classes=num_classes, neighbours=neighbours)
-        self._check_sizes(**{f"widths[{level}]": width for level, width in enumerate(widths)})
-        self.in_channels, self.widths = in_channels, tuple(widths)
-        self.radius, self.neighbours = radius, neighbours
+        self.in_channels, self.radius, self.neighbours = in_channels, radius, neighbours
         nn = self._kit
 
         def unit(inputs: int, outputs: int) -> Any:
@@ -100,7 +96,7 @@ class PointNet2(Model):
 
     def _unit(self, unit: Any, x: Array, plus: Array | None = None) -> Array:
         x = unit["linear"](x)
-        return self.relu(_normalised(unit["norm"], x if plus is None else x + plus))
+        return self.relu(cloud_norm(unit["norm"], x if plus is None else x + plus))
 
     def forward(self, points: Array, features: Array) -> Array:
         points, features, xp = self._array(points), self._array(features), self._xp

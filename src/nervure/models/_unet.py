@@ -3,27 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nervure._frameworks import tracing
 from nervure._op import Array
-from nervure.dense import batch_norm
-from nervure.dense._norm import traced_batch_norm
-from nervure.errors import ArgumentError
-from nervure.models._base import Model
+from nervure.models._base import Model, cloud_norm
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
-
-
-def _normalised(norm: Any, x: Array) -> Array:
-    """A small cloud shrinks to one voxel, which has no statistics of its own: it takes the running ones."""
-    if not norm.training:
-        return norm(x)
-    state = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    if not tracing() or norm.all_reduce is not None:
-        return batch_norm(x, *state, eps=norm.eps) if x.shape[0] == 1 else norm(x)
-    # A compiler cannot branch on the number of voxels.
-    batches = norm.num_batches_tracked
-    momentum = 1 / (batches + 1).to(state[0].dtype) if norm.momentum is None else norm.momentum
-    batches += batches.new_full((), x.shape[0]) != 1
-    return traced_batch_norm(x, *state, momentum, norm.eps, norm.unbiased, fall_back=True)
 
 
 class SparseUNet(Model):
@@ -47,11 +29,9 @@ class SparseUNet(Model):
         blocks: int = 1,
     ) -> None:
         super().__init__()
-        if not isinstance(widths, Sequence) or not widths:
-            raise ArgumentError(f"SparseUNet: widths must list the channels of each level, got {widths!r}.")
+        self.widths = self._checked_widths(widths)
         self._check_sizes(in_channels=in_channels, num_classes=num_classes, blocks=blocks)
-        self._check_sizes(**{f"widths[{level}]": width for level, width in enumerate(widths)})
-        nn, self.widths = self._kit, tuple(widths)
+        nn = self._kit
 
         def unit(kind: Any, inputs: int, outputs: int, *window: int) -> Any:
             return nn.ModuleDict(
@@ -73,7 +53,7 @@ class SparseUNet(Model):
 
     def _unit(self, unit: Any, *inputs: VoxelTensor, plus: VoxelTensor | None = None) -> VoxelTensor:
         x = unit["conv"](*inputs)
-        features = _normalised(unit["norm"], x.features)
+        features = cloud_norm(unit["norm"], x.features)
         return x.replace_feature(self.relu(features if plus is None else features + plus.features))
 
     def _stage(self, units: Any, x: VoxelTensor) -> VoxelTensor:

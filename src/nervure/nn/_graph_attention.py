@@ -10,6 +10,7 @@ from nervure._op import Array
 from nervure.graph._attention import dot_attention, gat_attention, gatv2_attention
 from nervure.graph._graph import Graph
 from nervure.nn._graph_layer import (
+    RELU_GAIN,
     NeedsInEdges,
     Widths,
     add_scalar,
@@ -84,7 +85,7 @@ class _Additive(_MultiHead):
         """Xavier normal, gain √2, for parameters and the weights of linear layers. Biases become zero."""
         for member in members:
             if hasattr(member, "weight") or hasattr(member, "shape"):
-                self._init.xavier_normal_(getattr(member, "weight", member), gain=2**0.5)
+                self._init.xavier_normal_(getattr(member, "weight", member), gain=RELU_GAIN)
             if getattr(member, "bias", None) is not None:
                 self._init.zeros_(member.bias)
 

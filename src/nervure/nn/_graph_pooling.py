@@ -11,7 +11,7 @@ from nervure._frameworks.placement import bare, namespace_of
 from nervure._op import Array
 from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
-from nervure.graph._attention import _attention
+from nervure.graph._attention import attention_on
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._readout import members
@@ -138,7 +138,7 @@ class Set2Set(GraphLayer):
         for _ in range(self.n_iters):
             query, state = self.lstm(out[None], state)
             inputs = query.reshape(relation.num_dst, 1, self.input_dim), None, feat[:, None], None, None
-            read = _attention("dot", relation, inputs, 1.0, 0.0, None, None, False)
+            read = attention_on("dot", relation, inputs, 1.0, 0.0, None, None, False)
             out = self._xp.concat([inputs[0], read], axis=2).flatten(1)
         return out
 

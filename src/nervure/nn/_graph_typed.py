@@ -16,7 +16,7 @@ from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
 from nervure.graph import function as fn
 from nervure.graph._arguments import check_choice, check_floats
-from nervure.graph._attention import _attention
+from nervure.graph._attention import attention_on
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._messages import contract
@@ -314,7 +314,7 @@ class HGTConv(GraphLayer):
         key = sent(self.linear_k, self.relation_att, xp.stack(list(self.relation_pri), axis=1))
         query = self.linear_q(own, own_kinds).reshape(relation.num_dst, heads, width)
         inputs = query, key, sent(self.linear_v, self.relation_msg, None), None, None
-        out = _attention("dot", found.edges, inputs, 1 / self.sqrt_d, 0.0, None, None, False)
+        out = attention_on("dot", found.edges, inputs, 1 / self.sqrt_d, 0.0, None, None, False)
         out = self.drop(self.linear_a(out.flatten(1), own_kinds))
         own = matmul(own, self.residual_w) if hasattr(self, "residual_w") else own
         out = own + (out - own) * embedding(own_kinds, sigmoid(self.skip)[:, None])
