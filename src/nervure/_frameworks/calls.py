@@ -24,10 +24,10 @@ def chosen(items: Sequence[Any], flags: Flags) -> list[Any]:
     return [item for item, flag in zip(items, flags, strict=True) if flag]
 
 
-def spread(items: Sequence[Any], flags: Flags, absent: Any = None) -> list[Any]:
+def spread(items: Sequence[Any], flags: Flags) -> list[Any]:
     """The inverse of `chosen`."""
     found = iter(items)
-    return [next(found) if flag else absent for flag in flags]
+    return [next(found) if flag else None for flag in flags]
 
 
 def tensors_of(arrays: Sequence[np.ndarray], needs: Flags) -> list[Tensor]:

@@ -12,7 +12,7 @@ from nervure._frameworks import Bridge, bridge_of, named, owner, tracing
 from nervure._frameworks.eager import compiling, eager
 from nervure._op import Array, Op
 from nervure._runtime.precision import is_float
-from nervure._runtime.team import host_team
+from nervure._runtime.team import on_team
 from nervure.errors import DTypeError
 
 
@@ -75,11 +75,8 @@ def _members(arrays: Any) -> list[Array]:
 
 @eager
 def _run_on_host(bridge: Bridge, declaration: Op, arrays: Any, attributes: dict[str, Any]) -> Any:
-    token = host_team.set(bridge.TEAM)
-    try:
+    with on_team(bridge.TEAM):
         return declaration.run(arrays, attributes)
-    finally:
-        host_team.reset(token)
 
 
 @eager

@@ -11,7 +11,7 @@ from nervure._frameworks import builtin
 from nervure._frameworks import torch_eager as eager
 from nervure._frameworks.calls import Call, OpCall, chosen, spread
 from nervure._op import Op
-from nervure._runtime.team import host_team
+from nervure._runtime.team import on_team
 from nervure.errors import ArgumentError
 
 
@@ -28,11 +28,8 @@ class _Step(torch.autograd.Function):
         if not all(x.is_cpu for x in inputs):
             tensors = [builtin.from_numpy(eager.to_numpy(x) if x.is_cpu else x) for x in inputs]
             return tuple(eager.from_numpy(y._data) for y in call(tensors))
-        token = host_team.set(eager.TEAM)
-        try:
+        with on_team(eager.TEAM):
             return tuple(map(eager.from_numpy, call.run([*map(eager.to_numpy, inputs)])))
-        finally:
-            host_team.reset(token)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

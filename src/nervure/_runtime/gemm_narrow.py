@@ -230,5 +230,6 @@ def multiply_narrow(
                     _tile(
                         out, corner + column, n, (rows, min(width, columns - column), depth),
                         (left, left_at, left_row, left_step), work, _PANELS + column * depth,
-                        (keep, base), (biased, bias, j + column), (resumes, ends, waiting + column * height), parts,
+                        (keep, base), (biased, bias, j + column), (resumes, ends, waiting + column * height),
+                        parts,
                     )  # fmt: skip

@@ -17,7 +17,7 @@ _COLUMNS = 512  # in one item, unless the matrix is stored by columns
 
 @traced
 def _add_dots(out: Memory, at: Any, count: Any, a: Memory, row: Any, b: Memory, first: Any, k: Any) -> None:
-    """Add the products of one row with `count` columns, which are `k` apart. Spare streams repeat the last."""
+    """Add one row's products with `count` columns, which are `k` apart. Spare streams repeat the last."""
     starts = [first + lesser_of(b.index(j), count - 1) * k for j in range(_STREAMS)]
     sums, whole = [Sum(out, 1) for _ in starts], k & -a.lanes
 

@@ -2,12 +2,17 @@
 
 import ctypes
 import math
+import os
 from collections import deque
 from typing import Any
 
 import numpy as np
 
+from nervure.errors import TooLargeError
+
 ALIGNMENT = 64
+# The machine's bytes, where the system tells them.
+PHYSICAL = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 _HUGE_PAGE = 2 << 20
 _POOLED_FROM = 128 << 10
 _TURNED_FROM = 1 << 15  # elements
@@ -77,6 +82,10 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
     if size >= _POOLED_FROM:
+        if size >> 62:  # for which NumPy raises no MemoryError
+            raise TooLargeError(
+                f"a result of shape {tuple(shape)} fits in no machine. Ask for a smaller one."
+            )
         array = np.asarray(_Lease(_take(size), tuple(shape), dtype))
         return array.view(dtype) if dtype.kind == "V" else array  # the interface cannot name bfloat16
     raw, _, offset = _aligned(size, ALIGNMENT)

@@ -1,7 +1,8 @@
 """A framework's OpenMP threads. They spin between its ops, so kernels that it calls run on them."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -12,6 +13,16 @@ class Team(NamedTuple):
 
 
 host_team: ContextVar[Team | None] = ContextVar("host_team", default=None)
+
+
+@contextmanager
+def on_team(team: Team | None) -> Iterator[None]:
+    """Launch this block's kernels on a framework's threads. Ours would compete with them while they spin."""
+    token = host_team.set(team)
+    try:
+        yield
+    finally:
+        host_team.reset(token)
 
 
 def find_team(library: str, size: Callable[[], int]) -> Team | None:

@@ -19,14 +19,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nervure.errors import DTypeError, FileError
-from nervure.io._checkpoint import _DTYPES, DRAFT, check_writable, write_together
+from nervure.io._checkpoint import DRAFT, DTYPES, check_writable, write_together
 from nervure.io._files import File, quoted
 from nervure.io._table import STRING
 
 MANIFEST, VERSION = "partitions.json", 1
 _FORMAT = "nervure partitions"
 _SHARD = re.compile(r"part-\d+\.[0-9a-f]{8}\.safetensors")
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _PIECE = 1 << 22  # bytes; features may be a memory map that is larger than memory
 _AGAIN = "copy it again, or run nervure partition again"
 
@@ -197,7 +197,7 @@ def read_arrays(file: File, entry: Mapping[str, Any]) -> dict[str, np.ndarray]:
             if name in texts:
                 arrays[name] = np.array(json.loads(data.tobytes()), STRING)
             else:
-                arrays[name] = data.view(_DTYPES[place["dtype"]]).reshape(place["shape"])
+                arrays[name] = data.view(DTYPES[place["dtype"]]).reshape(place["shape"])
     return arrays
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import operator
-import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -13,12 +11,11 @@ import numpy as np
 from nervure._frameworks import Bridge, tracing
 from nervure._frameworks.placement import gpu_of
 from nervure._op import FLOAT32, Array, Spec, any_float_dtype
+from nervure._runtime.memory import PHYSICAL
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
-
-MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 _Graph = TypeVar("_Graph")
 _ROWS = {"u": "source nodes", "v": "destination nodes", "e": "edges"}
@@ -69,13 +66,15 @@ def number(caller: str, name: str, value: Any) -> float:
         raise DTypeError(f"{caller}: {name} must be a number, got {value!r}.") from None
 
 
-def whole(caller: str, name: str, value: Any, least: int = 0) -> int:
+def whole(caller: str, name: str, value: Any, least: int = 0, most: int | None = None) -> int:
     try:
         count = operator.index(value)
     except TypeError:
         raise DTypeError(f"{caller}: {name} must be an integer, got {value!r}.") from None
     if count < least:
         raise ArgumentError(f"{caller}: {name} must be {least} or more, got {count}.")
+    if most is not None and count > most:
+        raise ArgumentError(f"{caller}: {name} must be at most {most:,}, got {count}.")
     return count
 
 
@@ -87,10 +86,10 @@ def listed(caller: str, name: str, values: Any) -> list[Any]:
 
 def check_room(caller: str, count: float, what: str, itemsize: int) -> None:
     """The system grants an array that is too large, then kills whoever fills it."""
-    if not count * itemsize <= MEMORY:
+    if not count * itemsize <= PHYSICAL:
         raise TooLargeError(
             f"{caller}: the result would have {count:.3g} {what}, which this machine's "
-            f"{MEMORY / 1e9:,.1f} GB cannot hold. Work on subgraphs."
+            f"{PHYSICAL / 1e9:,.1f} GB cannot hold. Work on subgraphs."
         )
 
 

@@ -28,7 +28,7 @@ from nervure.io._files import File, quoted
 DRAFT = ".nervure-{}.tmp"
 _VERSION = 1
 _DEEPEST = 100
-_DTYPES = {
+DTYPES = {
     "BOOL": np.dtype(bool),
     **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
@@ -56,7 +56,7 @@ def _encode(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) ->
     if owner(value) is not None:
         array = to_host(value)
         dtype = array.dtype.newbyteorder("<")
-        if dtype not in _DTYPES.values():
+        if dtype not in DTYPES.values():
             raise DTypeError(
                 f"save: {quoted(name)} is an array of {array.dtype}; only real numbers can be stored."
             )
@@ -192,9 +192,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _array(file: File, name: str, entry: dict[str, Any]) -> np.ndarray:
-    if entry["dtype"] not in _DTYPES:
+    if entry["dtype"] not in DTYPES:
         raise file.error(f"{quoted(name)} has the type {entry['dtype']}, which NumPy lacks; save it as F32")
-    return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return np.frombuffer(entry["data"], DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
 def load(path: str | os.PathLike[str]) -> Any:

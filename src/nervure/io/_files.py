@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from nervure._runtime.memory import PHYSICAL
 from nervure._secrets import redacted, secrets_in
 from nervure.errors import DTypeError, FileError, NervureError
 from nervure.io._urls import connected, speaks
@@ -19,7 +20,7 @@ _CHUNK = 1 << 24
 
 def machine_memory() -> int:
     """The bytes of physical memory, taken as 16 GiB where the system does not say."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
+    return PHYSICAL if isinstance(PHYSICAL, int) else 16 << 30
 
 
 def quoted(value: object) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -11,19 +10,18 @@ import numpy as np
 from nervure._frameworks import Bridge, bridge_of, owner, tracing
 from nervure._op import Array, Op, Spec
 from nervure._runtime import memory
+from nervure._runtime.memory import PHYSICAL
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
-
-_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
 
 
 def allocate(caller: str, what: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An uninitialised result. The system grants one that is too large, then kills whoever fills it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size > _MEMORY:
+    if size > PHYSICAL:
         raise TooLargeError(
             f"{caller}: {what} would have shape {shape} and take {size / 1e9:,.1f} GB, but this machine has "
-            f"{_MEMORY / 1e9:,.1f} GB. Ask for less, or work in blocks."
+            f"{PHYSICAL / 1e9:,.1f} GB. Ask for less, or work in blocks."
         )
     return memory.empty(shape, dtype)
 

@@ -5,12 +5,10 @@ reads `back`, so it may be `absent` when `x` needs none.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
-from nervure._frameworks import Bridge, apply, bridge_of, tracing
+from nervure._frameworks import apply, bridge_of, tracing
 from nervure._frameworks.casts import is_half, rounded
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import beside, gpu_of
@@ -18,7 +16,6 @@ from nervure._op import FLOAT32, FLOAT64, INT32, Array, Cost, Spec, any_float_dt
 from nervure._primitives.bias import bias_gradient, product_dtype
 from nervure._runtime.convert import widened
 from nervure._runtime.precision import HALVES
-from nervure._runtime.team import host_team
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_shape, choice
 from nervure.points._cpu import sparse, sparse_pool
@@ -177,16 +174,6 @@ def _(grad: Array, factors: Array, pairs: Pairs, back: Pairs) -> Array:
 @pair_maximum.vjp("x")
 def _(grad: tuple[Array, Array], out_1: Array, pairs: Pairs, back: Pairs) -> Array:
     return apply(pair_sum, grad[0], out_1, back, pairs, transposed=True)
-
-
-@contextmanager
-def threads_of(bridge: Bridge) -> Iterator[None]:
-    """Build maps on the framework's threads, as its ops run. Ours would compete with them while they spin."""
-    token = host_team.set(bridge.TEAM)
-    try:
-        yield
-    finally:
-        host_team.reset(token)
 
 
 @hosted

@@ -12,10 +12,10 @@ from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import bare, beside, gpu_of
 from nervure._op import Array
+from nervure._runtime.team import on_team
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, scalar
 from nervure.points._position_ops import Clouds, Link, position_convolution
-from nervure.points._sparse_ops import threads_of
 
 _CLOUDS = Clouds._fields
 
@@ -75,7 +75,7 @@ def _convolve_now(
     bridge: Bridge, x: Array, kernel: Array, bias: Array | None, clouds: Clouds, owners: tuple[Any, Any],
     *, caller: str, normalize: bool, transposed: bool,
 ) -> Array:  # fmt: skip
-    with threads_of(bridge):
+    with on_team(bridge.TEAM):
         link = Link(caller, clouds, x, kernel.shape[0], normalize, transposed, owners)
     return link.convolve(x, kernel, bias, transposed)
 

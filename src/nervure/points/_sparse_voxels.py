@@ -12,11 +12,12 @@ from nervure._frameworks import bridge_of, tracing
 from nervure._frameworks.casts import rounded, widened
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._runtime.team import on_team
 from nervure.errors import ArgumentError, DTypeError
 from nervure.points._arguments import check_shape, count, number
 from nervure.points._sparse_lattice import LARGEST_STEP, MOST_ELEMENTS, Triple, Window
 from nervure.points._sparse_maps import KernelMap
-from nervure.points._sparse_ops import convolve, pool, threads_of
+from nervure.points._sparse_ops import convolve, pool
 from nervure.points._voxel_tensor import VoxelSet, VoxelTensor
 
 Sizes = int | tuple[int, ...] | list[int]
@@ -78,7 +79,7 @@ def _outputs(caller: str, input: VoxelTensor, onto: Any, window: Window, transpo
 def _map(caller: str, input: VoxelTensor, fine: VoxelSet, coarse: VoxelSet, window: Window) -> KernelMap:
     if tracing():
         return fine._map_to(caller, coarse, window)
-    with threads_of(bridge_of(caller, features=input.features)):
+    with on_team(bridge_of(caller, features=input.features).TEAM):
         return fine._map_to(caller, coarse, window)
 
 

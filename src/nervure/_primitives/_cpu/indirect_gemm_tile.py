@@ -35,6 +35,7 @@ def tile_parts(columns: int, itemsize: int) -> int:
 def accumulate(
     c: Memory, c_at: Any, c_rows: Memory, a: Memory, a_at: Any, a_rows: Memory, rows: Any,
     a_depth: Memory, b: Memory, b_at: Any, b_depth: Memory, depth: Any, parts: int, diagonal: bool,
+    few: bool = False,
 ) -> None:  # fmt: skip
     """Add to the panel `c` a product whose operands are found through four tables of offsets.
 
@@ -43,10 +44,12 @@ def accumulate(
     for `i < rows`, `k < depth` and each column `j`. With `diagonal`, `a` is a panel too and is read at `+ j`.
     Swapping the row tables with the depth tables, and `c` with `b`, gives the gradient of `b`.
     Offsets may repeat in any table. `a` may be half precision, but is then widened at every use: where it
-    can, a caller copies a block of it to scratch first.
+    can, a caller copies a block of it to scratch first. `few` adds a tile of half the height for the last
+    rows, which repays its compile time where rows are often few.
     """
-    builder, height, tile = c.builder, tile_rows(parts, diagonal), block(c, parts)
-    with loop(c, 0, rows, height) as top:
+    builder, tile, full_height = c.builder, block(c, parts), tile_rows(parts, diagonal)
+
+    def add_tile(top: Any, height: int) -> None:
         # Rows past the end repeat the last, and are dropped.
         numbers = [lesser_of(top + i, rows - 1) for i in range(height)]
         starts = [a_at + item(a_rows, number) for number in numbers]
@@ -64,6 +67,14 @@ def accumulate(
             with builder.if_then((top + i < rows).parts[0], likely=True):
                 at = c_at + item(c_rows, top + i)
                 store(c, at, total.get() + load(c, at, tile))
+
+    rows, short = c.index(rows), few * (full_height // 2)
+    with loop(c, 0, rows - short, full_height) as top:
+        add_tile(top, full_height)
+    if few:
+        rest = rows % full_height
+        with builder.if_then(((rest > 0) & (rest <= short)).parts[0]):
+            add_tile(rows - rest, short)
 
 
 @traced

@@ -14,12 +14,13 @@ from nervure._device import load
 from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._op import Array
+from nervure._runtime.memory import PHYSICAL
 from nervure._runtime.precision import is_float
 from nervure._runtime.random import generator
-from nervure._runtime.team import host_team
+from nervure._runtime.team import on_team
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError, TooLargeError
 from nervure.graph import _ids
-from nervure.graph._arguments import MEMORY, check_graph, whole
+from nervure.graph._arguments import check_graph, whole
 from nervure.graph._graph import Graph
 
 Ids: TypeAlias = dict[int, np.ndarray]  # checked ids, by node set or by relation
@@ -38,11 +39,8 @@ def samples(function: _Function) -> _Function:
     def call(*arguments: Any, **options: Any) -> Any:
         g: Any = arguments[position] if len(arguments) > position else options.get("g")
         check_graph(caller, g)
-        token = host_team.set(g._bridge.TEAM)
-        try:
+        with on_team(g._bridge.TEAM):
             return function(*arguments, **options)
-        finally:
-            host_team.reset(token)
 
     return cast(_Function, eager(call))
 
@@ -65,9 +63,9 @@ def fresh_generator() -> np.random.Generator:
 
 def check_size(what: str, count: int) -> None:
     """Refuse `count` ids that cannot fit. The system would grant the memory, then kill whoever fills it."""
-    if 16 * count > MEMORY:
+    if 16 * count > PHYSICAL:
         raise TooLargeError(
-            f"{count:,} {what} would not fit in this machine's {MEMORY / 1e9:,.1f} GB. Ask for fewer."
+            f"{count:,} {what} would not fit in this machine's {PHYSICAL / 1e9:,.1f} GB. Ask for fewer."
         )
 
 

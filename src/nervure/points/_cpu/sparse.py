@@ -130,7 +130,7 @@ def _multiply(
                     else:
                         accumulate(
                             staged_y, at, writes, operand, 0, reads, used,
-                            channels, filters, tap, lines, inputs, parts, False,
+                            channels, filters, tap, lines, inputs, parts, False, True,
                         )  # fmt: skip
             if not gradient:
                 for i in range(size):

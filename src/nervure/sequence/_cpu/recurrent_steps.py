@@ -128,6 +128,7 @@ def walk_forward(
                         products, c_rows[top] + panel * width, c_rows,
                         state, a_rows[top] + phase * hidden + k, a_rows, end - top, a_depth,
                         panels, (panel * hidden + k) * width, b_depth, min(DEPTH, hidden - k), PARTS, False,
+                        True,
                     )  # fmt: skip
 
 
@@ -209,6 +210,6 @@ def walk_backward(
                     accumulate(
                         carry, c_rows[top] + (plane * count + panel) * width, c_rows,
                         a, a_at, table, end - top, a_depth,
-                        panels, (panel * depth + k) * width, b_depth, size, PARTS, False,
+                        panels, (panel * depth + k) * width, b_depth, size, PARTS, False, True,
                     )  # fmt: skip
                     k += size
