@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nervure as nv
-from nervure._runtime import gemm
+from nervure._runtime import gemm, gemm_plan
 
 LAYOUTS = {
     "rows": lambda x: x,
@@ -67,24 +67,31 @@ def test_small_products(choice, m, n, k, dtype, left, right, biased, added):
         (301, 263, 259),
         (1, 1, 5000),
         (3001, 1, 1),
+        (1, 1031, 259),
+        (4, 129, 128),
+        (3, 515, 130),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("left", ["rows", "columns"])
 @pytest.mark.parametrize("right", ["rows", "columns"])
-def test_products_of_several_blocks(choice, shape, left, right):
-    check(*shape, "f", left, right, biased=True, added=left == right)
+@pytest.mark.parametrize("dtype", "fd")
+def test_products_of_several_blocks(choice, shape, left, right, dtype):
+    check(*shape, dtype, left, right, biased=True, added=left == right)
 
 
-@pytest.mark.parametrize("shape", [(5000, 48, 64), (48, 64, 20000), (300, 300, 300)], ids=str)
-def test_bits_do_not_depend_on_threads(choice, shape):
+@pytest.mark.parametrize(
+    "shape", [(5000, 48, 64), (48, 64, 20000), (700, 900, 1100), (2, 3000, 700)], ids=str
+)
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_bits_do_not_depend_on_threads(choice, shape, layout):
     m, n, k = shape
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
     results = set()
     for threads in (1, 2, 5):
         nv.set_num_threads(threads)
-        results.add(gemm.matmul(a, b).tobytes())
+        results.add(gemm.matmul(LAYOUTS[layout](a), LAYOUTS[layout](b)).tobytes())
     assert len(results) == 1
 
 
@@ -124,7 +131,10 @@ def test_narrow_products_go_to_the_blas_only_once_it_is_named(choice):
         return gemm.cost(np.empty((m, k), dtype), np.empty((k, n), dtype)).tiles
 
     assert ("BLAS" in way(5000, 64, 64)) == (choice is not None)
-    assert way(500, 500, 500) == way(5000, 64, 64, "d") == way(500000, 1, 64) == "by the BLAS (scipy)"
+    assert ("BLAS" in way(1, 500, 500)) == (choice is not None)
+    for large in (way(500, 500, 500), way(5000, 64, 64, "d")):
+        assert ("BLAS" in large) == (choice is not None or not gemm_plan.ANY_SIZE)
+    assert way(500000, 1, 64) == "by the BLAS (scipy)"
 
 
 @pytest.mark.parametrize("width", [pytest.param(32, marks=pytest.mark.slow), 64])

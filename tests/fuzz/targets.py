@@ -229,7 +229,7 @@ def _read_checkpoint(folder, way, header, data=b"", record=None, *_):
             with suppress(Exception):
                 arrays = {
                     name: np.frombuffer(
-                        data[slice(*entry["data_offsets"])], _checkpoint._DTYPES[entry["dtype"]]
+                        data[slice(*entry["data_offsets"])], _checkpoint.DTYPES[entry["dtype"]]
                     ).reshape(entry["shape"])
                     for name, entry in entries.items()
                 }

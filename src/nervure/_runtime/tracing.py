@@ -146,6 +146,8 @@ def _emit(function: Any, context: Any, builder: Any, kinds: Any, values: Any, ch
 @cache
 def _result_type(function: Any, kinds: tuple[Any, ...]) -> Any:
     """Numba wants the type before the code, so trace once into a function that is thrown away."""
+    if getattr(function, "__annotations__", {}).get("return", Any) in (None, "None"):
+        return types.none
     context = cpu_target.target_context
     kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(kind) for kind in kinds])
     scratch = ir.Function(ir.Module(), kind, "scratch")

@@ -4,6 +4,7 @@ A panel is a matrix with rows of `parts` whole vectors. Columns past the real on
 tile needs no mask. Everything here is traced, loops included, and is inlined into the kernel that calls it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from nervure._runtime import cpu
@@ -35,7 +36,7 @@ def tile_parts(columns: int, itemsize: int) -> int:
 def accumulate(
     c: Memory, c_at: Any, c_rows: Memory, a: Memory, a_at: Any, a_rows: Memory, rows: Any,
     a_depth: Memory, b: Memory, b_at: Any, b_depth: Memory, depth: Any, parts: int, diagonal: bool,
-    few: bool = False,
+    few: bool = False, ahead: Callable[[Value, int], None] | None = None,
 ) -> None:  # fmt: skip
     """Add to the panel `c` a product whose operands are found through four tables of offsets.
 
@@ -45,11 +46,13 @@ def accumulate(
     Swapping the row tables with the depth tables, and `c` with `b`, gives the gradient of `b`.
     Offsets may repeat in any table. `a` may be half precision, but is then widened at every use: where it
     can, a caller copies a block of it to scratch first. `few` adds a tile of half the height for the last
-    rows, which repays its compile time where rows are often few.
+    rows, which repays its compile time where rows are often few. `ahead(top, height)` precedes each tile.
     """
     builder, tile, full_height = c.builder, block(c, parts), tile_rows(parts, diagonal)
 
     def add_tile(top: Any, height: int) -> None:
+        if ahead is not None:
+            ahead(top, height)
         # Rows past the end repeat the last, and are dropped.
         numbers = [lesser_of(top + i, rows - 1) for i in range(height)]
         starts = [a_at + item(a_rows, number) for number in numbers]

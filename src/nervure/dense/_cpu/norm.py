@@ -14,6 +14,7 @@ from nervure.dense._cpu.streaming import streams
 _SHORT_RUN = 16  # below this, vectors span several runs
 _CHUNK_SIZE = 1 << 14
 _MOST_CHUNKS = 64
+_LEAST_AHEAD, _NEXT_FITS = 512, 1 << 15  # elements; two statistics of the second size stay in cache
 _LINE = cpu.CACHE_LINE // 4  # elements that fill at least one
 _TINY = {4: 2.0**-126, 8: 2.0**-1022}
 
@@ -85,6 +86,13 @@ def plan(layout: Layout, backward: bool, centred: bool, columns_allowed: bool = 
     return Plan(False, per_element, per_chunk, -(-statistics // per_chunk), pitch)
 
 
+def _ahead(runs: int, groups: int, length: int) -> int:
+    """How far beyond the values that it writes the kernel prefetches, so that memory is never left idle."""
+    if runs * length <= _NEXT_FITS:
+        return max(_LEAST_AHEAD, runs * length) if groups == 1 else length  # the next statistic
+    return _LEAST_AHEAD if groups == 1 else groups * length  # the next run of this one
+
+
 def _by_runs(job: Job, cut: Plan) -> np.ndarray | None:
     _, runs, groups, length, channels = job.layout
     _, per_element, per_chunk, chunks, pitch = cut
@@ -98,7 +106,7 @@ def _by_runs(job: Job, cut: Plan) -> np.ndarray | None:
     launch(
         normalise_runs, chunks, x.size * (3 if partial is None else 5), job.out, job.stats, partial, x,
         job.grad, weight, bias, per_chunk, runs, groups, length, period, job.eps, job.divisor,
-        int(job.centred), _TINY[weight.itemsize], pitch, streams(job.out, length),
+        int(job.centred), _TINY[weight.itemsize], pitch, streams(job.out, length), _ahead(runs, groups, length),
         per_element=per_element, given=job.given,
     )  # fmt: skip
     if partial is None:

@@ -27,12 +27,13 @@ from nervure._runtime.simd import (
     lesser_of,
     load,
     max_lanes,
+    prefetch,
     split,
     store,
     sum_lanes,
     where,
 )
-from nervure._runtime.tracing import Memory, traced
+from nervure._runtime.tracing import Extent, Memory, traced
 from nervure._runtime.values import Value
 from nervure.dense._cpu.streaming import put
 
@@ -119,12 +120,15 @@ def _power_of_two_below(value: Value) -> Value:
 def _write(
     out: Memory, x: Memory, grad: Memory | None, weight: Memory, bias: Memory, partial: Memory | None,
     base: Value, channel: Value, slot: Value, width: Value, length: Value, terms: tuple[Value, ...],
-    streamed: Value, per_element: bool, given: bool,
+    streamed: Value, ahead: Value, per_element: bool, given: bool,
 ) -> None:  # fmt: skip
     """One run of the result; backwards, also its share of the weight's and the bias's gradients."""
     scale, centre, offset, gain, inverse, level, tilt = terms
 
     def step(at: Value, tile: Any, fresh: Any, totals: list[Value]) -> list[Value]:
+        for array in (x,) if grad is None else (x, grad):
+            for line in range(0, 2 * x.lanes if isinstance(tile, Extent) else 1, x.per_line):
+                prefetch(array, base + at + ahead + line)
         white = fma(fma(load(x, base + at, tile), scale, -centre), gain, -offset * gain)
         factor = _parameter(weight, channel, at, tile, per_element)
         if grad is None:
@@ -150,7 +154,7 @@ def _write(
 def normalise_runs(
     start: int, stop: int, out: Floats, stats: Floats, partial: Floats, x: Floats, grad: Floats,
     weight: Floats, bias: Floats, per_chunk: int, runs: int, groups: int, length: int, period: int,
-    eps: float, divisor: int, centred: int, tiny: float, pitch: int, streamed: int,
+    eps: float, divisor: int, centred: int, tiny: float, pitch: int, streamed: int, ahead: int,
     *, per_element: bool, given: bool,
 ) -> None:  # fmt: skip
     """`x` is (B, runs, groups, length), with one statistic for each (B, groups); an item is a chunk of them.
@@ -226,5 +230,5 @@ def normalise_runs(
                 own = channel + (0 if per_element else run * channel_stride)
                 _write(
                     out, x, grad, weight, bias, partial, base + run * stride, own, chunk * pitch + own,
-                    width, length, terms, streamed, per_element, given,
+                    width, length, terms, streamed, ahead, per_element, given,
                 )  # fmt: skip

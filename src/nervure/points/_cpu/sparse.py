@@ -18,12 +18,13 @@ from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.loops import loop
 from nervure._runtime.precision import HALVES, wide
-from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, scalar, store
+from nervure._runtime.simd import block, fma, item, lanes, lesser_of, load, prefetch, scalar, store
 from nervure._runtime.staging import copy_run, in_place_or, is_half
 from nervure._runtime.tracing import Memory, traced
 from nervure.points._cpu.kernel_map import BLOCK, NO_EDGES, Pairs, blocks_of
 
 _ROW_BYTES = 256  # of an output row, that one item computes while the input rows are in cache
+_PAIRS_AHEAD, _LINES_AHEAD = 32, 4  # the processor fetches the rest of a longer row by itself
 _GRADIENT_ITEMS = 16
 _PARTIAL_BYTES = 16 << 20
 
@@ -66,6 +67,23 @@ def _add_scaled(to: Memory, at: Any, source: Memory, first: Any, count: Any, fac
     with loop(to, 0, count, to.lanes) as j:
         row = load(source, first + j, lesser_of(count - j, to.lanes))
         store(to, at + j, fma(factor, row, load(to, at + j)))
+
+
+@traced
+def _add_group(sums: tuple[Any, ...], product: tuple[Any, ...], parts: int, soon: tuple[Any, ...]) -> None:
+    """`accumulate`, with each tile asking for as many later rows of some arrays as it has rows itself.
+
+    `soon` holds (array, row numbers, first, last, row length). In one burst, the requests would stall.
+    """
+
+    def ahead(top: Any, height: int) -> None:
+        for array, numbers, first, last, length in soon:
+            with loop(array, first + top, lesser_of(first + top + height, last)) as i:
+                start = item(numbers, i) * length
+                with loop(array, 0, lesser_of(length, _LINES_AHEAD * array.per_line), array.per_line) as j:
+                    prefetch(array, start + j)
+
+    accumulate(*sums, *product, parts, False, False, ahead)
 
 
 @kernel
@@ -128,10 +146,17 @@ def _multiply(
                             reads, staged_y, at, writes, used, parts, False,
                         )  # fmt: skip
                     else:
-                        accumulate(
-                            staged_y, at, writes, operand, 0, reads, used,
-                            channels, filters, tap, lines, inputs, parts, False, True,
-                        )  # fmt: skip
+                        done = low - item(ptr, number * len(taps))  # pairs of this block
+                        later_x = (
+                            x,
+                            sources,
+                            low + _PAIRS_AHEAD,
+                            0 if listed or panel else len(sources),
+                            inputs,
+                        )
+                        later_y = y, rows, number * BLOCK + done, number * BLOCK + size, outputs
+                        product = operand, 0, reads, used, channels, filters, tap, lines, inputs
+                        _add_group((staged_y, at, writes), product, parts, (later_x, later_y))
             if not gradient:
                 for i in range(size):
                     row = item(rows, number * BLOCK + i) * outputs
