@@ -40,6 +40,8 @@ SMALL = {
     "transposed 3d": Case((1, 2, 3, 4, 3), 3, (2, 2, 3), (2, 1, 2), (0, 0, 1), 1, 1, 0),
     "transposed with holes": Case((2, 2, 4, 4), 3, (2, 2), 3, 0, 1, 1, 2),
     "transposed depthwise": Case((2, 5, 4, 5), 5, (3, 3), 2, 1, 1, 5, 1),
+    "transposed, shorter than its stride": Case((1, 2, 4), 3, (3,), 7, 10, 1, 1, 0),
+    "transposed, meeting no tap": Case((1, 2, 2), 3, (1,), 7, 3, 1, 1, 0),
 }
 # Large enough for several boxes, passes, partial sums and threads.
 LARGE = {

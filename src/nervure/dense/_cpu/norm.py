@@ -106,8 +106,8 @@ def _by_runs(job: Job, cut: Plan) -> np.ndarray | None:
     launch(
         normalise_runs, chunks, x.size * (3 if partial is None else 5), job.out, job.stats, partial, x,
         job.grad, weight, bias, per_chunk, runs, groups, length, period, job.eps, job.divisor,
-        int(job.centred), _TINY[weight.itemsize], pitch, streams(job.out, length), _ahead(runs, groups, length),
-        per_element=per_element, given=job.given,
+        int(job.centred), _TINY[weight.itemsize], pitch, streams(job.out, length),
+        _ahead(runs, groups, length), per_element=per_element, given=job.given,
     )  # fmt: skip
     if partial is None:
         return None

@@ -89,8 +89,7 @@ def _axis_runs(
         common = math.gcd(stride, dilation)
         period, reach, runs = stride // common, -dilation // common, []
         first_taps = {(tap * dilation - padding) % stride: tap for tap in range(min(kernel, period))}
-        for phase in range(min(stride, target)):
-            base = first_taps.get(phase, kernel)
+        for phase, base in sorted(pair for pair in first_taps.items() if pair[0] < target):
             origin, met = (phase + padding - base * dilation) // stride, len(range(base, kernel, period))
             outputs = range(phase, target, stride)
             for i, count, tap, taps in _segments(len(outputs), origin, 1, met, reach, source):
@@ -184,7 +183,7 @@ def layout(g: Geometry, gradient: bool, thrift: int) -> Layout:
     wanted = items_for(products)
 
     together = even(panels, _ITEM_COLUMNS // width // thrift)
-    taps = [max(1, int(axis[:, Run.TAPS].max())) for axis in runs]
+    taps = [max(1, int(axis[:, Run.TAPS].max(initial=0))) for axis in runs]
     load = math.prod(taps[:-1]) * (taps[-1] + 2)
     channels = even(g.in_channels, (_GRADIENT_DEPTH // g.taps if gradient else _DEPTH // load) // thrift)
     passes = pieces(g.in_channels, channels)
