@@ -17,7 +17,9 @@ from benchmarks import options, report
 from benchmarks.runner import difference
 from benchmarks.workload import generator, normal
 
-_TURNS, _TURN_SECONDS, _TOLERANCE = 3, 0.02, 2e-4
+_TURNS, _TURN_SECONDS = 3, 0.02
+_TOLERANCE = 1e-3  # the gradient of a long CTC loss in PyTorch is 3e-4 from the exact one
+_MOST_MESSAGES = 5_000_000  # numbers, which the peer stores
 _SMALL = 1e-3  # a call that takes the peer less is reported apart: Python's share of it is large
 
 
@@ -134,17 +136,50 @@ def _sequences() -> Iterator[Call]:
             yield Call(_label(kind, (shape,), form), *sides, [*inputs, *theirs.parameters()])
 
 
+def _scattered(dst: torch.Tensor, nodes: int, how: str, messages: torch.Tensor) -> torch.Tensor:
+    out, index = messages.new_zeros(nodes, *messages.shape[1:]), dst.view(-1, *[1] * (messages.ndim - 1))
+    if how == "sum":
+        return out.scatter_add(0, index.expand_as(messages), messages)
+    return out.scatter_reduce(0, index.expand_as(messages), messages, how, include_self=False)
+
+
+def _on_graph(nodes: int, edges: int, width: int, skew: int, form: str) -> Iterator[Call]:
+    """The peers are what PyG calls: PyTorch's product of compressed rows, and its gathers and scatters."""
+    ends = torch.from_numpy((generator("ends").rand(2, edges) ** [[1], [skew]] * nodes).astype(np.int64))
+    (src, dst), g = ends, nv.graph.graph(tuple(ends), num_nodes=nodes)
+    ones = torch.ones(edges, dtype=torch.float64 if form == "float64" else torch.float32)
+    matrix = torch.sparse_coo_tensor(ends.flip(0), ones, (nodes, nodes)).to_sparse_csr()
+    reduced, rows = partial(_scattered, dst, nodes), (nodes, width)
+
+    def softmax(logits: torch.Tensor) -> torch.Tensor:
+        weights = (logits - reduced("amax", logits.detach()).index_select(0, dst)).exp()
+        return weights / reduced("sum", weights).index_select(0, dst)
+
+    peers = {
+        "copy_u_sum": (partial(torch.sparse.mm, matrix), rows),
+        "copy_e_max": (partial(reduced, "amax"), (edges, min(width, 5))),
+        "edge_softmax": (softmax, (edges, min(width, 5))),
+    }
+    if edges * width <= _MOST_MESSAGES:
+        peers["u_add_v"] = lambda x, y: x.index_select(0, src) + y.index_select(0, dst), rows, rows
+        peers["u_mul_e_sum"] = lambda x, w: reduced("sum", x.index_select(0, src) * w), rows, (edges, 1)
+    for name, (theirs, *shapes) in peers.items():
+        label = _label(name, shapes[:1], f"{nodes} nodes", f"{edges} edges", "skewed" * (skew > 1), form)
+        # PyTorch transposes its matrix in every backward pass, which PyG avoids.
+        yield Call(
+            label,
+            partial(getattr(nv.graph.ops, name), g),
+            theirs,
+            _tensors(shapes, form),
+            name != "copy_u_sum",
+        )
+
+
 def _graphs() -> Iterator[Call]:
-    """PyTorch's products of compressed rows are what PyG uses at its fastest."""
-    others = [(30, 90, 16, 1), (2708, 10_556, 16, 1), (2708, 10_556, 1433, 1), (1000, 300_000, 64, 1)]
-    others += [(500_000, 500_000, 3, 1), (500_000, 50_000, 32, 1), (50_000, 500_000, 33, 8)]
-    for (nodes, edges, width, skew), form in _forms([(50_000, 500_000, 64, 1)], others):
-        ends = torch.from_numpy((generator("ends").rand(2, edges) ** [[1], [skew]] * nodes).astype(np.int64))
-        (x,), g = _tensors(((nodes, width),), form), nv.graph.graph(tuple(ends), num_nodes=nodes)
-        matrix = torch.sparse_coo_tensor(ends.flip(0), torch.ones(edges, dtype=x.dtype), (nodes, nodes))
-        label = _label("copy_u_sum", ((nodes, width),), f"{edges} edges", "skewed" * (skew > 1), form)
-        sides = partial(nv.graph.ops.copy_u_sum, g), partial(torch.sparse.mm, matrix.to_sparse_csr())
-        yield Call(label, *sides, [x], False)
+    others = [(30, 90, 16, 1), (2708, 10_556, 1433, 1), (1000, 300_000, 64, 1), (500_000, 500_000, 1, 1)]
+    others += [(500_000, 20_000, 3, 1), (20_000, 150_000, 33, 8)]
+    for sizes, form in _forms([(20_000, 100_000, 48, 1)], others):
+        yield from _on_graph(*sizes, form)
 
 
 def _points() -> Iterator[Call]:
