@@ -5,19 +5,9 @@ import math
 import numpy as np
 
 from nervure._frameworks import apply, bridge_of
-from nervure._op import FLOAT32, Array, Cost, Spec, any_float_dtype, op
-from nervure._runtime.precision import HALVES, wide
+from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._runtime.precision import wide
 from nervure._runtime.sums import channel_sums
-
-
-def product_dtype(caller: str, small: tuple[str, ...], **arrays: Spec | None) -> np.dtype:
-    """As `any_float_dtype`, but if the first array is half precision, the `small` ones may be float32."""
-    first = next(iter(arrays.values()))
-    if first is not None and first.dtype in HALVES:
-        for name in small:
-            if (array := arrays[name]) is not None and array.dtype == FLOAT32:
-                arrays[name] = None
-    return any_float_dtype(caller, **arrays)
 
 
 @op(cpu=lambda out, x: channel_sums(x, out), gpu="products.channel_totals", half=("x",))

@@ -6,7 +6,8 @@ import numpy as np
 
 from nervure._frameworks import bridge_of
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
-from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._primitives.bias import bias_gradient
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime import gemm, memory
 from nervure._runtime.precision import wide
 from nervure._runtime.sums import column_sums
@@ -37,7 +38,7 @@ def linear(
     input: Spec, weight: Spec, bias: Spec | None, addend: Spec | None, *, flip_input: bool, flip_weight: bool
 ) -> Spec:
     """`input` (..., K) times `weight` (K, N). A flipped operand is a matrix that is stored transposed."""
-    dtype = product_dtype("linear", ("bias",), input=input, weight=weight, bias=bias, addend=addend)
+    dtype = mixed_dtype("linear", ("bias",), input=input, weight=weight, bias=bias, addend=addend)
     left = input.shape[::-1] if flip_input else input.shape
     right = weight.shape[::-1] if flip_weight else weight.shape
     if len(right) != 2 or left[-1:] != right[:1] or (flip_input and len(left) != 2):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from nervure._primitives.checks import check_choice
 from nervure.data._dataset import Transform
 from nervure.data._download import PathLike, dgl_url
 from nervure.data._published import OneGraph, adjacency_order, in_bands
-from nervure.graph._arguments import check_choice
 from nervure.io._graph_data import MASKS
 from nervure.io._planetoid import read_as_listed
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from nervure._primitives.checks import check_choice
 from nervure.data._dataset import Transform
 from nervure.data._download import PathLike, dgl_url
 from nervure.data._published import OneGraph, Published, adjacency_order, check_rows, in_bands
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice
 from nervure.io._files import File
 from nervure.io._graph_data import MASKS, checked_floats, checked_indices, densified
 from nervure.io._npy import list_npz, read_members, read_npy

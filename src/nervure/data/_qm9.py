@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.data._dataset import Transform
 from nervure.data._download import PathLike, dgl_url, download
 from nervure.data._published import Arrays, Published, check_rows
-from nervure.graph._arguments import check_choice
 from nervure.io._files import File
 from nervure.io._graph_data import checked_indices
 from nervure.io._npy import read_members

@@ -4,7 +4,8 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
-from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._primitives.bias import bias_gradient
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime.convert import convert_into, widened
 from nervure._runtime.precision import HALVES, wide
 from nervure.dense._cpu.conv import choice
@@ -47,7 +48,7 @@ def convolution(
     `size` is the output's spatial shape, which is free: whatever lies outside an array takes no part.
     """
     name = f"conv{'_transpose' * transposed}{len(size)}d"
-    dtype = product_dtype(name, ("bias",), input=x, weight=weight, bias=bias)
+    dtype = mixed_dtype(name, ("bias",), input=x, weight=weight, bias=bias)
     inputs, outputs = weight.shape[1] * groups, weight.shape[0]
     if transposed:
         inputs, outputs = outputs, inputs

@@ -11,8 +11,8 @@ from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.casts import rounded
 from nervure._frameworks.placement import beside
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice
 from nervure.graph._precision import counted
 from nervure.graph._relation import Relation
 

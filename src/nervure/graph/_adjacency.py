@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.eager import eager
-from nervure.graph._arguments import check_choice, check_graph, homogeneous
+from nervure._primitives.checks import check_choice
+from nervure.graph._arguments import check_graph, homogeneous
 from nervure.graph._graph import Graph
 from nervure.graph._types import EdgeType
 from nervure.graph.sparse import SparseMatrix

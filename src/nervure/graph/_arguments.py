@@ -10,9 +10,9 @@ import numpy as np
 
 from nervure._frameworks import Bridge, tracing
 from nervure._frameworks.placement import gpu_of
-from nervure._op import FLOAT32, Array, Spec, any_float_dtype
+from nervure._op import Array, Spec
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime.memory import PHYSICAL
-from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
 from nervure.graph._base import GraphBase
 from nervure.graph._relation import Relation
@@ -52,13 +52,6 @@ def homogeneous(caller: str, g: GraphBase) -> Relation:
     return g._relations[0]
 
 
-def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(
-            f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}."
-        )
-
-
 def number(caller: str, name: str, value: Any) -> float:
     try:
         return float(value)
@@ -93,14 +86,6 @@ def check_room(caller: str, count: float, what: str, itemsize: int) -> None:
         )
 
 
-def shared_dtype(caller: str, arrays: Mapping[str, Spec | None], single: Collection[str]) -> np.dtype:
-    """The one floating dtype of `arrays`. Beside half precision, those named in `single` may be float32."""
-    given = {name: x for name, x in arrays.items() if x is not None}
-    if any(x.dtype in HALVES for x in given.values()):
-        given = {name: x for name, x in given.items() if name not in single or x.dtype != FLOAT32}
-    return any_float_dtype(caller, **given)
-
-
 def check_floats(
     caller: str, bridge: Bridge, arrays: Mapping[str, Array], single: Collection[str] = ()
 ) -> None:
@@ -114,7 +99,7 @@ def check_floats(
     if not all(isinstance(x.dtype, np.dtype) for x in views.values()):
         return  # PyTorch is batching them
     try:
-        shared_dtype(caller, {name: Spec(x.shape, x.dtype) for name, x in views.items()}, single)
+        mixed_dtype(caller, single, **{name: Spec(x.shape, x.dtype) for name, x in views.items()})
     except DTypeError as error:
         raise error from None
 

@@ -8,9 +8,10 @@ from nervure._frameworks import apply, bridge_of, differentiate, seed_for
 from nervure._frameworks.casts import rounded
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array, Cost, Spec, op
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime.precision import wide
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_floats, check_rows, number, relation_of, shared_dtype
+from nervure.graph._arguments import check_floats, check_rows, number, relation_of
 from nervure.graph._costs import attention_cost
 from nervure.graph._cpu import attention, attention_backward
 from nervure.graph._messages import contract
@@ -47,7 +48,7 @@ def attend(
         "attn_r": query_vector,
         "bias": bias,
     }
-    dtype, rows = shared_dtype(f"{form}_attention", arrays, _SMALL), edges.in_ptr.shape[0] - 1
+    dtype, rows = mixed_dtype(f"{form}_attention", _SMALL, **arrays), edges.in_ptr.shape[0] - 1
     return Spec((rows, *value.shape[1:]), dtype), Spec((rows, 2, value.shape[1]), wide(dtype))
 
 

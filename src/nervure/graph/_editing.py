@@ -10,9 +10,9 @@ import numpy as np
 from nervure._frameworks import NUMPY
 from nervure._frameworks.eager import eager
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
 from nervure.graph._base import GraphBase, check_idtype
 from nervure.graph._frame import Frame
 from nervure.graph._generalised import REDUCERS, send

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice, check_floats, check_rows, relation_of
+from nervure.graph._arguments import check_floats, check_rows, relation_of
 from nervure.graph._messages import Shape, contract_edges, extreme
 from nervure.graph._relation import Relation
 

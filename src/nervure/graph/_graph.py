@@ -11,9 +11,9 @@ import numpy as np
 from nervure._device import resolve
 from nervure._frameworks import NUMPY, Bridge, owner
 from nervure._frameworks.eager import eager
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError, FileError, MissingExtraError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice
 from nervure.graph._base import check_idtype, framework_on_gpu
 from nervure.graph._editing import Editing
 from nervure.graph._forms import relations_from

@@ -11,8 +11,8 @@ import numpy as np
 from nervure._frameworks.eager import eager
 from nervure._frameworks.placement import arange, moved
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice
 from nervure.graph._base import GraphBase
 from nervure.graph._ids import ALL, as_numpy, checked, edges_at, is_all, pair_up, runs
 from nervure.graph._types import EdgeType

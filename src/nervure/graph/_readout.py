@@ -11,9 +11,10 @@ from nervure._frameworks import bridge_of
 from nervure._frameworks.eager import eager
 from nervure._frameworks.placement import arange, bare, onto
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, check_graph
+from nervure.graph._arguments import check_graph
 from nervure.graph._frame import Frame
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._graph import Graph

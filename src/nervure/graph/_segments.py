@@ -10,8 +10,9 @@ from nervure._frameworks import Bridge, apply, bridge_of, tracing
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import bare, build, gpu_of, moved
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice, check_floats
+from nervure.graph._arguments import check_floats
 from nervure.graph._cpu import typed
 from nervure.graph._generalised import REDUCERS, send
 from nervure.graph._ids import as_array

@@ -13,8 +13,9 @@ from nervure._frameworks.casts import is_half
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import gpu_of, namespace_of
 from nervure._op import Array, Cost, Spec, any_float_dtype, op
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice, check_graph, check_rows, relation_of
+from nervure.graph._arguments import check_graph, check_rows, relation_of
 from nervure.graph._costs import softmax_cost
 from nervure.graph._cpu import softmax
 from nervure.graph._ids import ALL, is_all

@@ -13,9 +13,10 @@ from nervure._frameworks.casts import is_half, rounded, widened
 from nervure._frameworks.eager import eager
 from nervure._frameworks.placement import beside, gpu_of, namespace_of, onto
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, check_room, whole
+from nervure.graph._arguments import check_room, whole
 from nervure.graph._forms import relations_from
 from nervure.graph._frame import check_columns
 from nervure.graph._generalised import send

@@ -10,11 +10,11 @@ from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import is_half, rounded
 from nervure._frameworks.eager import eager
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
 from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation

@@ -9,9 +9,9 @@ import numpy as np
 from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import is_half, rounded, widened
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._primitives.matmul import matmul
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice
 from nervure.nn._graph_layer import RELU_GAIN, Function, dropout_layer, matrix
 from nervure.nn._graph_propagation import chebyshev
 from nervure.nn._module import Module

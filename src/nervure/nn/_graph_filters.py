@@ -7,9 +7,9 @@ from typing import Any
 
 from nervure._frameworks import owner
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import function as fn
-from nervure.graph._arguments import check_choice
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.nn._graph_layer import (

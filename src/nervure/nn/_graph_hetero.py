@@ -9,8 +9,9 @@ from typing import Any
 
 from nervure._frameworks import bridge_of
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError, MissingFieldError
-from nervure.graph._arguments import check_choice, check_graph
+from nervure.graph._arguments import check_graph
 from nervure.graph._graph import Graph
 from nervure.nn._graph_layer import GraphLayer
 

@@ -12,10 +12,11 @@ from nervure._frameworks import bridge_of, tracing
 from nervure._frameworks.casts import rounded, widened
 from nervure._frameworks.placement import bare, gpu_of, onto
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import relu
 from nervure.errors import ArgumentError
-from nervure.graph._arguments import check_choice, relation_of
+from nervure.graph._arguments import relation_of
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._readout import members

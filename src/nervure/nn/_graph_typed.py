@@ -10,12 +10,13 @@ from nervure._frameworks import bridge_of
 from nervure._frameworks.casts import rounded
 from nervure._frameworks.placement import arange, gpu_of, namespace_of
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._primitives.matmul import matmul
 from nervure.dense._activations import sigmoid
 from nervure.dense._embedding import embedding
 from nervure.errors import ArgumentError
 from nervure.graph import function as fn
-from nervure.graph._arguments import check_choice, check_floats
+from nervure.graph._arguments import check_floats
 from nervure.graph._attention import attention_on
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph

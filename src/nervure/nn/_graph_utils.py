@@ -10,9 +10,10 @@ import numpy as np
 from nervure._frameworks import bridge_of
 from nervure._frameworks.placement import beside
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._primitives.matmul import matmul
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice, relation_of
+from nervure.graph._arguments import relation_of
 from nervure.graph._graph import Graph
 from nervure.graph._ids import checked
 from nervure.nn._containers import Sequential

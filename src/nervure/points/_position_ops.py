@@ -14,7 +14,8 @@ import numpy as np
 from nervure._frameworks import apply
 from nervure._frameworks.casts import rounded
 from nervure._op import Array, Spec, any_float_dtype, float_dtype, op
-from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._primitives.bias import bias_gradient
+from nervure._primitives.checks import mixed_dtype
 from nervure.errors import ArgumentError
 from nervure.points._arguments import check_shape, number
 from nervure.points._lists import present
@@ -140,7 +141,7 @@ def position_convolution(
     *, caller: str, normalize: bool, transposed: bool, adjoint: bool,
 ) -> Spec:  # fmt: skip
     """A layer's result or, if `adjoint`, the gradient of its features from that of its result."""
-    dtype = product_dtype(caller, ("bias",), inp_features=x, kernel=kernel, bias=bias)
+    dtype = mixed_dtype(caller, ("bias",), inp_features=x, kernel=kernel, bias=bias)
     return Spec((clouds[0 if adjoint else 1].shape[0], kernel.shape[3 if adjoint else 4]), dtype)
 
 

@@ -13,7 +13,8 @@ from nervure._frameworks.casts import is_half, rounded
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import beside, gpu_of
 from nervure._op import FLOAT32, FLOAT64, INT32, Array, Cost, Spec, any_float_dtype, op
-from nervure._primitives.bias import bias_gradient, product_dtype
+from nervure._primitives.bias import bias_gradient
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime.convert import widened
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError
@@ -47,7 +48,7 @@ def pair_convolution(
 
     `scale` has a factor for each of `pairs.edges`. `transposed` swaps the last two axes of `filters`.
     """
-    dtype = product_dtype(
+    dtype = mixed_dtype(
         "sparse convolution", ("bias", "importance"), features=x, filters=filters, bias=bias, importance=scale
     )
     return Spec((pairs.rows.shape[0], filters.shape[-2 if transposed else -1]), dtype)
@@ -66,7 +67,7 @@ def pair_filter_gradient(
     x: Spec, upstream: Spec, scale: Spec | None, pairs: Pairs, back: Pairs, *, kernel: Sizes, transposed: bool
 ) -> Spec:
     """The gradient of `pair_convolution`'s filters, whose leading axes are `kernel`."""
-    dtype = product_dtype(
+    dtype = mixed_dtype(
         "sparse convolution", ("importance",), features=x, gradient=upstream, importance=scale
     )
     channels = x.shape[1], upstream.shape[1]

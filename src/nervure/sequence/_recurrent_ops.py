@@ -6,7 +6,7 @@ import numpy as np
 
 from nervure._frameworks import apply, bridge_of, differentiate
 from nervure._op import Array, Cost, Spec, op, scratch_limit
-from nervure._primitives.bias import product_dtype
+from nervure._primitives.checks import mixed_dtype
 from nervure._runtime import gemm
 from nervure._runtime.precision import wide
 from nervure._watch import limited
@@ -58,7 +58,7 @@ def check_shapes(cell: str, given: Operands, weight_hr: Any = None) -> None:
 
 def _results(given: Operands, cell: str, saves: str, interval: int) -> tuple[Spec, Spec, Spec, Spec, Spec]:
     caller, kind = cell.partition("_")[0], CELLS[cell]
-    dtype = product_dtype(caller, _SMALL, **dict(zip(_DIFFERENTIABLE, given, strict=False)))
+    dtype = mixed_dtype(caller, _SMALL, **dict(zip(_DIFFERENTIABLE, given, strict=False)))
     check_shapes(cell, given)
     (steps, batch, _), (columns, hidden) = given.input.shape, given.weight_hh.shape
     check_lengths(caller, "lengths", given.lengths, batch)

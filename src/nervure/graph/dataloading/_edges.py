@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from nervure._frameworks.transfer import transferred
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, check_graph
+from nervure.graph._arguments import check_graph
 from nervure.graph._graph import Graph
 from nervure.graph.dataloading._blocks import Sampler
 from nervure.graph.sampling._arguments import Ids, edge_ids, samples

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.transfer import transferred
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, check_graph, homogeneous, whole
+from nervure.graph._arguments import check_graph, homogeneous, whole
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph._types import EID

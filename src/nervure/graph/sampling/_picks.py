@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nervure._op import INT64, Array
+from nervure._primitives.checks import check_choice
 from nervure._runtime import memory
-from nervure.graph._arguments import check_choice
 from nervure.graph._graph import Graph
 from nervure.graph._relation import is_wide
 from nervure.graph._rows import take

@@ -11,11 +11,12 @@ from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.eager import eager
 from nervure._frameworks.placement import beside, gpu_of
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._runtime import memory
 from nervure._runtime.launch import launch
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
-from nervure.graph._arguments import check_choice, check_graph, check_room, homogeneous, whole
+from nervure.graph._arguments import check_graph, check_room, homogeneous, whole
 from nervure.graph._generalised import send
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation, index_type

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.eager import eager
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
 from nervure.graph import _ids
-from nervure.graph._arguments import check_choice, homogeneous
+from nervure.graph._arguments import homogeneous
 from nervure.graph.transforms import _parts
 from nervure.graph.transforms._partition import assigned
 from nervure.graph.transforms._parts import G

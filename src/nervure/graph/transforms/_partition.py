@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nervure._frameworks.eager import eager
+from nervure._primitives.checks import check_choice
 from nervure._runtime.precision import is_float
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph import _ids, _metis
-from nervure.graph._arguments import check_choice, homogeneous, whole
+from nervure.graph._arguments import homogeneous, whole
 from nervure.graph._graph import Graph
 from nervure.graph._relation import Relation
 from nervure.graph._types import EID, NID

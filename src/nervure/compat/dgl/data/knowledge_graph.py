@@ -3,8 +3,8 @@
 from typing import Any
 
 from nervure import data as _native
+from nervure._primitives.checks import check_choice
 from nervure.compat.dgl.data._bound import Bound
-from nervure.graph._arguments import check_choice
 
 __all__ = ["FB15k237Dataset", "FB15kDataset", "WN18Dataset", "load_data"]
 
