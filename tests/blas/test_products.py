@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nervure as nv
-from nervure._runtime import gemm, gemm_plan
+from nervure._runtime import cpu, gemm
 
 LAYOUTS = {
     "rows": lambda x: x,
@@ -133,7 +133,7 @@ def test_narrow_products_go_to_the_blas_only_once_it_is_named(choice):
     assert ("BLAS" in way(5000, 64, 64)) == (choice is not None)
     assert ("BLAS" in way(1, 500, 500)) == (choice is not None)
     for large in (way(500, 500, 500), way(5000, 64, 64, "d")):
-        assert ("BLAS" in large) == (choice is not None or not gemm_plan.ANY_SIZE)
+        assert ("BLAS" in large) == (choice is not None or not cpu.INTEL_512)
     assert way(500000, 1, 64) == "by the BLAS (scipy)"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nervure._runtime import blas, cpu, gemm_narrow, gemm_thin, memory
 from nervure._runtime.convert import convert_into, converted, widened
 from nervure._runtime.gemm_blas import multiply_blocks, multiply_stack, multiply_widened
-from nervure._runtime.gemm_plan import ANY_SIZE, BLOCK_WORK, Plan, cut, widened_blocks
+from nervure._runtime.gemm_plan import BLOCK_WORK, Plan, cut, widened_blocks
 from nervure._runtime.launch import launch
 from nervure._runtime.precision import HALVES, wide
 from nervure._runtime.threads import get_num_threads
@@ -23,7 +23,7 @@ _ONE_MATRIX = np.zeros(1, np.int64)
 
 def _plan(a: np.ndarray, b: np.ndarray, itemsize: int, copied: int) -> Plan:
     (m, k), n, left, right = a.shape, b.shape[1], a.flags, b.flags
-    own = _HAS_TILE and (itemsize <= 4 or ANY_SIZE) and left.forc and right.forc and not blas.is_named()
+    own = _HAS_TILE and (itemsize <= 4 or cpu.INTEL_512) and left.forc and right.forc and not blas.is_named()
     limit = scratch_limit()
     return cut(
         m, n, k, itemsize, own, not left.c_contiguous, limit and max(0, limit - copied), get_num_threads()

@@ -1,4 +1,4 @@
-"""Our own product, for matrices with a short side.
+"""Our own product: for matrices with a short side and, on Intel's AVX-512, for all.
 
 A BLAS packs both operands and clears the result before it multiplies. Where one side is short those passes
 over memory cost as much as the arithmetic. This kernel reads the long operand once, where it lies, writes the

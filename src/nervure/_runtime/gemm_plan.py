@@ -12,10 +12,8 @@ from nervure._runtime.kernel import Scratch
 BLOCK_WORK = 1 << 21  # multiply-adds below which a block does not repay its call
 _MOST_BLOCKS = 32
 _NARROW = 256  # the longest side that counts as short
-# On Intel's AVX-512 our own tile beats the default BLAS at every size, and the second cache holds a megabyte.
-ANY_SIZE = cpu.INTEL and cpu.REGISTERS == 32 and cpu.VECTOR_BYTES == 64
 # Packed at a time, to stay in the second cache beside what streams through it.
-_PANEL_BYTES, _FLIPPED_DEPTH = (1 << 19, 96) if ANY_SIZE else (1 << 17, 256)
+_PANEL_BYTES, _FLIPPED_DEPTH = (1 << 19, 96) if cpu.INTEL_512 else (1 << 17, 256)
 _FLOAT32 = np.dtype(np.float32)
 _WIDENED_SIDE, _WIDENED_DEPTH = 512, 256  # of half-precision operands, at a time
 
@@ -53,20 +51,22 @@ def _suits_tile(m: int, n: int, k: int, flipped: bool) -> bool:
     if n <= gemm_narrow.LANES and not flipped and m * k > BLOCK_WORK:  # half of each tile would be padding
         return False
     shortest, middle, _ = sorted((m, n, k))
-    return ANY_SIZE or 2 * shortest <= _NARROW or middle <= _NARROW
+    return cpu.INTEL_512 or 2 * shortest <= _NARROW or middle <= _NARROW
 
 
 def _tile_parts(n: int, size: int) -> int:
-    """Four vectors load less for each product than two, which on Intel's cores is worth a sixth."""
+    """Four where that is faster, unless the padding would cost more than it gains."""
     vectors = -(-n * size // cpu.VECTOR_BYTES)
-    return 4 if ANY_SIZE and 6 * (-(-vectors // 4) * 4) <= 7 * (-(-vectors // 2) * 2) else 2
+    return 4 if cpu.INTEL_512 and 6 * (-(-vectors // 4) * 4) <= 7 * (-(-vectors // 2) * 2) else 2
 
 
 def _narrow_blocks(
     m: int, n: int, k: int, most_slabs: int, flipped: bool, tile: tuple[int, int], wanted: int
 ) -> tuple[int, int, int]:
     """Halving the columns repeats no packing unless `a` is flipped. Halving the rows packs `b` again."""
-    widest = 4 * _NARROW if flipped and k <= _NARROW else 2 * _NARROW if flipped and ANY_SIZE else _NARROW
+    widest = (
+        4 * _NARROW if flipped and k <= _NARROW else 2 * _NARROW if flipped and cpu.INTEL_512 else _NARROW
+    )
     rows, columns, depth = _even(m, 1024, tile[0]), _even(n, widest, tile[1]), k
     while -(-m // rows) * -(-n // columns) * -(-k // depth) < wanted:
         if rows * columns * depth < (4 if flipped else 1) * BLOCK_WORK:
@@ -122,7 +122,7 @@ def cut(
         parts = _tile_parts(n, size)
         tile = gemm_narrow.tile_rows(parts), parts * cpu.VECTOR_BYTES // size
         block = _narrow_blocks(m, n, k, most_slabs, flipped, tile, _MOST_BLOCKS)
-        coarse = ANY_SIZE and limit is None
+        coarse = cpu.INTEL_512 and limit is None
         columns = max(block[1], min(n, _NARROW)) if coarse else block[1]
         chunk = _even(block[2], min(_FLIPPED_DEPTH if flipped else 2048, _PANEL_BYTES // size // columns), 8)
         if coarse:  # only the cuts in depth reach the bits, so a few threads get larger blocks that pack less

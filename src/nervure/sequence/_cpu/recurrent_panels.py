@@ -14,11 +14,11 @@ from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
 from nervure._runtime.simd import full, item, lanes, load, prefetch, store
 
-# Tiles of 4 rows in 16 registers and of 8 rows in 32, which divide the usual batches.
-PARTS = 3 if cpu.REGISTERS == 16 else 2
+# Tiles of 4 rows in 16 registers and of 8 rows in 32 divide the usual batches. Intel's gain more from 6.
+PARTS = 4 if cpu.INTEL_512 else 3 if cpu.REGISTERS == 16 else 2
 TILE_ROWS = tile_rows(PARTS)
 DEPTH = 256  # rows of a panel that stay in the first cache while the other operand passes over them
-GRADIENT_PARTS = 2  # divides the usual widths, and a gradient has rows enough for any tile
+GRADIENT_PARTS = 4 if cpu.INTEL_512 else 2  # divides the usual widths; a gradient has rows for any tile
 STRIP = 48  # the most rows of a gradient that are summed together
 _GRADIENT_ROWS = tile_rows(GRADIENT_PARTS)
 SLAB = 128  # their terms at a time, which share the first cache with a panel
