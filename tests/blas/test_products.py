@@ -95,6 +95,12 @@ def test_bits_do_not_depend_on_threads(choice, shape, layout):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("depth", [8192, 200_000])
+def test_a_long_sum_for_one_row_keeps_its_digits(depth):
+    mean = gemm.matmul(np.full((1, depth), 0.7 / depth, np.float32), np.ones((depth, 128), np.float32))
+    np.testing.assert_allclose(mean, 0.7, rtol=3e-5)
+
+
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_nan_and_infinity_stay_in_their_row_and_column(choice, layout):
     a, b = np.ones((7, 9), np.float32), np.ones((9, 19), np.float32)

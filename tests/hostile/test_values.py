@@ -17,11 +17,13 @@ def test_distances_between_unsigned_points_do_not_wrap(dtype):
 @pytest.mark.parametrize("name", ["cross_entropy", "nll_loss", "accuracy", "confusion_matrix", "iou"])
 def test_ignore_index_is_an_int64(name):
     call = partial(getattr(nv.dense, name), np.eye(3, dtype=np.float32), np.array([0, 2, 2]))
-    np.testing.assert_array_equal(call(ignore_index=2**63 - 1), call())
-    np.testing.assert_array_equal(call(ignore_index=np.uint8(2)), call(ignore_index=2))
+    for unused in (2**63 - 1, None):
+        np.testing.assert_array_equal(call(ignore_index=unused), call())
+    for two in (np.uint8(2), 2.0, np.array(2)):
+        np.testing.assert_array_equal(call(ignore_index=two), call(ignore_index=2))
     with pytest.raises(nv.errors.ArgumentError, match=f"{name}: ignore_index must fit in int64, got {2**63}"):
         call(ignore_index=2**63)
-    for value in (2.0, None):
+    for value in (2.5, np.nan):
         with pytest.raises(nv.errors.DTypeError, match=f"ignore_index must be an integer, got {value}"):
             call(ignore_index=value)
 

@@ -94,12 +94,13 @@ def test_the_limit_of_a_cell(tmp_path):
     assert "limit of 131,072 characters" in message
 
 
-def test_the_limit_of_a_name_that_each_feature_repeats(tmp_path):
+def test_the_limit_of_a_name_that_each_feature_repeats(tmp_path, monkeypatch):
     write(tmp_path, "edges.csv", EDGE)
-    write(tmp_path, "nodes.csv", f"id,{'a' * 1024}\n0,[1 2]\n1,[3 4]\n")
+    write(tmp_path, "nodes.csv", f"id,{'a' * 5000}\n0,[1 2]\n1,[3 4]\n")
     assert read_graph(tmp_path).ndata["feat"].tolist() == [[1, 2], [3, 4]]
-    write(tmp_path, "nodes.csv", f"id,{'a' * 1025}\n0,[1 2]\n1,[3 4]\n")
-    assert "1,025 characters, but the limit for a column of vectors is 1,024" in refusal(tmp_path)
+    monkeypatch.setattr("nervure.io._files.machine_memory", lambda: 1 << 20)
+    write(tmp_path, "nodes.csv", f"id,{'a' * 5000}\n0,[{'1 ' * 100}]\n1,[{'3 ' * 100}]\n")
+    assert "naming the features of" in refusal(tmp_path)
 
 
 def test_the_limit_of_values_in_a_pcd_point(tmp_path):

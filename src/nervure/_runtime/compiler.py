@@ -142,7 +142,9 @@ def _uncollected() -> Iterator[None]:
 
 def _compile(function: Any, name: str, kinds: tuple[Any, ...], constants: dict[str, int]) -> Any:
     context = cpu_target.target_context
-    library = _Library(context.codegen(), name)
+    codegen = context.codegen()
+    # Numba is not pinned, and this name is private: a release without it compiles slower, but compiles.
+    library = (_Library if hasattr(codegen, "_module_pass_manager") else JITCodeLibrary)(codegen, name)
     library.enable_object_caching()
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True

@@ -31,7 +31,7 @@ def _plan(a: np.ndarray, b: np.ndarray, itemsize: int, copied: int) -> Plan:
 
 
 def _is_thin(a: np.ndarray, b: np.ndarray, itemsize: int) -> bool:
-    few = len(a) <= gemm_thin.MOST_ROWS and min(b.shape) >= gemm_thin.SHORTEST
+    few = len(a) <= gemm_thin.MOST_ROWS and min(b.shape) >= gemm_thin.SHORTEST and len(b) <= gemm_thin.DEEPEST
     return few and itemsize > 2 and a.flags.c_contiguous and b.flags.forc and not blas.is_named()
 
 

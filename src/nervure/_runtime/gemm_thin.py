@@ -11,6 +11,7 @@ from nervure._runtime.simd import fma, full, item, lanes, lesser_of, load, store
 from nervure._runtime.tracing import Memory, traced
 
 MOST_ROWS, SHORTEST = 4, 128  # the second is of the matrix's sides
+DEEPEST = 8192  # a longer sum loses digits, unless it is cut into slabs
 _STREAMS = 4  # runs of the matrix that are read side by side
 _COLUMNS = 512  # in one item, unless the matrix is stored by columns
 

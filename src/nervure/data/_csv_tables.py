@@ -45,10 +45,9 @@ def read_meta(file: File, yaml: Any) -> Entry:
     """The checked content, with every default filled in and a list of entries under each kind of table."""
     with file.reading("is not valid YAML"):
         text = file.read_text()
-        if (values := _unfolded_size(yaml.compose(text, yaml.SafeLoader), {})) > _MOST_VALUES:
-            raise file.error(
-                f"stands for {values:,} values, but the limit is {_MOST_VALUES:,}; use fewer aliases"
-            )
+        values, most = _unfolded_size(yaml.compose(text, yaml.SafeLoader), {}), max(_MOST_VALUES, len(text))
+        if values > most:
+            raise file.error(f"stands for {values:,} values, but the limit is {most:,}; use fewer aliases")
         meta = yaml.safe_load(text)
     if not isinstance(meta, dict) or not isinstance(meta.get("dataset_name"), str):
         raise file.error("needs a line such as 'dataset_name: my_graphs'")

@@ -27,7 +27,11 @@ def check_whole(caller: str, name: str, value: object) -> None:
 
 
 def as_label(caller: str, name: str, value: Any) -> int:
-    """An integer that kernels compare with int64 labels."""
+    """An integer that kernels compare with int64 labels. None stands for one that no label has."""
+    if value is None:
+        return -(2**63)
+    if not isinstance(value, int) and getattr(value, "ndim", 0) == 0 and hasattr(value, "__float__"):
+        value = int(value) if float(value).is_integer() else value
     check_whole(caller, name, value)
     if not -(2**63) <= value < 2**63:
         raise ArgumentError(f"{caller}: {name} must fit in int64, got {value}.")

@@ -18,7 +18,6 @@ from nervure.io._text_table import read_text_table
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *_parquet.SUFFIXES)
 _ID_NAMES = ("nodeid", "id", "node", "vertexid", "vertex", "nid")  # the first that is there wins
-_LONGEST_NAME = 1024  # of a column of vectors, since the name of each of its features repeats it
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 EDGES = "edges?|edge_?list|links"
 _FEATURES = r"(?:node_?)?(?:x|feats?|features)\.npy"
@@ -119,10 +118,9 @@ def read_features(table: Table, columns: list[int], advice: str) -> tuple[np.nda
     names: list[str] = []
     for column, part in zip(columns, parts, strict=True):
         name = table.names[column] if table.names else str(column)
-        if part.ndim > 1 and len(name) > _LONGEST_NAME:
-            raise table.file.error(
-                f"{table.title(column)} has a name of {len(name):,} characters, but the limit for a column "
-                f"of vectors is {_LONGEST_NAME:,}; shorten it"
+        if part.ndim > 1:  # the name of each feature repeats the column's
+            table.file.check_fits(
+                f"naming the features of {table.title(column)}", 4 * len(name) * part.shape[1]
             )
         names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
     return side_by_side(table.file, [part if part.ndim == 2 else part[:, None] for part in parts]), names
