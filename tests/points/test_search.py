@@ -1,5 +1,6 @@
 import pickle
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import nervure as nv
 from nervure import points as ops
 from nervure.errors import ArgumentError, DTypeError, TooLargeError
+from nervure.points import _pointnet_search
 
 # Each is a kernel of its own, so the quick run takes a few that differ in every way.
 QUICK = [(np.float32, 3, "L2"), (np.float64, 2, "L1")]
@@ -148,6 +150,39 @@ def test_a_large_cloud_agrees_with_scipy_at_any_thread_count():
     )
 
 
+@every_form
+@pytest.mark.parametrize("kind", ["normal", "lattice", "rising", "same"])
+@pytest.mark.parametrize(
+    ("size", "count", "k"), [(1500, 70, 97), (1500, 70, 256), (5000, 19, 33), (5000, 3, 4999)]
+)
+def test_many_neighbours_come_in_order(dtype, width, metric, kind, size, count, k):
+    x = np.random.default_rng(k).standard_normal((size + count, width))
+    x = {"normal": x, "lattice": x.round(), "rising": np.sort(x, axis=0), "same": 0 * x}[kind].astype(dtype)
+    points, queries = x[:size], x[size:]
+    distance = brute_force(points, queries, [0, size], [0, count], metric)
+    expected = np.argsort(distance, kind="stable")[:, :k]
+
+    found = ops.knn_search(points, queries, k, metric=metric, return_distances=True)
+
+    assert rows(found) == expected.tolist()
+    np.testing.assert_array_equal(found.neighbors_distance, np.take_along_axis(distance, expected, 1).ravel())
+
+
+@every_form
+@pytest.mark.parametrize("sizes", [(9000, 20), (20, 9000)], ids=str)
+def test_a_large_cloud_meets_a_tiny_one(dtype, width, metric, sizes):
+    points, queries = (np.random.default_rng(n).standard_normal((n, width)).astype(dtype) for n in sizes)
+    points[::17], queries[::13] = np.nan, np.inf
+    splits = [[0, n // 3, n // 3, n] for n in sizes]
+    distance = brute_force(points, queries, *splits, metric)
+
+    nearest = ops.knn_search(points, queries, 4, *splits, metric=metric)
+    near = ops.fixed_radius_search(points, queries, 1, *splits, metric=metric)
+
+    assert rows(nearest) == [[j for j in row.argsort(kind="stable")[:4] if row[j] >= 0] for row in distance]
+    assert [sorted(row) for row in rows(near)] == [np.flatnonzero(row <= 1).tolist() for row in distance]
+
+
 def test_a_million_copies_of_one_point_take_no_quadratic_work():
     points = np.ones((1_000_000, 3), np.float32)
     index = ops.SearchIndex(points)
@@ -249,14 +284,31 @@ def _squared(points, queries):
     return brute_force(points, queries, [0, len(points)], [0, len(queries)], "L2")
 
 
-@given(dense_batches(), st.sampled_from([0, 0.5, 1, 9]), st.sampled_from([1, 5, 40]))
-def test_ball_query_takes_the_first_points_in_each_ball(batches, radius, nsample):
-    found = ops.ball_query(*batches, radius, nsample)
+def _on_a_tree(forced):
+    """Clouds as small as these would otherwise be scanned."""
+    return mock.patch.object(_pointnet_search, "_scannable", return_value=not forced)
+
+
+@given(dense_batches(), st.sampled_from([0, 0.5, 1, 9]), st.sampled_from([1, 5, 40, 120]), st.booleans())
+def test_ball_query_takes_the_first_points_in_each_ball(batches, radius, nsample, tree):
+    with _on_a_tree(tree):
+        found = ops.ball_query(*batches, radius, nsample)
 
     assert found.dtype == np.int32
     for points, centres, got in zip(*batches, found.tolist(), strict=True):
         hits = [np.flatnonzero(row < radius**2).tolist() or [0] for row in _squared(points, centres)]
         assert got == [(row + row[:1] * nsample)[:nsample] for row in hits]
+
+
+@pytest.mark.parametrize("radius", [0.1, 3, np.inf])  # the first is left to the tree, and the others scanned
+def test_ball_query_of_a_large_cloud_skips_what_is_not_finite(radius):
+    points, centres = (np.random.default_rng(n).standard_normal((n, 3), np.float32) for n in (30_001, 1000))
+    points[::7, 1], points[1::7, 0], centres[::30] = np.nan, np.inf, np.inf
+
+    found = ops.ball_query(points[None], centres[None], radius, 3)[0, ::10]
+
+    hits = [np.flatnonzero(row < radius**2)[:3].tolist() or [0] for row in _squared(points, centres[::10])]
+    assert found.tolist() == [(row + row[:1] * 3)[:3] for row in hits]
 
 
 @given(dense_batches())
@@ -268,17 +320,22 @@ def test_three_nn_breaks_ties_by_index_and_pads(batches):
         np.testing.assert_array_equal(distance, np.take_along_axis(table, order, 1), strict=True)
 
 
-@given(dense_batches(), st.sampled_from([0, 1, 2, 70]))
-def test_furthest_point_sampling_follows_its_definition(batches, samples):
-    for points, got in zip(batches[0], ops.furthest_point_sampling(batches[0], samples), strict=True):
+@given(dense_batches(), st.sampled_from([0, 1, 2, 70]), st.booleans())
+def test_furthest_point_sampling_follows_its_definition(batches, samples, tree):
+    with _on_a_tree(tree):
+        found = ops.furthest_point_sampling(batches[0], samples)
+
+    for points, got in zip(batches[0], found, strict=True):
         table, chosen = _squared(points, points), [0]
         while len(chosen) < samples:
             chosen.append(int(table[chosen].min(0).argmax()))
         assert got.tolist() == chosen[:samples]
 
 
-def test_sampling_repeats_only_after_the_distinct_positions_run_out_and_skips_nan():
-    assert ops.furthest_point_sampling(on_a_line(0, 1, 7, 3, 12)[None], 5).tolist() == [[0, 4, 2, 3, 1]]
-    assert ops.furthest_point_sampling(on_a_line(0, 0, 5, 5)[None], 4).tolist() == [[0, 2, 0, 0]]
-    assert ops.furthest_point_sampling(on_a_line(np.nan, 1, np.inf, 3)[None], 3).tolist() == [[0, 1, 3]]
-    assert ops.furthest_point_sampling(on_a_line(np.nan, np.nan)[None], 2).tolist() == [[0, 0]]
+@pytest.mark.parametrize("tree", [False, True])
+def test_sampling_repeats_only_after_the_distinct_positions_run_out_and_skips_nan(tree):
+    with _on_a_tree(tree):
+        assert ops.furthest_point_sampling(on_a_line(0, 1, 7, 3, 12)[None], 5).tolist() == [[0, 4, 2, 3, 1]]
+        assert ops.furthest_point_sampling(on_a_line(0, 0, 5, 5)[None], 4).tolist() == [[0, 2, 0, 0]]
+        assert ops.furthest_point_sampling(on_a_line(np.nan, 1, np.inf, 3)[None], 3).tolist() == [[0, 1, 3]]
+        assert ops.furthest_point_sampling(on_a_line(np.nan, np.nan)[None], 2).tolist() == [[0, 0]]

@@ -19,7 +19,8 @@ from nervure.points._arguments import (
     run_detached,
     scalar,
 )
-from nervure.points._cpu.farthest import farthest
+from nervure.points._cpu.balls import scan_balls
+from nervure.points._cpu.farthest import farthest, repays_tree
 from nervure.points._cpu.nearest import nearest
 from nervure.points._cpu.tree import LAST, Tree
 from nervure.points._search_ops import check_radii, finite_ranges, plant
@@ -30,9 +31,14 @@ class ThreeNearest(NamedTuple):
     idx: Array
 
 
-def _plant_batch(caller: str, name: str, points: np.ndarray) -> Tree:
+def _plant_batch(caller: str, name: str, points: np.ndarray, met: np.ndarray | None = None) -> Tree:
     items, size, width = points.shape
-    return plant(NUMPY, caller, name, points.reshape(items * size, width), np.arange(items + 1) * size)
+    return plant(NUMPY, caller, name, points.reshape(items * size, width), np.arange(items + 1) * size, met)
+
+
+def _scannable(points: np.ndarray) -> bool:
+    """Whether a search may do without the tree, which is what refuses points of any other shape."""
+    return points.size > 0 and points.shape[0] * points.shape[1] < LAST
 
 
 def _check_batches(caller: str, **arrays: Spec) -> np.dtype:
@@ -52,7 +58,9 @@ def _rows(caller: str, k: int, ball: float | None, **arrays: np.ndarray) -> tupl
     index, distance = (allocate(caller, "the result", shape, dtype) for dtype in (INT32, points.dtype))
     index.fill(LAST)
     distance.fill(np.inf)
-    tree, probes = (_plant_batch(caller, *item) for item in arrays.items())
+    name, query_name = arrays
+    tree = _plant_batch(caller, name, points)
+    probes = _plant_batch(caller, query_name, queries, points[0] if len(points) else None)
     low, high = finite_ranges(tree)
     splits, most = np.arange(len(probes.order) + 1) * k, min(k, int((high - low).max(initial=0)))
     nearest(index, distance, splits, tree, probes, most, "L2", ball)
@@ -64,6 +72,10 @@ def _ball_cpu(spec: Spec, xyz: np.ndarray, center: np.ndarray, radius: np.ndarra
     with np.errstate(all="ignore"):
         check_radii("ball_query", radius)
         ball = float(np.square(radius.astype(xyz.dtype)))
+    if _scannable(xyz) and center.size:
+        out = allocate("ball_query", "the result", spec.shape, INT32)
+        if scan_balls(out, xyz, center, ball):
+            return out
     index, _, filled = _rows("ball_query", k, ball, xyz=xyz, center=center)
     return np.where(filled, index, index[..., :1] * filled[..., :1])
 
@@ -100,7 +112,9 @@ def first_samples(caller: str, shape: tuple[int, ...], first: np.ndarray, seeded
 def _farthest_cpu(
     spec: Spec, points: np.ndarray, first: Any, *, caller: str, samples: int, seeded: bool, wide: bool
 ) -> np.ndarray:
-    out, tree = allocate(caller, "the samples", spec.shape, INT32), _plant_batch(caller, "points", points)
+    out = allocate(caller, "the samples", spec.shape, INT32)
+    scans = _scannable(points) and not repays_tree(points, samples)
+    tree = None if scans else _plant_batch(caller, "points", points)
     if out.size:
         out[:, 0] = first_samples(caller, points.shape, first, seeded)
         farthest(out, points, tree)

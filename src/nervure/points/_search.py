@@ -15,7 +15,7 @@ from nervure.points._arguments import as_array, choice, constant, count, require
 from nervure.points._cpu.packets import METRICS
 from nervure.points._cpu.tree import Tree
 from nervure.points._padding import size_of
-from nervure.points._search_ops import item_buckets, nearest_points, plant, points_within, restored
+from nervure.points._search_ops import if_few, item_buckets, nearest_points, plant, points_within, restored
 
 
 class Neighbors(NamedTuple):
@@ -62,18 +62,18 @@ class _Options(NamedTuple):
 
 
 @hosted
-def _search_tree(caller: str, points: Array, row_splits: Any) -> Tree:
-    return plant(
-        bridge_of(caller, points=points, points_row_splits=row_splits), caller, "points", points, row_splits
-    )
+def _search_tree(caller: str, points: Array, row_splits: Any, queries: Array | None) -> Tree:
+    bridge = bridge_of(caller, points=points, points_row_splits=row_splits, queries=queries)
+    return plant(bridge, caller, "points", points, row_splits, queries)
 
 
-def _cloud(caller: str, points: Array, row_splits: Any) -> _Cloud:
+def _cloud(caller: str, points: Array, row_splits: Any, queries: Array | None = None) -> _Cloud:
+    """With `queries`, the tree is for them alone."""
     row_splits = as_array(row_splits)
-    bridge = bridge_of(caller, points=points, points_row_splits=row_splits)
+    bridge = bridge_of(caller, points=points, points_row_splits=row_splits, queries=queries)
     if points is None:
         raise DTypeError(f"{caller}: points must be an array, got None.")
-    tree = Tree(*[bridge.constant(x) for x in _search_tree(caller, points, row_splits)])
+    tree = Tree(*[bridge.constant(x) for x in _search_tree(caller, points, row_splits, queries)])
     return _Cloud(caller, tree, bridge.from_numpy(tree.order))
 
 
@@ -89,7 +89,9 @@ def _queries(
     return (
         bridge,
         tree,
-        tree if queries is None else plant(bridge, cloud.caller, "queries", queries, row_splits),
+        tree
+        if queries is None
+        else plant(bridge, cloud.caller, "queries", queries, row_splits, if_few(tree.order)),
     )
 
 
@@ -167,8 +169,8 @@ def _once(
 ) -> tuple[_Cloud, Any, Any]:
     if queries is None:
         raise DTypeError(f"{caller}: queries must be an array, got None.")
-    same = queries is points and query_splits is splits
-    return _cloud(caller, points, splits), None if same else queries, query_splits
+    others = None if queries is points and query_splits is splits else queries
+    return _cloud(caller, points, splits, if_few(others)), others, query_splits
 
 
 @hosted

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nervure._frameworks import NUMPY, Bridge
+from nervure._frameworks import NUMPY, Bridge, tracing
 from nervure._op import INT32, INT64, Array, Cost, Spec, float_dtype, op
 from nervure.errors import ArgumentError
 from nervure.points._arguments import (
@@ -26,17 +26,30 @@ from nervure.points._padding import padded, room
 
 Neighbours = tuple[np.ndarray, np.ndarray, np.ndarray]
 ROOTS_ONLY = -2  # as the left child of node 0: the tree was built on a GPU, and has no other nodes
+# Sorting a large cloud costs more than comparing each of its points with so few others.
+_FEW_QUERIES, _FEW_POINTS, _ALWAYS_SORTED = 96, 32, 4096
 
 
-def _tree_cpu(out: Any, points: np.ndarray, splits: np.ndarray | None, *, caller: str, name: str) -> None:
-    given = np.array([0, len(points)]) if splits is None else splits
+def _tree_cpu(
+    out: Any, points: np.ndarray, splits: np.ndarray | None, met: np.ndarray | None, *, caller: str, name: str
+) -> None:
+    count = len(points)
     for nodes in out[2:]:  # some numbers go to no node
         nodes.fill(0)
-    grow(Tree(*out), points, checked_splits(caller, f"{name}_row_splits", given, len(points)))
+    ends = (
+        np.array([0, count])
+        if splits is None
+        else checked_splits(caller, f"{name}_row_splits", splits, count)
+    )
+    few = _FEW_QUERIES if name == "points" else _FEW_POINTS
+    grow(Tree(*out), points, ends, met is None or not met.ndim or len(met) > few or count < _ALWAYS_SORTED)
 
 
 @op(cpu=_tree_cpu, gpu="tree.point_tree")
-def point_tree(points: Spec, splits: Spec | None, *, caller: str, name: str) -> tuple[Spec, Spec, Spec, Spec]:
+def point_tree(
+    points: Spec, splits: Spec | None, met: Spec | None, *, caller: str, name: str
+) -> tuple[Spec, Spec, Spec, Spec]:
+    """`met` has a row for each point of the only cloud that the tree will meet, if that is known."""
     check_shape(caller, name, points, "points", "dimensions")
     real, (count, width) = float_dtype(caller, **{name: points}), points.shape
     if splits is not None:
@@ -56,8 +69,15 @@ def point_tree(points: Spec, splits: Spec | None, *, caller: str, name: str) -> 
     )
 
 
-def plant(bridge: Bridge, caller: str, name: str, points: Array, splits: Array | None) -> Tree:
-    arrays = constant(bridge, points), constant(bridge, splits)
+def if_few(cloud: Array | None) -> Array | None:
+    """A tree's `met`, or None if it is known to be too large to matter: the tree then does not wait on it."""
+    return None if not tracing() and reaches(_FEW_QUERIES + 1, *getattr(cloud, "shape", ())[:1]) else cloud
+
+
+def plant(
+    bridge: Bridge, caller: str, name: str, points: Array, splits: Array | None, met: Array | None = None
+) -> Tree:
+    arrays = constant(bridge, points), constant(bridge, splits), constant(bridge, met)
     return Tree(
         *[bridge.constant(x) for x in bridge.run(point_tree, arrays, {"caller": caller, "name": name})]
     )
@@ -112,11 +132,13 @@ def _knn_cpu(
     tree = _grown(caller, tree)
     (low, high), (first, end) = finite_ranges(tree), finite_ranges(queries)
     lengths, count = np.minimum(high - low, min(k, LAST)), len(queries.order)
-    # An item's finite queries get rows of its length, and those that follow them get none.
-    runs = np.diff(np.append(np.stack([first, end], axis=1), count))
     splits = np.zeros(count + 1, np.int64)
-    splits[1:][queries.order] = np.repeat(np.stack([lengths, 0 * lengths], axis=1), runs)
-    total = int(np.cumsum(splits, out=splits)[-1])
+    if len(lengths) == 1 and end[0] == count:
+        splits[1:] = lengths
+    else:  # an item's finite queries get rows of its length, and those that follow them get none
+        runs = np.diff(np.append(np.stack([first, end], axis=1), count))
+        splits[1:][queries.order] = np.repeat(np.stack([lengths, 0 * lengths], axis=1), runs)
+    total = int(splits.cumsum(out=splits)[-1])
     length = total if apart else room(caller, "neighbours", total, size)
     index, distance = (allocate(caller, "the neighbour list", (length,), spec.dtype) for spec in specs[::2])
     index[total:], distance[total:] = -1, 0

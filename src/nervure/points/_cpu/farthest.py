@@ -24,6 +24,9 @@ from nervure._runtime.simd import (
 from nervure.points._cpu.packets import lanes_of
 from nervure.points._cpu.tree import DEPTH, HIGH, LAST, LEFT, LINKS, LOW, RIGHT, Tree, fixed_dims, roots
 
+# What the tree costs for each point and each sample, in coordinates that a scan reads as vectors.
+_PER_POINT, _PER_SAMPLE = 60, 400
+
 
 @kernel
 def _sample(
@@ -82,13 +85,34 @@ def _sample(
             store(out, batch * samples + sample, 0 if chosen == LAST else chosen - batch * size)
 
 
-def farthest(out: np.ndarray, points: np.ndarray, tree: Tree) -> None:
-    """Fill `out` [B, samples], whose first column is given, from `points` [B, N, D] and their tree."""
-    (items, size, width), real = points.shape, points.dtype
+def repays_tree(points: np.ndarray, samples: int) -> bool:
+    """Whether building a tree and walking it for each sample is quicker than reading all the points."""
+    _, size, width = points.shape
+    return samples * size * width > (_PER_POINT * size + _PER_SAMPLE * samples) * lanes_of(points.dtype)
+
+
+def _leaves(points: np.ndarray) -> Tree:
+    """Each item as one leaf without bounds. Unlike a grown one, it holds points that are not finite."""
+    (items, size, width), numbers = points.shape, np.arange(len(points))
+    boxes, links = np.empty((items, 2, width), points.dtype), np.full((2 * items, LINKS), -1, np.int32)
+    boxes[:, 0], boxes[:, 1] = -np.inf, np.inf
+    links[:items, LOW], links[:items, HIGH], links[items:, 0] = numbers * size, (numbers + 1) * size, numbers
+    return Tree(points.reshape(-1, width), np.arange(items * size, dtype=f"i{points.itemsize}"), boxes, links)
+
+
+def farthest(out: np.ndarray, points: np.ndarray, grown: Tree | None) -> None:
+    """Fill `out` [B, samples], whose first column is given, from `points` [B, N, D] and their tree if any."""
+    (items, size, width), real, tree = points.shape, points.dtype, grown or _leaves(points)
     count, spare = items * size, lanes_of(real)
-    columns, order = np.zeros((width, count + spare), real), np.zeros(count + spare, tree.order.dtype)
-    columns[:, :count], order[:count] = tree.coords.T, tree.order
-    gaps = np.full(items * (size + spare), np.inf, real)
+    columns, order = (
+        memory.empty((width, count + spare), real),
+        memory.empty((count + spare,), tree.order.dtype),
+    )
+    columns[:, :count], columns[:, count:], order[:count], order[count:] = tree.coords.T, 0, tree.order, 0
+    gaps = memory.empty((items, size + spare), real)
+    gaps.fill(np.inf)
+    if not (finite := np.isfinite(columns[:, :count])).all():
+        gaps[:, :size][~finite.all(0).reshape(items, size)] = -np.inf  # never the widest
     widest, holder = (memory.empty((len(tree.boxes),), dtype) for dtype in (real, order.dtype))
     launch(
         _sample, items, 16 * points.size + 1024 * out.size, points, size, columns, order, tree.boxes,

@@ -37,7 +37,13 @@ def vectors(count: int, dtype: np.dtype) -> Scratch:
 def packets(tree: Tree, queries: Tree) -> np.ndarray:
     """For each packet: where it starts among the queries' `coords`, its size, and the root to search."""
     lanes = lanes_of(tree.coords.dtype)
-    low, high = queries.links[roots(queries)][:, [LOW, HIGH]].T.astype(np.int64)
+    if len(tops := roots(queries)) == 1:  # the same, in a third of the calls
+        start, stop = queries.links[tops[0], LOW : HIGH + 1].tolist()
+        work = np.empty((-(-(stop - start) // lanes), 3), np.int64)
+        work[:, 0], work[:, 1], work[:, 2] = np.arange(start, stop, lanes), lanes, roots(tree)[0]
+        work[-1:, 1] = (stop - start - 1) % lanes + 1
+        return work
+    low, high = queries.links[tops][:, [LOW, HIGH]].T.astype(np.int64)
     counts = -(-(high - low) // lanes)
     batch = np.repeat(np.arange(len(counts)), counts)
     first = low[batch] + (np.arange(len(batch)) - (np.cumsum(counts) - counts)[batch]) * lanes

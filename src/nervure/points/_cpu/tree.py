@@ -70,9 +70,9 @@ def _gather_finite(
 
 @kernel
 def _grow(
-    start: int, stop: int, tasks: Ints, spawned: Ints, most: int, columns: int, coords: Floats, order: Ints,
-    spare_coords: Floats, spare_order: Ints, boxes: Floats, links: Ints, stack: Ints, sample: Floats,
-    *, dims: int,
+    start: int, stop: int, tasks: Ints, spawned: Ints, most: int, sorts: int, columns: int, coords: Floats,
+    order: Ints, spare_coords: Floats, spare_order: Ints, boxes: Floats, links: Ints, stack: Ints,
+    sample: Floats, *, dims: int,
 ) -> None:  # fmt: skip
     # A task of over `most` points is cut once, and leaves in `spawned` what it would have gone on to do.
     width = dims if dims else columns
@@ -90,7 +90,7 @@ def _grow(
                 stack[at + 3],
                 stack[at + 4],
             )
-            # The points of a node lie in the spare arrays at odd depths.
+            # The points of a node lie in the spare arrays at odd depths. Without `sorts`, the depth stays 0.
             source, ids = (spare_coords, spare_order) if depth & 1 else (coords, order)
             target, new_ids = (coords, order) if depth & 1 else (spare_coords, spare_order)
             size = high - low
@@ -121,33 +121,36 @@ def _grow(
                 store(links, node * LINKS + LEFT, -1)
                 store(links, node * LINKS + LEAST, least)
             else:
-                best, widest = 0, scalar(coords, -1)
-                for axis in range(width):
-                    lower, upper = scalar(coords, np.inf), scalar(coords, -np.inf)
-                    for j in range(_SAMPLE):  # golden-ratio steps, which no lattice keeps time with
-                        x = item(source, (low + ((j * 40503 & 65535) * size >> 16)) * width + axis)
-                        lower, upper = lesser_of(x, lower), greater_of(x, upper)
-                    if upper - lower > widest:
-                        best, widest = axis, upper - lower
-                for j in range(_SAMPLE):
-                    store(sample, j, item(source, (low + ((j * 40503 & 65535) * size >> 16)) * width + best))
-                pivot = scalar(coords, -np.inf)
-                for j in range(_SAMPLE):
-                    below = 0
-                    for other in range(_SAMPLE):
-                        below += item(sample, other) < item(sample, j)
-                    pivot = greater_of(item(sample, j) if below <= _SAMPLE // 2 else pivot, pivot)
-                pivot = pivot if depth < _SAMPLED_DEPTH else scalar(coords, np.nan)
-                cut = low
-                for i in range(low, high):
-                    x = item(source, i * width + best)
-                    goes_left = (x < pivot) | ((not x > pivot) & i & 1)  # ties take turns
-                    to = cut + ((high - 1 - i) & (goes_left - 1))  # the right side fills from the end
-                    cut += goes_left
-                    store(new_ids, to, item(ids, i))
+                cut = (low + high) >> 1
+                if sorts:
+                    best, widest = 0, scalar(coords, -1)
                     for axis in range(width):
-                        store(target, to * width + axis, item(source, i * width + axis))
-                cut = min(max(cut, low + _FEWEST), high - _FEWEST)
+                        lower, upper = scalar(coords, np.inf), scalar(coords, -np.inf)
+                        for j in range(_SAMPLE):  # golden-ratio steps, which no lattice keeps time with
+                            x = item(source, (low + ((j * 40503 & 65535) * size >> 16)) * width + axis)
+                            lower, upper = lesser_of(x, lower), greater_of(x, upper)
+                        if upper - lower > widest:
+                            best, widest = axis, upper - lower
+                    for j in range(_SAMPLE):
+                        x = item(source, (low + ((j * 40503 & 65535) * size >> 16)) * width + best)
+                        store(sample, j, x)
+                    pivot = scalar(coords, -np.inf)
+                    for j in range(_SAMPLE):
+                        below = 0
+                        for other in range(_SAMPLE):
+                            below += item(sample, other) < item(sample, j)
+                        pivot = greater_of(item(sample, j) if below <= _SAMPLE // 2 else pivot, pivot)
+                    pivot = pivot if depth < _SAMPLED_DEPTH else scalar(coords, np.nan)
+                    cut = low
+                    for i in range(low, high):
+                        x = item(source, i * width + best)
+                        goes_left = (x < pivot) | ((not x > pivot) & i & 1)  # ties take turns
+                        to = cut + ((high - 1 - i) & (goes_left - 1))  # the right side fills from the end
+                        cut += goes_left
+                        store(new_ids, to, item(ids, i))
+                        for axis in range(width):
+                            store(target, to * width + axis, item(source, i * width + axis))
+                    cut = min(max(cut, low + _FEWEST), high - _FEWEST)
                 node = 2 * (cut // _FEWEST + batch)
                 later, at = (spawned, 3 * _TASK * task) if size > most else (stack, at)
                 later[at], later[at + 1], later[at + 2], later[at + 3], later[at + 4] = 0, 0, link, 0, -1
@@ -157,7 +160,7 @@ def _grow(
                     later[at + 2], later[at + 3], later[at + 4] = (
                         node * LINKS + RIGHT - side,
                         batch,
-                        depth + 1,
+                        depth + (1 if sorts else 0),
                     )
                 top += 0 if size > most else 3
             store(links, link, node)
@@ -170,10 +173,12 @@ def fixed_dims(width: int) -> int:
     return width if width == 3 else 0
 
 
-def grow(tree: Tree, points: np.ndarray, splits: np.ndarray) -> None:
+def grow(tree: Tree, points: np.ndarray, splits: np.ndarray, sorts: bool) -> None:
+    """Without `sorts`, every node is halved as it lies. That is quick to build, and prunes little."""
     coords, order, boxes, links = tree
     (count, width), items = points.shape, np.arange(len(splits) - 1)
-    tasks = np.stack([splits[:-1], splits[1:], (len(boxes) + items) * LINKS, items, 0 * items], axis=1)
+    tasks = np.zeros((len(items), _TASK), np.int64)
+    tasks[:, 0], tasks[:, 2], tasks[:, 3] = splits[:-1], (len(boxes) + items) * LINKS, items
     launch(_gather_finite, len(items), 4 * points.size, points, splits, width, coords, order, tasks)
     spare = memory.empty(coords.shape, coords.dtype), memory.empty(order.shape, order.dtype)
     scratch = Scratch(_TASK * (2 * DEPTH + 3), tasks.dtype), Scratch(_SAMPLE, coords.dtype)
@@ -182,8 +187,8 @@ def grow(tree: Tree, points: np.ndarray, splits: np.ndarray) -> None:
     def run(tasks: np.ndarray) -> np.ndarray:
         sizes, spawned = tasks[:, 1] - tasks[:, 0], np.empty((len(tasks), 3, _TASK), np.int64)
         launch(
-            _grow, len(tasks), 8 * width * int(sizes.sum()), tasks, spawned, most, width, coords, order,
-            *spare, boxes, links, *scratch, dims=fixed_dims(width),
+            _grow, len(tasks), 8 * width * int(sizes.sum()), tasks, spawned, most, sorts, width, coords,
+            order, *spare, boxes, links, *scratch, dims=fixed_dims(width),
         )  # fmt: skip
         return spawned[sizes > most]
 

@@ -135,12 +135,12 @@ def planted(points: torch.Tensor, splits: torch.Tensor) -> Tree:
 def planted_batch(caller: str, name: str, points: torch.Tensor) -> Tree:
     """Of points [B, N, D]."""
     flat = points.flatten(0, 1)
-    _search_ops.point_tree.describe(spec_of(flat), None, caller=caller, name=name)
+    _search_ops.point_tree.describe(spec_of(flat), None, None, caller=caller, name=name)
     return planted(flat, torch.arange(len(points) + 1, device=points.device) * points.shape[1])
 
 
 @entry("Triton", on_host=("splits",))
-def point_tree(specs: Any, points: torch.Tensor, splits: Any, *, caller: str, name: str) -> Tree:
+def point_tree(specs: Any, points: torch.Tensor, splits: Any, met: Any, *, caller: str, name: str) -> Tree:
     return planted(points, row_splits(caller, f"{name}_row_splits", splits, points))
 
 
