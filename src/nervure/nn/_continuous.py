@@ -69,6 +69,8 @@ class ContinuousConv(Module):
         user_neighbors_importance: Array | None = None,
     ) -> Array:  # fmt: skip
         x = self._array(inp_features)
+        if user_neighbors_index is None or user_neighbors_row_splits is None:
+            self.nns = None  # so that the new search can take the last one's memory
         y, found = convolve_clouds(
             self, self.kernel, x, inp_positions, out_positions, extents, inp_importance, user_neighbors_index,
             user_neighbors_row_splits, user_neighbors_importance,
