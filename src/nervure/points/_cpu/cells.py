@@ -13,7 +13,22 @@ import numpy as np
 from nervure._runtime import memory
 from nervure._runtime.kernel import Floats, Ints, Scratch, kernel
 from nervure._runtime.launch import launch
-from nervure._runtime.simd import greater_of, item, lesser_of, prefetch, scalar, store
+from nervure._runtime.simd import (
+    full,
+    greater_of,
+    iota,
+    item,
+    lanes,
+    lesser_of,
+    load,
+    max_lanes,
+    min_lanes,
+    prefetch,
+    store,
+    where,
+)
+from nervure._runtime.tracing import traced
+from nervure._runtime.values import Value
 
 _CHUNK = 2048  # points that stay in cache while their axes take turns
 AHEAD = 32  # voxels between a prefetch and its use
@@ -28,24 +43,35 @@ class Cells(NamedTuple):
     chunks: np.ndarray
 
 
+@traced
+def _floor(x: Value) -> Value:
+    return x.intrinsic("floor")
+
+
 @kernel
 def _number(
     start: int, stop: int, chunks: Ints, points: Floats, width: int, origins: Floats, rule: Floats,
-    divide: int, numbers: Floats, bounds: Floats,
+    divide: int, numbers: Floats, bounds: Floats, column: Floats,
 ) -> None:  # fmt: skip
-    count = len(points) // width
+    count, step = len(points) // width, lanes(points)
     for chunk in range(start, stop):
         for axis in range(width):
             origin, scale = origins[min(chunks[3 * chunk] * width, len(origins) - width) + axis], rule[axis]
             lower, upper, limit = rule[width + axis], rule[2 * width + axis], rule[3 * width + axis]
-            least, most, nan = scalar(points, np.inf), scalar(points, -np.inf), scalar(points, np.nan)
-            for i in range(chunks[3 * chunk + 1], chunks[3 * chunk + 2]):
-                x = item(points, i * width + axis)
-                cell = np.floor((x - origin) / scale if divide else (x - origin) * scale)
-                cell = cell if (x >= lower) & (x <= upper) & (not cell >= limit) else nan
+            low, size = chunks[3 * chunk + 1], chunks[3 * chunk + 2] - chunks[3 * chunk + 1]
+            for i in range(size):
+                store(column, i, item(points, (low + i) * width + axis))
+            least, most = full(points, np.inf), full(points, -np.inf)
+            for i in range(0, size, step):
+                x = load(column, i)
+                cell = _floor((x - origin) / scale if divide else (x - origin) * scale)
+                cell = where(
+                    (iota(x) < size - i) & (x >= lower) & (x <= upper) & ~(cell >= limit), cell, np.nan
+                )
                 least, most = lesser_of(cell, least), greater_of(cell, most)
-                store(numbers, axis * count + i, cell)
-            bounds[2 * chunk * width + axis], bounds[(2 * chunk + 1) * width + axis] = least, most
+                store(numbers, axis * count + low + i, cell, min(step, size - i))
+            store(bounds, 2 * chunk * width + axis, min_lanes(least))
+            store(bounds, (2 * chunk + 1) * width + axis, max_lanes(most))
 
 
 def number_cells(
@@ -64,7 +90,10 @@ def number_cells(
     rule = np.empty((4, width), real)
     rule[0], (rule[1], rule[2], rule[3]) = scale, box or (np.finfo(real).min, np.finfo(real).max, np.nan)
     cells = Cells(memory.empty((width, count), real), np.empty((len(chunks), 2, width), real), chunks)
-    launch(_number, len(chunks), 4 * points.size, chunks, points, width, origins, rule, divide, *cells[:2])
+    launch(
+        _number, len(chunks), 4 * points.size, chunks, points, width, origins, rule, divide, *cells[:2],
+        Scratch(_CHUNK, real),
+    )  # fmt: skip
     return cells
 
 
@@ -111,7 +140,8 @@ def group(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         keys = memory.empty((count,), np.int64)
         places = Scratch(_CHUNK, least.dtype)
         launch(_keys, len(chunks), 4 * numbers.size, chunks, numbers, least, spans, shift, keys, places)
-        keys.sort()
+        if (keys[1:] < keys[:-1]).any():
+            keys.sort()
         keys = keys[: keys.searchsorted(_DROPPED)]
     else:  # too wide a grid for one word
         columns = np.vstack([numbers, np.repeat(chunks[:, 0], chunks[:, 2] - chunks[:, 1])])
