@@ -52,8 +52,10 @@ def roots(tree: Tree) -> np.ndarray:
 
 @kernel
 def _gather_finite(
-    start: int, stop: int, points: Floats, splits: Ints, width: int, coords: Floats, order: Ints, tasks: Ints
-) -> None:
+    start: int, stop: int, points: Floats, splits: Ints, columns: int, coords: Floats, order: Ints,
+    tasks: Ints, *, dims: int,
+) -> None:  # fmt: skip
+    width = dims if dims else columns
     for batch in range(start, stop):
         kept, dropped = splits[batch], splits[batch + 1]
         for i in range(kept, dropped):
@@ -109,13 +111,16 @@ def _grow(
                 node, least = 2 * (low // _FEWEST + batch) + 1, LAST
                 for i in range(low, high):
                     least = min(least, item(ids, i))
-                    store(order, i, item(ids, i))
+                if depth & 1:
+                    for i in range(low, high):
+                        store(order, i, item(spare_order, i))
+                    for i in range(low * width, high * width):
+                        store(coords, i, item(spare_coords, i))
                 for axis in range(width):
                     lower, upper = scalar(coords, np.inf), scalar(coords, -np.inf)
                     for i in range(low, high):
                         x = item(source, i * width + axis)
                         lower, upper = lesser_of(x, lower), greater_of(x, upper)
-                        store(coords, i * width + axis, x)
                     store(boxes, 2 * node * width + axis, lower)
                     store(boxes, (2 * node + 1) * width + axis, upper)
                 store(links, node * LINKS + LEFT, -1)
@@ -179,7 +184,10 @@ def grow(tree: Tree, points: np.ndarray, splits: np.ndarray, sorts: bool) -> Non
     (count, width), items = points.shape, np.arange(len(splits) - 1)
     tasks = np.zeros((len(items), _TASK), np.int64)
     tasks[:, 0], tasks[:, 2], tasks[:, 3] = splits[:-1], (len(boxes) + items) * LINKS, items
-    launch(_gather_finite, len(items), 4 * points.size, points, splits, width, coords, order, tasks)
+    dims = fixed_dims(width)
+    launch(
+        _gather_finite, len(items), 4 * points.size, points, splits, width, coords, order, tasks, dims=dims
+    )
     spare = memory.empty(coords.shape, coords.dtype), memory.empty(order.shape, order.dtype)
     scratch = Scratch(_TASK * (2 * DEPTH + 3), tasks.dtype), Scratch(_SAMPLE, coords.dtype)
     most = max(4096, count // 32)
@@ -188,7 +196,7 @@ def grow(tree: Tree, points: np.ndarray, splits: np.ndarray, sorts: bool) -> Non
         sizes, spawned = tasks[:, 1] - tasks[:, 0], np.empty((len(tasks), 3, _TASK), np.int64)
         launch(
             _grow, len(tasks), 8 * width * int(sizes.sum()), tasks, spawned, most, sorts, width, coords,
-            order, *spare, boxes, links, *scratch, dims=fixed_dims(width),
+            order, *spare, boxes, links, *scratch, dims=dims,
         )  # fmt: skip
         return spawned[sizes > most]
 
