@@ -9,11 +9,12 @@ from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError
 
 
-def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> None:
+def check_choice(caller: str, name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(
             f"{caller}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}."
         )
+    return value
 
 
 def mixed_dtype(caller: str, small: Collection[str], **arrays: Spec | None) -> np.dtype:

@@ -14,10 +14,11 @@ from nervure._frameworks.eager import eager
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import arange, bare, gpu_of, moved, namespace_of
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure._runtime.random import generator
 from nervure.errors import ArgumentError, DTypeError
 from nervure.graph._graph import Graph
-from nervure.points._arguments import check_shape, choice, count, number
+from nervure.points._arguments import check_shape, count, number
 from nervure.points._pointnet_search import farthest_points
 from nervure.points._search import SearchIndex
 
@@ -56,7 +57,7 @@ def _knn_graph(
     dist: str,
     exclude_self: bool,
 ) -> Graph:
-    choice(caller, "algorithm", algorithm, _ALGORITHMS)
+    check_choice(caller, "algorithm", algorithm, _ALGORITHMS)
     points = _finite_points(caller, points)
     xp, sizes = namespace_of(points), np.asarray(sizes if gpu_of(sizes) is None else moved(bare(sizes), None))
     if (
@@ -68,7 +69,7 @@ def _knn_graph(
         raise ArgumentError(
             f"{caller}: the sets must not be empty, and hold all {len(points)} points, got {sizes}."
         )
-    if choice(caller, "dist", dist, ("euclidean", "cosine")) == "cosine":
+    if check_choice(caller, "dist", dist, ("euclidean", "cosine")) == "cosine":
         norms = xp.linalg.vector_norm(points, axis=1, keepdims=True)
         points = points / norms.clip(min=xp.finfo(points.dtype).tiny)
     k = min(count(caller, "k", k) + bool(exclude_self), int(sizes.min(initial=len(points))))

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -57,14 +56,6 @@ def count(caller: str, name: str, value: Any, least: int = 1) -> int:
     if whole < least or (not tracing() and whole >= 2**63):  # a compiler may know no upper bound
         raise ArgumentError(f"{caller}: {name} must be from {least} to 2**63 - 1, got {whole}.")
     return whole
-
-
-def choice(caller: str, name: str, value: Any, options: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in options:
-        raise ArgumentError(
-            f"{caller}: {name} must be one of {', '.join(map(repr, options))}, got {value!r}."
-        )
-    return value
 
 
 def differ(first: int, second: int) -> bool:

@@ -11,9 +11,10 @@ from typing import Any
 from nervure._frameworks import bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import ArgumentError
 from nervure.points import _continuous_ops as ops
-from nervure.points._arguments import choice, constant, required
+from nervure.points._arguments import constant, required
 from nervure.points._continuous_lists import both_sides, turned_side
 from nervure.points._cpu.continuous import Side
 from nervure.points._cpu.filter_coordinates import INTERPOLATIONS, MAPPINGS
@@ -35,8 +36,8 @@ def _run(
             f"{caller}: filters must have shape [z, y, x, in_channels, out_channels], "
             f"got {tuple(filters.shape)}."
         )
-    choice(caller, "coordinate_mapping", mapping, MAPPINGS)
-    choice(caller, "interpolation", interpolation, INTERPOLATIONS)
+    check_choice(caller, "coordinate_mapping", mapping, MAPPINGS)
+    check_choice(caller, "interpolation", interpolation, INTERPOLATIONS)
     names = (
         "neighbors_index", "neighbors_row_splits", "neighbors_importance", *_GEOMETRY,
         "out_importance" if transposed else "inp_importance", "inp_neighbors_importance_sum",

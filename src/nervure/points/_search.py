@@ -10,8 +10,9 @@ from nervure._frameworks import Bridge, bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import beside
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.errors import DTypeError
-from nervure.points._arguments import as_array, choice, constant, count, required, scalar
+from nervure.points._arguments import as_array, constant, count, required, scalar
 from nervure.points._cpu.packets import METRICS
 from nervure.points._cpu.tree import Tree
 from nervure.points._padding import size_of
@@ -98,7 +99,7 @@ def _queries(
 def _attributes(caller: str, options: _Options) -> dict[str, Any]:
     return {
         "caller": caller,
-        "metric": choice(caller, "metric", options.metric, METRICS),
+        "metric": check_choice(caller, "metric", options.metric, METRICS),
         "apart": bool(options.ignore_query_point),
         "wide": _is_wide(caller, options.index_dtype),
         "distances": bool(options.return_distances),

@@ -14,11 +14,11 @@ from nervure._frameworks.hosted import hosted
 from nervure._frameworks.placement import beside, gpu_of
 from nervure._op import FLOAT32, FLOAT64, INT32, Array, Cost, Spec, any_float_dtype, op
 from nervure._primitives.bias import bias_gradient
-from nervure._primitives.checks import mixed_dtype
+from nervure._primitives.checks import check_choice, mixed_dtype
 from nervure._runtime.convert import widened
 from nervure._runtime.precision import HALVES
 from nervure.errors import ArgumentError
-from nervure.points._arguments import check_shape, choice
+from nervure.points._arguments import check_shape
 from nervure.points._cpu import sparse, sparse_pool
 from nervure.points._cpu.kernel_map import Pairs
 from nervure.points._sparse_maps import KernelMap
@@ -221,7 +221,7 @@ def pool(caller: str, x: Array, pairs: KernelMap, reduce: str, reverse: bool = F
     check_shape(caller, "features", x, pairs.inputs(reverse), "C")
     pairs = pairs._beside(x)
     sides = pairs.sides(reverse, bridge.needs_grad(x))
-    if choice(caller, "reduce", reduce, ("mean", "sum", "max")) == "max":
+    if check_choice(caller, "reduce", reduce, ("mean", "sum", "max")) == "max":
         return bridge.run(pair_maximum, (x, *sides), {})[0]
     if reduce == "mean" and is_half(x):
         return bridge.run(pair_mean, (x, pairs.shares(x.dtype.itemsize), *sides), {})

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from nervure._frameworks import bridge_of
 from nervure._frameworks.hosted import hosted
 from nervure._op import Array
+from nervure._primitives.checks import check_choice
 from nervure.points import _voxel_ops as ops
-from nervure.points._arguments import choice, constant, count, required, scalar
+from nervure.points._arguments import constant, count, required, scalar
 from nervure.points._padding import size_of
 from nervure.points._voxel_groups import Groups, matched_groups, subsampled, voxel_groups
 
@@ -23,8 +24,8 @@ class PooledVoxels(NamedTuple):
 
 def _attributes(caller: str, features: Array, position_fn: str, feature_fn: str) -> dict[str, Any]:
     modes = (
-        choice(caller, "position_fn", position_fn, ("average", "center", "nearest_neighbor")),
-        choice(caller, "feature_fn", feature_fn, ("average", "max", "nearest_neighbor")),
+        check_choice(caller, "position_fn", position_fn, ("average", "center", "nearest_neighbor")),
+        check_choice(caller, "feature_fn", feature_fn, ("average", "max", "nearest_neighbor")),
     )
     return {
         "features": tuple(features.shape),
