@@ -67,6 +67,7 @@ def test_small_products(choice, m, n, k, dtype, left, right, biased, added):
         (301, 263, 259),
         (1, 1, 5000),
         (3001, 1, 1),
+        (2503, 7, 900),
         (1, 1031, 259),
         (4, 129, 128),
         (3, 515, 130),

@@ -48,16 +48,19 @@ def _blas_blocks(m: int, n: int, k: int, most_slabs: int) -> tuple[int, int, int
 
 def _suits_tile(m: int, n: int, k: int, flipped: bool) -> bool:
     """Whether our own tile beats a BLAS: on most processors one side must be very short, or two short."""
-    if n <= gemm_narrow.LANES and not flipped and m * k > BLOCK_WORK:  # half of each tile would be padding
+    few = n == 1 if cpu.INTEL_512 else n <= gemm_narrow.LANES  # most of each tile would be padding
+    if few and not flipped and m * k > BLOCK_WORK:
         return False
     shortest, middle, _ = sorted((m, n, k))
     return cpu.INTEL_512 or 2 * shortest <= _NARROW or middle <= _NARROW
 
 
 def _tile_parts(n: int, size: int) -> int:
-    """Four where that is faster, unless the padding would cost more than it gains."""
+    """The vectors in a row of the tile. More are faster, unless the padding costs more than they gain."""
     vectors = -(-n * size // cpu.VECTOR_BYTES)
-    return 4 if cpu.INTEL_512 and 6 * (-(-vectors // 4) * 4) <= 7 * (-(-vectors // 2) * 2) else 2
+    if not cpu.INTEL_512:
+        return 2
+    return 1 if vectors == 1 else 4 if 6 * (-(-vectors // 4) * 4) <= 7 * (-(-vectors // 2) * 2) else 2
 
 
 def _narrow_blocks(
